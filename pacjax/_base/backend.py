@@ -1,0 +1,74 @@
+"""Primitives shaped for the code that XLA generates. None of them changes a result."""
+
+import os
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax.custom_batching import custom_vmap
+from jaxtyping import Array, Integer, PyTree, Shaped
+
+T = TypeVar("T")
+
+# From this release on, XLA:CPU keeps optimisation barriers until after fusion, and compiles a loop
+# of short array operations to one function.
+FUSES_LOOPS = jax.__version_info__ >= (0, 12)
+
+
+def on_cpu() -> bool:
+    device: Any = jax.config.jax_default_device  # pyright: ignore[reportAttributeAccessIssue]
+    return (getattr(device, "platform", device) or jax.default_backend()) == "cpu"
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def ceil_div(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+def even_size(total: int, most: int) -> int:
+    """The size of the fewest equal parts, of at most `most` each, that cover `total`."""
+    return ceil_div(total, ceil_div(total, max(1, most)))
+
+
+def stage(tree: T) -> T:
+    """End a fused loop here. On CPU, a chain of lookups runs fastest as one short loop each."""
+    return jax.lax.optimization_barrier(tree) if on_cpu() else tree
+
+
+def rows(table: Shaped[Array, "size *row"], index: Integer[Array, "*lanes"]) -> Shaped[Array, "..."]:
+    """`table[index]` for indices known to be in range."""
+    return table.at[index.astype(jnp.uint32)].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+@custom_vmap
+def take(table: Shaped[Array, "*shape"], index: Integer[Array, "*lanes"]) -> Shaped[Array, "*lanes"]:
+    """`table.ravel()[index]`, which stays a one-dimensional lookup when `vmap` stacks the tables."""
+    return rows(table.ravel(), index)
+
+
+@take.def_vmap
+def _(size: int, batched: Sequence[bool], table: Array, index: Array) -> tuple[Array, bool]:
+    if not batched[0]:
+        return take(table, index), True
+    if table.size >= 2**31:
+        return jax.vmap(rows, (0, 0 if batched[1] else None))(table.reshape(size, -1), index), True
+    index = index.astype(jnp.uint32) if batched[1] else index.astype(jnp.uint32)[None]
+    starts = jnp.arange(size, dtype=jnp.uint32) * (table.size // size)
+    return take(table, index + starts.reshape(size, *(1,) * (index.ndim - 1))), True
+
+
+def as_one_kernel(loop: Callable[..., PyTree]) -> Callable[..., PyTree]:
+    """Have older releases of XLA:CPU compile `loop` to one function, as newer ones do unasked.
+
+    The loop may hold only element-wise operations and lookups: that code generator has no
+    scatter, sort or library call.
+    """
+    if FUSES_LOOPS or not on_cpu():
+        return loop
+    from jax.experimental.xla_metadata import set_xla_metadata
+
+    return lambda *args: set_xla_metadata(jax.jit(loop)(*args), xla_cpu_small_call="true", inlineable="false")

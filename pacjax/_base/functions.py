@@ -1,0 +1,33 @@
+"""Users' functions, held so that their parameters are data and never cause recompilation."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import PyTree
+
+
+def as_parameters(parameters: PyTree) -> PyTree:
+    """Every number in a pytree as a JAX array."""
+    numeric = (bool, int, float, np.generic, np.ndarray)
+    return jax.tree.map(lambda x: jnp.asarray(np.asarray(x)) if isinstance(x, numeric) else x, parameters)
+
+
+def call(function: Callable[..., Any], parameters: PyTree, *arguments: Any) -> Any:
+    """Call `function`, with `parameters` first unless they are `None`."""
+    return function(*arguments) if parameters is None else function(parameters, *arguments)
+
+
+def as_callable(name: str, function: Any) -> Callable[..., Any]:
+    if not callable(function):
+        raise TypeError(f"{name} must be a function or a callable module, not {type(function).__name__}.")
+    return function
+
+
+def as_shape(name: str, shape: int | tuple[int, ...]) -> tuple[int, ...]:
+    sizes = (shape,) if isinstance(shape, int) else shape
+    if not isinstance(sizes, tuple) or not all(isinstance(size, int) and size >= 0 for size in sizes):
+        raise TypeError(f"{name} must be a count or a shape, such as 3, () or (2, 4); got {shape!r}.")
+    return sizes

@@ -1,0 +1,106 @@
+"""Run the independent items of a job: in one program under `jit`, else on every core with progress."""
+
+import abc
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Int, PyTree
+from tqdm import tqdm
+
+from pacjax._base.backend import ceil_div, cores, even_size, on_cpu
+from pacjax._base.checks import Fault, is_traced, raise_faults
+
+
+class AbstractJob(eqx.Module):
+    """Work cut into items of one shape. A plan is any static value with an `items` count."""
+
+    @property
+    @abc.abstractmethod
+    def work(self) -> int:
+        """The cost of the whole job, in simulated transitions or their equivalent."""
+
+    @abc.abstractmethod
+    def plan(self, streams: int) -> Any:
+        """How to cut the work for this many host threads; 0 means inside one compiled program."""
+
+    @abc.abstractmethod
+    def item(self, plan: Any, index: Int[Array, ""]) -> PyTree:
+        """Compute one item."""
+
+    @abc.abstractmethod
+    def finish(self, plan: Any, items: PyTree) -> tuple[PyTree, list[Fault]]:
+        """The job's result, from the items' results stacked on a first axis."""
+
+
+def call_work() -> int:
+    """The work of one compiled call: tens of milliseconds, which hides dispatch yet lets Ctrl-C in."""
+    return 2**25 if on_cpu() else 2**33
+
+
+def run(job: AbstractJob, *, progress: bool) -> Any:
+    small = job.work <= (2**22 if on_cpu() else call_work())
+    if small or is_traced(job):
+        return raise_faults(*_whole(job))
+    streams = cores() if on_cpu() else 1
+    plan = _plan(job, streams)
+    size = even_size(plan.items, min(plan.items * call_work() // job.work, plan.items // (4 * streams)))
+    # An empty call compiles. It also reveals a caller's transformation that no argument shows.
+    if is_traced(_some(job, plan, size, np.zeros(2, np.int32))):
+        return raise_faults(*_whole(job))
+    # Threads do not inherit JAX's context managers, so they get the compiled program.
+    program = _some.lower(job, plan, size, np.zeros(2, np.int32)).compile()  # pyright: ignore[reportFunctionMemberAccess]
+
+    def call(start: int) -> PyTree:
+        bounds = np.array([start, min(start + size, plan.items)], np.int32)
+        return jax.block_until_ready(program(job, plan, size, bounds))
+
+    calls = ceil_div(plan.items, size)
+    layout = "{l_bar}{bar}| {elapsed}<{remaining}"
+    pool = ThreadPoolExecutor(streams)
+    try:
+        parts = pool.map(call, range(0, plan.items, size))
+        parts = list(tqdm(parts, "pacjax", calls, leave=False, delay=2, bar_format=layout, disable=not progress))
+    finally:
+        pool.shutdown(cancel_futures=True)
+    join = np.concatenate if on_cpu() else jnp.concatenate
+    items = jax.tree.map(lambda *xs: join(xs)[: plan.items], *parts)
+    del parts
+    return raise_faults(*_finish(job, plan, items))
+
+
+@eqx.filter_jit
+def _whole(job: AbstractJob) -> tuple[PyTree, list[Fault]]:
+    plan = job.plan(0)
+    return job.finish(plan, map_range(lambda index: job.item(plan, index), plan.items))
+
+
+@eqx.filter_jit
+def _plan(job: AbstractJob, streams: int) -> Any:
+    return job.plan(streams)
+
+
+@eqx.filter_jit
+def _some(job: AbstractJob, plan: Any, size: int, bounds: Int[Array, "2"]) -> PyTree:
+    """Items `bounds[0]` to `bounds[1]`, in buffers of `size` items."""
+    item = jax.jit(lambda index: job.item(plan, index))
+    buffers = jax.tree.map(lambda x: jnp.zeros((size, *x.shape), x.dtype), item.eval_shape(bounds[0]))
+
+    def fill(index: Int[Array, ""], buffers: PyTree) -> PyTree:
+        put = jax.lax.dynamic_update_index_in_dim
+        return jax.tree.map(lambda all_, one: put(all_, one, index - bounds[0], 0), buffers, item(index))
+
+    return jax.lax.fori_loop(bounds[0], bounds[1], fill, buffers)
+
+
+@eqx.filter_jit
+def _finish(job: AbstractJob, plan: Any, items: PyTree) -> tuple[PyTree, list[Fault]]:
+    return job.finish(plan, items)
+
+
+def map_range(function: Any, count: int) -> PyTree:
+    """`function` of 0, 1, ... `count - 1` in turn, stacked."""
+    return jax.lax.map(function, jnp.arange(count, dtype=jnp.int32))

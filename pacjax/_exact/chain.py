@@ -1,0 +1,171 @@
+"""The values of Markov reward processes, for several policies at once."""
+
+import abc
+from collections.abc import Callable
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
+
+from pacjax._base.backend import rows
+from pacjax._models.mdp import MDP
+from pacjax._stats.moments import compensated_add
+
+Values = Float[Array, "N P"]
+"""One number for each state and policy. With policies last, a lookup by state reads a whole vector."""
+
+DENSE_UP_TO = 128
+
+
+class AbstractChain(eqx.Module):
+    """The processes that P policies induce on N states."""
+
+    reward: eqx.AbstractVar[Values]
+    discount: eqx.AbstractVar[Float[Array, ""]]
+
+    @property
+    @abc.abstractmethod
+    def terminates(self) -> bool: ...
+
+    @abc.abstractmethod
+    def drift(self, values: Values) -> Values:
+        """The expected change of `values` over one step; they are 0 once an episode has ended.
+
+        Working with changes keeps the rounding of row sums from being multiplied by 1 / (1 - discount).
+        """
+
+    def ahead(self, values: Values) -> Values:
+        """The discounted expectation of `values` after one step."""
+        return self.discount * (values + self.drift(values))
+
+    def system(self, values: Values) -> Values:
+        """`values - ahead(values)`, without cancellation."""
+        return (1 - self.discount) * values - self.discount * self.drift(values)
+
+    def matrix(self) -> Float[Array, "P N N"]:
+        """`system` as a dense matrix."""
+        size, count = self.reward.shape
+        basis = jnp.broadcast_to(jnp.eye(size, dtype=self.reward.dtype)[..., None], (size, size, count))
+        return jax.lax.map(self.system, basis).transpose(2, 1, 0)
+
+
+def action_drift(model: MDP, values: Float[Array, "S P"]) -> Float[Array, "S A P"]:
+    def of_outcomes(next_state: Array, terminal: Array, probability: Array) -> Array:
+        later = rows(values, next_state)
+        later = jnp.where(terminal[..., None], 0, later) if model.terminates else later
+        return probability[..., None] * (later - values[:, None])
+
+    tables = model.next_state, model.terminal, model.probability
+    width = model.successor.shape[-1]
+    if width > 8:
+        return jax.vmap(of_outcomes, -1, -2)(*tables).sum(-2)
+    return sum((of_outcomes(*(table[..., j] for table in tables)) for j in range(width)), jnp.zeros((), values.dtype))
+
+
+class PolicyChain(AbstractChain):
+    """An MDP under memoryless policies."""
+
+    model: MDP
+    probabilities: Float[Array, "S A P"]
+    reward: Values
+
+    def __init__(self, model: MDP, probabilities: Float[Array, "P S A"]) -> None:
+        self.model = model
+        self.probabilities = probabilities.transpose(1, 2, 0)
+        self.reward = (self.probabilities * model.expected_reward[..., None]).sum(1)
+
+    @property
+    def discount(self) -> Float[Array, ""]:
+        return self.model.discount
+
+    @property
+    def terminates(self) -> bool:
+        return self.model.terminates
+
+    def drift(self, values: Values) -> Values:
+        return (self.probabilities * action_drift(self.model, values)).sum(1)
+
+    def matrix(self) -> Float[Array, "P N N"]:
+        identity = jnp.eye(self.model.num_states, dtype=self.reward.dtype)
+        drift = jnp.einsum("sap,sat->pst", self.probabilities, action_drift(self.model, identity), precision="highest")
+        return (1 - self.discount) * identity - self.discount * drift
+
+
+def truncated_values(chain: AbstractChain, horizon: int) -> Values:
+    """The expected sum of the first `horizon` discounted rewards."""
+
+    def add(_: int, carry: tuple[Values, Values, Values]) -> tuple[Values, Values, Values]:
+        total, lost, term = carry
+        return *compensated_add(total, lost, term), chain.ahead(term)
+
+    zero = jnp.zeros_like(chain.reward)
+    return jax.lax.fori_loop(0, horizon, add, (zero, zero, chain.reward))[0]
+
+
+def values(chain: AbstractChain, max_iterations: int) -> tuple[Values, Bool[Array, " P"]]:
+    """The expected discounted sum of all rewards, and whether it converged. It can be differentiated."""
+    fixed = jax.lax.stop_gradient(chain)
+    if len(chain.reward) <= DENSE_UP_TO:
+        factors = jax.vmap(jax.scipy.linalg.lu_factor)(fixed.matrix())
+
+        def direct(transposed: int) -> Callable[..., tuple[Values, Array]]:
+            def solve(system: Callable[[Values], Values], right: Values) -> tuple[Values, Array]:
+                once = jax.vmap(lambda lu, b: jax.scipy.linalg.lu_solve(lu, b, transposed), (0, 1), 1)
+                solution = jax.lax.fori_loop(0, 3, lambda _, x: x + once(factors, right - system(x)), 0 * right)
+                return solution, jnp.ones(right.shape[1], bool)
+
+            return solve
+
+        forward, backward = direct(0), direct(1)
+    else:
+
+        def forward(system: Callable[[Values], Values], right: Values) -> tuple[Values, Array]:
+            return _series(fixed.ahead, right, lambda term: _tail(fixed, term), max_iterations)
+
+        def backward(system: Callable[[Values], Values], right: Values) -> tuple[Values, Array]:
+            def tail(term: Values) -> tuple[Array, Array]:
+                return 0 * term[0], jnp.abs(term).sum(0) * fixed.discount / (1 - fixed.discount)
+
+            total, converged = _series(lambda x: x - system(x), right, tail, max_iterations)
+            return jnp.where(converged, total, jnp.nan), converged
+
+    return jax.lax.custom_linear_solve(chain.system, chain.reward, forward, backward, has_aux=True)
+
+
+def _tail(chain: AbstractChain, term: Values) -> tuple[Array, Array]:
+    """The centre and radius of MacQueen's bounds on the sum of all later terms."""
+    low, high = term.min(0), term.max(0)
+    if chain.terminates:
+        low, high = jnp.minimum(low, 0), jnp.maximum(high, 0)
+    factor = chain.discount / (1 - chain.discount) / 2
+    return factor * (high + low), factor * (high - low)
+
+
+def _series(
+    ahead: Callable[[Values], Values], first: Values, tail: Callable[[Values], tuple[Array, Array]], most: int
+) -> tuple[Values, Bool[Array, " P"]]:
+    """Sum `first + ahead(first) + ...` until the tail is known to within rounding error.
+
+    Unlike the residual of value iteration, the terms fall to zero and never stall in float32.
+    """
+    tolerance = 4 * jnp.finfo(first.dtype).eps
+
+    def estimate(total: Values, term: Values) -> tuple[Values, Array]:
+        centre, radius = tail(term)
+        return total + centre, radius <= tolerance * jnp.abs(total + centre).max(0)
+
+    def add(_: int, carry: tuple[Values, Values, Values]) -> tuple[Values, Values, Values]:
+        term = ahead(carry[2])
+        return *compensated_add(carry[0], carry[1], term), term
+
+    def unfinished(carry: tuple[Array, tuple[Values, Values, Values]]) -> Array:
+        count, (total, _, term) = carry
+        return (count < most) & ~estimate(total, term)[1].all()
+
+    def add_some(carry: tuple[Array, tuple[Values, Values, Values]]) -> tuple[Array, tuple[Values, Values, Values]]:
+        some = min(4, most)
+        return carry[0] + some, jax.lax.fori_loop(0, some, add, carry[1])
+
+    _, (total, _, term) = jax.lax.while_loop(unfinished, add_some, (jnp.int32(0), (first, 0 * first, first)))
+    return estimate(total, term)

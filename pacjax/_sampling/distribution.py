@@ -1,0 +1,105 @@
+"""Tables of discrete distributions, drawn from by comparing 32 random bits with integer thresholds."""
+
+from functools import partial
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Integer, UInt32
+
+from pacjax._base.backend import stage, take
+from pacjax._base.checks import Fault, find, raise_faults, real_dtype
+
+TOLERANCE = 1e-4
+"""How far from 1 a row may sum and still be renormalised."""
+
+_TOP = np.uint32(2**32 - 1)
+
+
+class Distribution(eqx.Module):
+    """One distribution along the last axis for each row. Build it with `checked` or `trusted`."""
+
+    probability: Float[Array, "*rows width"]
+    thresholds: UInt32[Array, "*rows width"]
+
+    def draw(self, row: Integer[Array, ""] | int, bits: UInt32[Array, ""]) -> UInt32[Array, ""]:
+        """The flat index, `row * width + column`, of the outcome at this quantile of a row."""
+        return search(self.thresholds, row, bits)
+
+
+def checked(probability: Any, subject: str) -> Distribution:
+    """Validate and renormalise. `subject` names a row in errors, with a `{}` for each row axis."""
+    if probability.size == 0:
+        raise ValueError(f"Probabilities of shape {probability.shape} are empty.")
+    residue = None
+    if isinstance(probability, np.ndarray) and probability.dtype.itemsize > real_dtype().itemsize:
+        rounded = probability.astype(np.float32)
+        with np.errstate(invalid="ignore"):
+            probability, residue = rounded, (probability - rounded).astype(np.float32)
+    return raise_faults(*_checked(probability, residue, subject))
+
+
+@partial(jax.jit, static_argnums=2)
+def _checked(probability: Array, residue: Array | None, subject: str) -> tuple[Distribution, list[Fault]]:
+    probability = probability.astype(real_dtype())
+    return trusted(probability, residue), row_faults(probability, subject)
+
+
+def row_faults(probability: Float[Array, "*rows width"], subject: str) -> list[Fault]:
+    total, least = probability.sum(-1), probability.min(-1)
+    return [
+        find(jnp.isnan(total), f"{subject} include NaN."),
+        find(least < 0, f"{subject} include the negative number {{value:g}}.", least),
+        find(jnp.abs(total - 1) > TOLERANCE, f"{subject} sum to {{value:.7g}}, not 1.", total),
+    ]
+
+
+def trusted(probability: Float[Array, "*rows width"], residue: Array | None = None) -> Distribution:
+    """A distribution from rows already known to sum to about 1."""
+    return Distribution(probability / probability.sum(-1, keepdims=True), thresholds(probability, residue))
+
+
+def thresholds(probability: Float[Array, "*rows width"], residue: Array | None = None) -> UInt32[Array, "..."]:
+    """2^32 times the renormalised cumulative sums, rounded to integers and capped at 2^32 - 1.
+
+    `residue` is what rounding float64 input to float32 took from each entry. The sums are taken in
+    two integer limbs, so they are exact without float64, an entry of 1e-9 counts beside one of
+    0.5, and an entry of zero repeats the threshold before it.
+    """
+    scaled = jax.lax.stop_gradient(probability) * 2.0**30
+    whole = jnp.floor(scaled)
+    rest = scaled - whole if residue is None else scaled - whole + residue * 2.0**30
+    whole, rest = whole.astype(jnp.int32) + jnp.floor(rest).astype(jnp.int32), rest - jnp.floor(rest)
+    fraction_bits = min(18, 30 - (probability.shape[-1] - 1).bit_length())
+    high = _running_sum(whole)
+    low = _running_sum(jnp.round(rest * 2.0**fraction_bits).astype(jnp.int32))
+
+    # From here on the unit is 2^-32, and floats hold only small corrections to 4 * high.
+    fraction = low.astype(jnp.float32) * 2.0 ** (2 - fraction_bits)
+    running = 4 * high.astype(jnp.float32) + fraction
+    excess = 4 * (high[..., -1:] - 2**30).astype(jnp.float32) + fraction[..., -1:]
+    correction = jnp.round(fraction - excess * (running / running[..., -1:])).astype(jnp.int32)
+    result = 4 * high.astype(jnp.uint32) + jax.lax.bitcast_convert_type(correction, jnp.uint32)
+    wrapped = (high > 2**29) & (result < 2**30)
+    complete = (high == high[..., -1:]) & (low == low[..., -1:])
+    return jnp.where(wrapped | complete, _TOP, result)
+
+
+def _running_sum(x: Array) -> Array:
+    return jnp.cumsum(x, -1, dtype=x.dtype)
+
+
+def search(
+    thresholds: UInt32[Array, "*rows width"], row: Integer[Array, "*lanes"] | int, bits: UInt32[Array, ""]
+) -> UInt32[Array, "*lanes"]:
+    """The flat index of a row's first threshold above `bits`, by bisection without branches."""
+    remaining = thresholds.shape[-1]
+    index = jnp.asarray(row).astype(jnp.uint32) * remaining
+    bits = jnp.minimum(bits, _TOP - 1)  # so that no noise passes a capped threshold
+    while remaining > 1:
+        half = remaining // 2
+        index = stage(index + (take(thresholds, index + (half - 1)) <= bits).astype(jnp.uint32) * half)
+        remaining -= half
+    return index

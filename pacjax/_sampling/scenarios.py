@@ -1,0 +1,98 @@
+"""Scenarios: all the randomness of a simulation, as a function of a key and counters."""
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.extend.random import threefry2x32_p
+from jaxtyping import Array, Float, PRNGKeyArray, UInt32
+
+from pacjax._base.checks import as_count, as_key, real_dtype
+
+RESET = np.uint32(2**32 - 1)
+"""The step number whose noise draws the first state."""
+
+
+class Scenarios(eqx.Module):
+    """`n` independent scenarios of `horizon` steps, t = 0 .. horizon - 1.
+
+    Nothing is stored. The noise of scenario i at step t is a hash of (key, i, t, channel), so
+    more scenarios, a longer horizon or other policies never change a trajectory.
+
+    Args:
+        key: a JAX random key.
+        n: the number of scenarios.
+        horizon: the number of rewards in a return.
+        common: whether all policies meet the same noise. If false, each position in the batch of
+            policies gets independent noise.
+    """
+
+    key: PRNGKeyArray
+    n: int = eqx.field(static=True)
+    horizon: int = eqx.field(static=True)
+    common: bool = eqx.field(static=True)
+
+    def __init__(self, key: PRNGKeyArray, n: int, horizon: int = 100, *, common: bool = True) -> None:
+        self.key = as_key(key)
+        self.n = as_count("n", n)
+        self.horizon = as_count("horizon", horizon)
+        self.common = bool(common)
+
+    def noise(
+        self, *, policy_draws: int = 1, model_draws: int = 1
+    ) -> tuple[UInt32[Array, "n horizon policy_draws"], UInt32[Array, "n horizon model_draws"]]:
+        """The raw bits that the policy and the model receive at each step, under common noise."""
+        i, t = jnp.arange(self.n, dtype=jnp.uint32), jnp.arange(self.horizon, dtype=jnp.uint32)
+        policy, model = noise(seed_of(self.key), i[:, None], t[None], policy_draws, model_draws)
+        return jnp.moveaxis(policy, 0, -1), jnp.moveaxis(model, 0, -1)
+
+
+def seed_of(key: PRNGKeyArray) -> UInt32[Array, "2"]:
+    """The 64 bits that key the hash."""
+    return jax.random.bits(key, (2,), jnp.uint32)
+
+
+def hash_pair(seed: UInt32[Array, "2"], first: Array, second: Array) -> tuple[Array, Array]:
+    """Two independent random words for each pair of counters: JAX's Threefry, without its key logic."""
+    words = (jnp.asarray(x, jnp.uint32) for x in (seed[0], seed[1], first, second))
+    high, low = threefry2x32_p.bind(*jnp.broadcast_arrays(*words))
+    return high, low
+
+
+def derive(seed: UInt32[Array, "2"], purpose: int, index: Array) -> UInt32[Array, "2 ..."]:
+    """Independent seeds, one for each `index`."""
+    return jnp.stack(hash_pair(seed, jnp.uint32(purpose), index))
+
+
+CHANNEL, POLICY, REPETITION, REFERENCE = range(4)
+"""Purposes for `derive`."""
+
+
+def noise(
+    seed: UInt32[Array, "2"], i: Array, t: Array, policy_draws: int, model_draws: int
+) -> tuple[UInt32[Array, "policy_draws ..."], UInt32[Array, "model_draws ..."]]:
+    """The policy's and the model's words for scenarios `i` at steps `t`, which broadcast together.
+
+    Most simulations need one word on each side, so these two share a hash. Further words come
+    in pairs, from odd channels for the policy and even ones for the model.
+    """
+    shape = jnp.broadcast_shapes(i.shape, t.shape)
+
+    def channel(number: Array) -> Array:
+        return jnp.stack(hash_pair(derive(seed, CHANNEL, number), i, t))
+
+    shared = channel(jnp.uint32(0))
+
+    def side(half: int, draws: int) -> Array:
+        if draws <= 1:
+            return shared[half : half + draws]
+        more = jax.vmap(channel)(1 + half + 2 * jnp.arange(draws // 2, dtype=jnp.uint32))
+        return jnp.concatenate([shared[half][None], more.reshape(-1, *shape)])[:draws]
+
+    return side(0, policy_draws), side(1, model_draws)
+
+
+def uniform(bits: UInt32[Array, "*shape"]) -> Float[Array, "*shape"]:
+    """The midpoint of the bits' cell of (0, 1). In float32, values near 1 resolve only 2^-24."""
+    dtype = real_dtype()
+    return jnp.minimum((bits.astype(dtype) + 0.5) * 2.0**-32, 1 - np.finfo(dtype).epsneg)

@@ -1,0 +1,193 @@
+"""The one rollout loop: a tile of policies on a tile of scenarios."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, PyTree, UInt32
+
+from pacjax._base.backend import as_one_kernel, ceil_div, on_cpu
+from pacjax._base.checks import Fault, find, real_dtype, refuse_gradient
+from pacjax._models.interface import AbstractModel, Step
+from pacjax._sampling import scenarios
+from pacjax._stats.moments import compensated_add
+from pacjax.policies._interface import AbstractPolicy, over_policies
+
+NO_GRADIENT = (
+    "Simulated returns are piecewise constant in whatever decides a discrete draw, so their pathwise "
+    "gradient is zero and is not the gradient of the value. For a tabular model, differentiate exact_value."
+)
+_MISUSE = {
+    "observation": "It met an observation at which it is not defined: one outside its table, or with logits "
+    "that are not finite.",
+    "action": "It chose an action that is out of range or masked.",
+}
+
+
+class Lane(NamedTuple):
+    """One policy on one scenario. What a simulation does not use is `None` or empty and costs nothing."""
+
+    state: PyTree
+    memory: PyTree
+    alive: Bool[Array, ""] | None
+    misuse: dict[str, Bool[Array, ""]]
+    reward: Float[Array, "*players"]
+    """The discounted rewards of the current block of steps."""
+
+
+class Record(NamedTuple):
+    state: PyTree
+    observation: PyTree
+    action: PyTree
+    reward: Float[Array, "*players"]
+    alive: Bool[Array, ""]
+    next_state: PyTree
+
+
+def _transition(model: AbstractModel, policy: AbstractPolicy, state: PyTree, memory: PyTree, noise: Any) -> Any:
+    """One step, with the next memory, the observation, and which checks passed."""
+    observation = model.observe(state)
+    accepted = policy.accepts(observation)
+    action, memory = policy.step(memory, observation, noise[0])
+    checks = {"observation": accepted, "action": model.allows(state, action)}
+    step = model.step(state, action, noise[1])
+    step = step if step.action is not None else step._replace(action=action)
+    return step, memory, observation, {name: good for name, good in checks.items() if good is not None}
+
+
+def start(model: AbstractModel, checked: bool, policy: AbstractPolicy, noise: Any) -> Lane:
+    """The first lane, with types wide enough for what a step returns."""
+    carried = model.init(noise[1]), policy.init(noise[0])
+    blank = jnp.zeros(policy.draws, jnp.uint32), jnp.zeros(model.draws, jnp.uint32)
+    while True:
+        step, memory, _, checks = _shape_of_step(model, policy, carried, blank)
+        widened = _widen("state", carried[0], step.state), _widen("memory", carried[1], memory)
+        if all(a.dtype == b.dtype for a, b in zip(*map(jax.tree.leaves, (carried, widened)), strict=True)):
+            break
+        carried = widened
+    alive = None if step.done is None else jnp.ones((), bool)
+    misuse = {} if checked else dict.fromkeys(checks, jnp.zeros((), bool))
+    return Lane(*widened, alive, misuse, jnp.zeros(step.reward.shape, real_dtype()))
+
+
+def _shape_of_step(model: AbstractModel, policy: AbstractPolicy, carried: Any, noise: Any) -> tuple[Step, ...]:
+    return jax.eval_shape(lambda carried: _transition(model, policy, *carried, noise), carried)
+
+
+def _widen(name: str, first: PyTree, later: PyTree) -> PyTree:
+    shapes = jax.tree.map(jnp.shape, first), jax.tree.map(lambda x: x.shape, later)
+    if jax.tree.structure(first) != jax.tree.structure(later) or shapes[0] != shapes[1]:
+        raise ValueError(f"init and step must give the {name} one structure and shape; got {shapes[0]} and {shapes[1]}.")
+    return jax.tree.map(lambda x, y: jnp.asarray(x, jnp.result_type(x, y)), first, later)
+
+
+def _advance(
+    model: AbstractModel, record: bool, policy: AbstractPolicy, lane: Lane, noise: Any, weight: Array, due: Any
+) -> tuple[Lane, Record | None]:
+    """One step of one lane. `due` is false for the steps that pad the last block, or `None`."""
+    step, memory, observation, checks = _transition(model, policy, lane.state, lane.memory, noise)
+    counts = lane.alive if due is None else due if lane.alive is None else lane.alive & due
+    state, memory = jax.tree.map(lambda x, y: jnp.asarray(x, y.dtype), (step.state, memory), lane[:2])
+    reward = step.reward if counts is None else jnp.where(counts, step.reward, 0)
+    # A table can be walked past the end of an episode harmlessly, but a user's function might not.
+    if counts is not None and (record or not model.is_lookup):
+        state, memory = jax.tree.map(partial(jnp.where, counts), (state, memory), lane[:2])
+    misuse = {name: seen | ~checks[name] & (True if counts is None else counts) for name, seen in lane.misuse.items()}
+    alive = None if lane.alive is None else lane.alive & ~step.done
+    after = Lane(state, memory, alive, misuse, lane.reward + weight * reward)
+    if not record:
+        return after, None
+    return after, Record(lane.state, observation, step.action, reward, jnp.asarray(True if counts is None else counts), state)
+
+
+def block_length(horizon: int) -> int:
+    """Steps between draws of noise and tests for the end of all episodes. A divisor needs no padding."""
+    divisors = [length for length in range(10, 26) if horizon % length == 0]
+    return min(divisors, key=lambda length: abs(length - 16)) if divisors else ceil_div(horizon, ceil_div(horizon, 16))
+
+
+def simulate(
+    model: AbstractModel,
+    policies: AbstractPolicy,
+    seeds: UInt32[Array, "*P 2"],
+    indices: UInt32[Array, " N"],
+    horizon: int,
+    *,
+    checked: bool,
+    record: bool = False,
+) -> tuple[Float[Array, "P N *players"], Record | None, list[Fault]]:
+    """Returns, records with axes (P, N, horizon) if wanted, and faults with one entry a policy.
+
+    Args:
+        model: the model.
+        policies: a batch of shape (P,).
+        seeds: one seed for all policies, or one each.
+        indices: which scenarios to run.
+        horizon: the number of steps.
+        checked: whether the policies are known to fit the model.
+        record: whether to keep every step.
+    """
+    noise_axis = 0 if seeds.ndim == 2 else None
+
+    def draw(t: Array, model_draws: int) -> Any:
+        """Noise with axes (draws, *t, N), after one for the policies if it is not common."""
+        one = partial(scenarios.noise, i=indices, t=t[..., None], policy_draws=policies.draws, model_draws=model_draws)
+        return one(seeds) if noise_axis is None else jax.vmap(one, out_axes=t.ndim + 1)(seeds)
+
+    def over_lanes(function: Callable[..., Any], *axes: Any) -> Callable[..., Any]:
+        """Map over policies, then scenarios. Each of `axes` is "lane", "noise" or `None`."""
+        inner = tuple({"lane": 0, "noise": 1, None: None}[kind] for kind in axes)
+        outer = tuple({"lane": 0, "noise": None if noise_axis is None else 1, None: None}[kind] for kind in axes)
+        return over_policies(lambda policy, *xs: jax.vmap(partial(function, policy), inner)(*xs), policies, outer)
+
+    lanes = over_lanes(partial(start, model, checked), "noise")(draw(jnp.asarray(scenarios.RESET), model.init_draws))
+    if _acts_discretely(model, policies, lanes):
+        policies = refuse_gradient(policies, NO_GRADIENT)
+    length = block_length(horizon)
+    advance = over_lanes(partial(_advance, model, record), "lane", "noise", None, None)
+
+    def steps(lanes: Lane, inputs: Any) -> tuple[Lane, Record | None]:
+        return jax.lax.scan(lambda lanes, x: advance(lanes, *x), lanes, inputs, unroll=1 if on_cpu() else UNROLL)
+
+    if model.is_lookup and policies.is_lookup and not record:
+        steps = as_one_kernel(steps)
+
+    def block(carry: Any, first: Array) -> tuple[Any, Record | None]:
+        lanes, total, lost = carry
+        t = first + jnp.arange(length, dtype=jnp.uint32)
+        noise = jax.tree.map(lambda x: jnp.moveaxis(x, 1, 0), draw(t, model.draws))
+        weights = model.discount ** t.astype(real_dtype())
+        lanes, records = steps(lanes, (noise, weights, t < horizon if horizon % length else None))
+        total, lost = compensated_add(total, lost, lanes.reward)
+        return (lanes._replace(reward=jnp.zeros_like(total)), total, lost), records
+
+    def block_if_needed(carry: Any, first: Array) -> tuple[Any, None]:
+        return jax.lax.cond(carry[0].alive.any(), lambda carry: block(carry, first)[0], lambda carry: carry, carry), None
+
+    firsts = np.uint32(length) * jnp.arange(ceil_div(horizon, length), dtype=jnp.uint32)
+    body = block if record or lanes.alive is None else block_if_needed
+    (lanes, total, _), records = jax.lax.scan(body, (lanes, lanes.reward, lanes.reward), firsts)
+    records = jax.tree.map(lambda x: jnp.moveaxis(x.reshape(-1, *x.shape[2:])[:horizon], 0, 2), records)
+    faults = [jax.vmap(partial(find, message=_MISUSE[name]))(seen) for name, seen in lanes.misuse.items()]
+    return total, records, faults
+
+
+UNROLL = 4
+
+
+def _acts_discretely(model: AbstractModel, policies: AbstractPolicy, lanes: Lane) -> bool:
+    """Whether traced parameters decide an integer action."""
+    if model.is_tabular or not any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves(policies)):
+        return False
+    blank = jnp.zeros(policies.draws, jnp.uint32)
+
+    def first_action(policy: AbstractPolicy, lane: Lane) -> PyTree:
+        lane = jax.tree.map(lambda x: x[0], lane)
+        return policy.step(lane.memory, model.observe(lane.state), blank)[0]
+
+    actions = jax.tree.leaves(eqx.filter_eval_shape(over_policies(first_action, policies, (0,)), lanes))
+    return not all(jnp.issubdtype(action.dtype, jnp.inexact) for action in actions)

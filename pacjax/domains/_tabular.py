@@ -1,0 +1,39 @@
+"""Small tabular problems."""
+
+import numpy as np
+
+from pacjax._base.checks import as_count
+from pacjax._models.mdp import MDP
+
+
+def jackpot_gridworld(size: int = 5, *, jackpot: float = 100.0, chance: float = 0.01, discount: float = 0.98) -> MDP:
+    """The gridworld of Pazis, Parr and How: a torus, with the start in the centre.
+
+    Any action pays the jackpot and stays put with probability `chance`. Otherwise it moves, and
+    pays 1 on entering the top right corner. States run row by row from the top left, and actions
+    are up, down, left, right. By default the optimal value is 73.5179 and a random walk's 51.8046.
+    """
+    size = as_count("size", size, least=2, most=4096)
+    states = np.arange(size * size)[:, None]
+    moved = (states // size + [-1, 1, 0, 0]) % size * size + (states + [0, 0, -1, 1]) % size
+    next_state = np.stack([moved, np.broadcast_to(states, moved.shape)], -1)
+    rewards = np.stack([moved == size - 1, np.full(moved.shape, float(jackpot))], -1)
+    probability = np.broadcast_to([1 - chance, chance], next_state.shape)
+    return MDP.from_successors(next_state, probability, rewards, discount, size // 2 * (size + 1))
+
+
+def river_swim(length: int = 6, *, discount: float = 0.95) -> MDP:
+    """RiverSwim, after Strehl and Littman: a small sure reward downstream, and a large one far upstream.
+
+    Action 0 drifts down one state, and pays 5 for staying in the first. Action 1 swims up with
+    probability 0.3, slips back with 0.1 and otherwise stays. In the last state it stays and pays
+    10,000 with probability 0.3, and otherwise slips back. Episodes start in state 1 or 2.
+    """
+    length = as_count("length", length, least=3)
+    states = np.arange(length)[:, None]
+    next_state = np.clip(np.stack([states + [-1, 0, 0], states + [-1, 0, 1]], 1), 0, length - 1)
+    probability = np.tile([[1, 0, 0], [0.1, 0.6, 0.3]], (length, 1, 1))
+    probability[-1, 1] = 0.7, 0, 0.3
+    rewards = np.zeros(next_state.shape)
+    rewards[0, 0, 0], rewards[-1, 1, 2] = 5, 10_000
+    return MDP.from_successors(next_state, probability, rewards, discount, np.isin(states[:, 0], (1, 2)) / 2)
