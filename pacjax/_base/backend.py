@@ -1,19 +1,19 @@
 """Primitives shaped for the code that XLA generates. None of them changes a result."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax.custom_batching import custom_vmap
-from jaxtyping import Array, Integer, PyTree, Shaped
+from jax.experimental.xla_metadata import set_xla_metadata
+from jaxtyping import Array, Integer, Shaped
 
 T = TypeVar("T")
 
-# From this release on, XLA:CPU keeps optimisation barriers until after fusion, and compiles a loop
-# of short array operations to one function.
-FUSES_LOOPS = jax.__version_info__ >= (0, 12)
+# Before this release XLA:CPU drops optimisation barriers ahead of fusion, but not calls.
+_KEEPS_BARRIERS = jax.__version_info__ >= (0, 11, 2)
 
 
 def on_cpu() -> bool:
@@ -36,7 +36,11 @@ def even_size(total: int, most: int) -> int:
 
 def stage(tree: T) -> T:
     """End a fused loop here. On CPU, a chain of lookups runs fastest as one short loop each."""
-    return jax.lax.optimization_barrier(tree) if on_cpu() else tree
+    if not on_cpu():
+        return tree
+    if _KEEPS_BARRIERS:
+        return jax.lax.optimization_barrier(tree)
+    return set_xla_metadata(jax.jit(jax.lax.optimization_barrier)(tree), inlineable="false")
 
 
 def rows(table: Shaped[Array, "size *row"], index: Integer[Array, "*lanes"]) -> Shaped[Array, "..."]:
@@ -59,16 +63,3 @@ def _(size: int, batched: Sequence[bool], table: Array, index: Array) -> tuple[A
     index = index.astype(jnp.uint32) if batched[1] else index.astype(jnp.uint32)[None]
     starts = jnp.arange(size, dtype=jnp.uint32) * (table.size // size)
     return take(table, index + starts.reshape(size, *(1,) * (index.ndim - 1))), True
-
-
-def as_one_kernel(loop: Callable[..., PyTree]) -> Callable[..., PyTree]:
-    """Have older releases of XLA:CPU compile `loop` to one function, as newer ones do unasked.
-
-    The loop may hold only element-wise operations and lookups: that code generator has no
-    scatter, sort or library call.
-    """
-    if FUSES_LOOPS or not on_cpu():
-        return loop
-    from jax.experimental.xla_metadata import set_xla_metadata
-
-    return lambda *args: set_xla_metadata(jax.jit(loop)(*args), xla_cpu_small_call="true", inlineable="false")

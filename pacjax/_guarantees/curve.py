@@ -16,8 +16,8 @@ from pacjax._exact.value import exact_value, has_exact_value
 from pacjax._guarantees.horizon import default_horizon
 from pacjax._models.interface import AbstractModel, as_model
 from pacjax._sampling.scenarios import REFERENCE, Scenarios
+from pacjax._simulate.job import Simulation
 from pacjax._simulate.outputs import PrefixMoments
-from pacjax._simulate.tiling import Simulation
 from pacjax._simulate.verbs import Policies
 from pacjax.policies._functions import as_policy
 

@@ -195,7 +195,7 @@ class MDP(AbstractModel):
 
     def for_crowd(self, policies: int) -> AbstractModel | None:
         searches = (self.successor.shape[-1] - 1).bit_length()
-        pays = 2 * (searches + 2) * self.num_states * self.num_actions <= searches * policies
+        pays = (searches + 2) * self.num_states * self.num_actions <= (searches - 2) * 0.7 * policies
         return _Resolved(self) if pays and on_cpu() else None
 
 

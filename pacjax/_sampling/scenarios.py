@@ -4,9 +4,9 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.random import threefry2x32_p
 from jaxtyping import Array, Float, PRNGKeyArray, UInt32
 
+from pacjax._base.backend import stage
 from pacjax._base.checks import as_count, as_key, real_dtype
 
 RESET = np.uint32(2**32 - 1)
@@ -52,11 +52,20 @@ def seed_of(key: PRNGKeyArray) -> UInt32[Array, "2"]:
     return jax.random.bits(key, (2,), jnp.uint32)
 
 
+@jax.jit
 def hash_pair(seed: UInt32[Array, "2"], first: Array, second: Array) -> tuple[Array, Array]:
-    """Two independent random words for each pair of counters: JAX's Threefry, without its key logic."""
-    words = (jnp.asarray(x, jnp.uint32) for x in (seed[0], seed[1], first, second))
-    high, low = threefry2x32_p.bind(*jnp.broadcast_arrays(*words))
-    return high, low
+    """Two independent random words for each pair of counters: Threefry-2x32, bit for bit as in JAX.
+
+    On CPU, JAX's primitive is a loop that copies its arrays. Unrolled, it runs two to three times as fast.
+    """
+    keys = seed[0], seed[1], seed[0] ^ seed[1] ^ np.uint32(0x1BD11BDA)
+    x, y = first.astype(jnp.uint32) + keys[0], second.astype(jnp.uint32) + keys[1]
+    for turn in range(1, 6):
+        for shift in (13, 15, 26, 6) if turn % 2 else (17, 29, 16, 24):
+            x = x + y
+            y = x ^ (y << shift | y >> (32 - shift))
+        x, y = x + keys[turn % 3], y + keys[(turn + 1) % 3] + np.uint32(turn)
+    return stage((x, y))
 
 
 def derive(seed: UInt32[Array, "2"], purpose: int, index: Array) -> UInt32[Array, "2 ..."]:

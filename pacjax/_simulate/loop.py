@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, PyTree, UInt32
 
-from pacjax._base.backend import as_one_kernel, ceil_div, on_cpu
+from pacjax._base.backend import ceil_div, on_cpu
 from pacjax._base.checks import Fault, find, real_dtype, refuse_gradient
 from pacjax._models.interface import AbstractModel, Step
 from pacjax._sampling import scenarios
@@ -152,9 +152,6 @@ def simulate(
 
     def steps(lanes: Lane, inputs: Any) -> tuple[Lane, Record | None]:
         return jax.lax.scan(lambda lanes, x: advance(lanes, *x), lanes, inputs, unroll=1 if on_cpu() else UNROLL)
-
-    if model.is_lookup and policies.is_lookup and not record:
-        steps = as_one_kernel(steps)
 
     def block(carry: Any, first: Array) -> tuple[Any, Record | None]:
         lanes, total, lost = carry

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PyTree, UInt32
 
+from pacjax._simulate.job import AbstractOutput
 from pacjax._simulate.loop import Record
-from pacjax._simulate.tiling import AbstractOutput
 from pacjax._stats.moments import Moments, pool
 
 

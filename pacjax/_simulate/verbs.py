@@ -10,8 +10,8 @@ from jaxtyping import Array, Bool, Float, PyTree
 from pacjax._base import report, schedule
 from pacjax._models.interface import AbstractModel, as_model
 from pacjax._sampling.scenarios import Scenarios
+from pacjax._simulate.job import AbstractOutput, Simulation
 from pacjax._simulate.outputs import Everything, PrefixMoments
-from pacjax._simulate.tiling import AbstractOutput, Simulation
 from pacjax.policies._functions import as_policy
 from pacjax.policies._interface import AbstractPolicy
 
