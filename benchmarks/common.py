@@ -38,8 +38,11 @@ def once(call: Callable[[], Any]) -> float:
 def race(calls: dict[str, Callable[[], Any]], rounds: int = 5) -> tuple[dict[str, float], dict[str, float]]:
     """The seconds of each first call, and the best of later ones. Rounds interleave, to share any drift."""
     first = {name: once(call) for name, call in calls.items()}
-    times = [{name: once(call) for name, call in calls.items()} for _ in range(rounds)]
-    return first, {name: min(row[name] for row in times) for name in calls}
+    best = {name: once(call) for name, call in calls.items()}
+    for _ in range(rounds - 1):
+        # A call of several seconds averages its own noise.
+        best = {name: best[name] if best[name] > 2 else min(best[name], once(call)) for name, call in calls.items()}
+    return first, best
 
 
 def show(rows: list[dict[str, Any]]) -> None:

@@ -134,7 +134,7 @@ def compare(states: int, successors: int, count: int, n: int, deterministic: boo
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cases", type=int, nargs="+", default=range(len(CASES)), help="positions in CASES")
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=4)
     parser.add_argument("--scale", type=int, default=1, help="multiply the scenarios, to fill a GPU")
     options = parser.parse_args()
     for deterministic in (False, True):

@@ -66,7 +66,7 @@ def _chance(p: ArrayLike) -> Array:
 def normal(u: ArrayLike, mean: ArrayLike = 0.0, std: ArrayLike = 1.0) -> Float[Array, "..."]:
     """A Gaussian."""
     below, above = uniform(u), _complement(u)
-    return mean + std * jnp.where(below < 0.5, 1.0, -1.0) * ndtri(jnp.minimum(below, above))
+    return jnp.where(below < 0.5, 1.0, -1.0) * ndtri(jnp.minimum(below, above)) * std + mean
 
 
 def exponential(u: ArrayLike, rate: ArrayLike = 1.0) -> Float[Array, "..."]:
@@ -77,7 +77,7 @@ def exponential(u: ArrayLike, rate: ArrayLike = 1.0) -> Float[Array, "..."]:
 
 def pareto(u: ArrayLike, shape: ArrayLike, scale: ArrayLike = 1.0) -> Float[Array, "..."]:
     """The law with P(X > x) = (scale / x)^shape for x >= scale."""
-    return scale * jnp.exp(exponential(u, shape))
+    return jnp.exp(exponential(u, shape)) * scale
 
 
 def bernoulli(u: ArrayLike, p: ArrayLike) -> Bool[Array, "..."]:

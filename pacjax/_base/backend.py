@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
@@ -40,7 +40,7 @@ def stage(tree: T) -> T:
         return tree
     if _KEEPS_BARRIERS:
         return jax.lax.optimization_barrier(tree)
-    return set_xla_metadata(jax.jit(jax.lax.optimization_barrier)(tree), inlineable="false")
+    return cast(T, set_xla_metadata(jax.jit(jax.lax.optimization_barrier)(tree), inlineable="false"))
 
 
 def rows(table: Shaped[Array, "size *row"], index: Integer[Array, "*lanes"]) -> Shaped[Array, "..."]:

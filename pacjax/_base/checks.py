@@ -38,7 +38,7 @@ def as_array(name: str, value: Any, kinds: str = "biuf") -> Any:
             raise ValueError(f"{name} must be a rectangular array: {error}") from None
     kind = "f" if jnp.issubdtype(value.dtype, jnp.floating) else getattr(value.dtype, "kind", "?")
     if kind not in kinds:
-        wanted = "numbers" if "f" in kinds else "booleans" if "b" in kinds else "integers"
+        wanted = "numbers" if "f" in kinds else "integers"
         raise TypeError(f"{name} must hold {wanted}, not {value.dtype}.")
     return value
 
@@ -60,7 +60,7 @@ def as_key(key: Any) -> PRNGKeyArray:
     """One typed random key, from a typed or a raw one."""
     if eqx.is_array(key) and key.dtype == np.uint32 and key.ndim == 1:
         key = jax.random.wrap_key_data(key)
-    if not (eqx.is_array(key) and jax.dtypes.issubdtype(key.dtype, jax.dtypes.prng_key) and key.ndim == 0):
+    if not (eqx.is_array(key) and jnp.issubdtype(key.dtype, jax.dtypes.prng_key) and key.ndim == 0):
         raise TypeError(f"key must be one JAX random key, such as jax.random.key(0), not {key!r}.")
     return key
 

@@ -13,9 +13,12 @@ import equinox as eqx
 import jax
 import numpy as np
 
+from pacjax._base.checks import is_traced
+
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+Table = dict[str, np.ndarray]
 _SHOWN_ROWS = 24
 
 
@@ -27,7 +30,7 @@ class AbstractReport(eqx.Module):
         """What the numbers are, in a line or two."""
 
     @abc.abstractmethod
-    def table(self) -> dict[str, np.ndarray]:
+    def table(self) -> Table:
         """Named columns of equal length, as `pandas.DataFrame` and `polars.DataFrame` accept."""
 
     @abc.abstractmethod
@@ -36,42 +39,47 @@ class AbstractReport(eqx.Module):
 
     def save_table(self, path: str | os.PathLike[str]) -> None:
         """Write `table()` to a `.csv` or `.json` file. JSON has `null` for a number that is not finite."""
-        path = Path(path)
-        columns = {name: _plain(column) for name, column in self.table().items()}
-        if path.suffix.lower() == ".csv":
-            buffer = io.StringIO()
-            csv.writer(buffer, lineterminator="\n").writerows([columns, *zip(*columns.values(), strict=True)])
-            text = buffer.getvalue()
-        elif path.suffix.lower() == ".json":
-            finite = {name: [x if np.isfinite(x) else None for x in xs] for name, xs in columns.items()}
-            text = json.dumps({"summary": self.summary(), "table": finite}, indent=1) + "\n"
-        else:
-            raise ValueError(f"Cannot tell the format of {path}: end its name in .csv or .json.")
-        path.write_text(text, encoding="utf-8")
+        save(self.table(), self.summary(), Path(path))
 
     def __repr__(self) -> str:
-        return f"{self.summary()}\n{self._render('simple')}" if self._printable() else eqx.tree_pformat(self)
+        return f"{self.summary()}\n{render(self.table(), 'simple')}" if self._printable() else eqx.tree_pformat(self)
 
     def _repr_html_(self) -> str | None:
         if not self._printable():
             return None
-        return f"<p>{html.escape(self.summary())}</p>\n{self._render('html')}".replace(".\n", ".<br>")
+        lines = "<br>".join(map(html.escape, self.summary().splitlines()))
+        return f"<p>{lines}</p>\n{render(self.table(), 'html')}"
 
     def _printable(self) -> bool:
         leaves = jax.tree.leaves(self)
-        return bool(leaves) and all(eqx.is_array(x) and not isinstance(x, jax.core.Tracer) for x in leaves)
+        return bool(leaves) and all(map(eqx.is_array, leaves)) and not is_traced(leaves)
 
-    def _render(self, style: str) -> str:
-        from tabulate import tabulate
 
-        table = self.table()
-        count, half = len(next(iter(table.values()))), _SHOWN_ROWS // 2
-        shown = np.arange(count) if count <= _SHOWN_ROWS else np.r_[:half, count - half : count]
-        cells = [[f"{x:.5g}" if x.dtype.kind == "f" else str(x) for x in xs[shown]] for xs in table.values()]
-        lines = list(zip(*cells, strict=True))
-        if count > _SHOWN_ROWS:
-            lines.insert(half, ("...",) * len(table))
-        return tabulate(lines, list(table), style, disable_numparse=True, stralign="right")
+def save(table: Table, summary: str, path: Path) -> None:
+    columns = {name: _plain(column) for name, column in table.items()}
+    if path.suffix.lower() == ".csv":
+        buffer = io.StringIO()
+        csv.writer(buffer, lineterminator="\n").writerows([columns, *zip(*columns.values(), strict=True)])
+        text = buffer.getvalue()
+    elif path.suffix.lower() == ".json":
+        finite = {name: [x if np.isfinite(x) else None for x in xs] for name, xs in columns.items()}
+        text = json.dumps({"summary": summary, "table": finite}, indent=1) + "\n"
+    else:
+        raise ValueError(f"Cannot tell the format of {path}: end its name in .csv or .json.")
+    path.write_text(text, encoding="utf-8")
+
+
+def render(table: Table, style: str) -> str:
+    """The table in one of `tabulate`'s styles, without its middle rows if it is long."""
+    from tabulate import tabulate
+
+    count, half = len(next(iter(table.values()))), _SHOWN_ROWS // 2
+    shown = np.arange(count) if count <= _SHOWN_ROWS else np.r_[:half, count - half : count]
+    cells = [[f"{x:.5g}" if x.dtype.kind == "f" else str(x) for x in xs[shown]] for xs in table.values()]
+    lines = list(zip(*cells, strict=True))
+    if count > _SHOWN_ROWS:
+        lines.insert(half, ("...",) * len(table))
+    return tabulate(lines, list(table), style, disable_numparse=True, stralign="right")
 
 
 def _plain(column: np.ndarray) -> list[Any]:

@@ -14,6 +14,9 @@ from tqdm import tqdm
 from pacjax._base.backend import ceil_div, cores, even_size, on_cpu
 from pacjax._base.checks import Fault, is_traced, raise_faults
 
+PROGRESS_DELAY = 2
+"""Seconds before a call shows its progress."""
+
 
 class AbstractJob(eqx.Module):
     """Work cut into items of one shape. A plan is any static value with an `items` count."""
@@ -42,7 +45,7 @@ def call_work() -> int:
 
 
 def run(job: AbstractJob, *, progress: bool) -> Any:
-    small = job.work <= (2**22 if on_cpu() else call_work())
+    small = job.work <= call_work() // (8 if on_cpu() else 1)
     if small or is_traced(job):
         return raise_faults(*_whole(job))
     streams = cores() if on_cpu() else 1
@@ -63,7 +66,18 @@ def run(job: AbstractJob, *, progress: bool) -> Any:
     pool = ThreadPoolExecutor(streams)
     try:
         parts = pool.map(call, range(0, plan.items, size))
-        parts = list(tqdm(parts, "pacjax", calls, leave=False, delay=2, bar_format=layout, disable=not progress))
+        parts = list(
+            tqdm(
+                parts,
+                "pacjax",
+                calls,
+                leave=False,
+                delay=PROGRESS_DELAY,
+                mininterval=0.5,
+                bar_format=layout,
+                disable=not progress,
+            )
+        )
     finally:
         pool.shutdown(cancel_futures=True)
     join = np.concatenate if on_cpu() else jnp.concatenate
@@ -84,7 +98,7 @@ def _plan(job: AbstractJob, streams: int) -> Any:
 
 
 @eqx.filter_jit
-def _some(job: AbstractJob, plan: Any, size: int, bounds: Int[Array, "2"]) -> PyTree:
+def _some(job: AbstractJob, plan: Any, size: int, bounds: Int[Array | np.ndarray, "2"]) -> PyTree:
     """Items `bounds[0]` to `bounds[1]`, in buffers of `size` items."""
     item = jax.jit(lambda index: job.item(plan, index))
     buffers = jax.tree.map(lambda x: jnp.zeros((size, *x.shape), x.dtype), item.eval_shape(bounds[0]))

@@ -1,7 +1,7 @@
 """`solve`: optimal policies of tabular MDPs."""
 
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
@@ -114,7 +114,7 @@ def _policy_iteration(model: MDP, most: int) -> tuple[Solution, list[Fault]]:
         stalled = (count > 0) & (solved.sum() <= carry[2].sum()) & (solved[:, 0] <= carry[2] + noise).all()
         return count + 1, actions, solved[:, 0], (gain <= noise).all() | stalled, converged[0]
 
-    start = jnp.int32(0), jnp.zeros(model.num_states, jnp.int32), jnp.zeros_like(reward[:, 0]), False, True
+    start: Any = jnp.int32(0), jnp.zeros(model.num_states, jnp.int32), jnp.zeros_like(reward[:, 0]), False, True
     _, actions, values, optimal, converged = jax.lax.while_loop(lambda c: (c[0] < most) & ~c[3] & c[4], improve, start)
     q = values[:, None] + _advantages(model, reward, values)
     solution = Solution(from_start(model, values[:, None])[0], Deterministic(actions), q)

@@ -88,6 +88,9 @@ class ErrorCurve(report.AbstractReport):
         label = f"{self._noise}, slope {self.slope:.2f}" if label is None else label
         ax = report.draw_band(ax, np.array(self.sizes)[order], median, low, high, label=label, marker="o")
         ax.set(xscale="log", xlabel="scenarios n", ylabel="sup over policies of |estimate − value|")
+        if len(self.sizes) <= 8:
+            ax.set_xticks(self.sizes, [f"{size:,}" for size in self.sizes])
+            ax.set_xticks([], minor=True)
         ax.set_yscale("log" if (median > 0).any() else "linear")
         ax.set_title(f"Median and 10–90% band, against {self.truth}", fontsize="medium")
         return ax

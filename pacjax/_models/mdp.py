@@ -236,6 +236,9 @@ class _Resolved(AbstractMDPView):
 
     mdp: MDP
 
+    def __init__(self, mdp: MDP) -> None:
+        self.mdp = mdp
+
     def step(self, state: Int[Array, ""], action: Int[Array, ""], noise: UInt32[Array, " draws"]) -> Step:
         mdp = self.mdp
         rows = jnp.arange(mdp.num_states * mdp.num_actions, dtype=jnp.int32)

@@ -45,7 +45,7 @@ def per_outcome(table: Any) -> Any:
 def read(next_state: Any, probability: Any, rewards: Any, terminal: Any, last: str) -> Outcomes:
     """Check the shapes of the tables. `last` names the last axis in errors."""
     shape = probability.shape
-    if probability.size == 0 or probability.size >= 2**31 and last == "B":
+    if probability.size == 0 or (probability.size >= 2**31 and last == "B"):
         raise ValueError(f"A model needs between 1 and 2^31 - 1 outcomes; the shape is {shape}.")
 
     def fitted(name: str, table: Any) -> Any:

@@ -5,6 +5,7 @@ import abc
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, Int, PyTree, UInt32
 
 from pacjax._base.checks import Fault, refuse_gradient
@@ -51,7 +52,7 @@ class Simulation(AbstractJob):
     scenarios: Scenarios
     output: AbstractOutput
     purpose: int = eqx.field(static=True, default=REPETITION)
-    repetitions: Int[Array, " R"] | None = None
+    repetitions: Int[Array | np.ndarray, " R"] | None = None
 
     @property
     def _sets(self) -> int:
@@ -118,7 +119,7 @@ class Simulation(AbstractJob):
     def _seeds(self, repetition: Array, positions: Array) -> UInt32[Array, "*P 2"]:
         seed = seed_of(self.scenarios.key)
         if self.repetitions is not None:
-            seed = derive(seed, self.purpose, self.repetitions[repetition])
+            seed = derive(seed, self.purpose, jnp.asarray(self.repetitions)[repetition])
         return seed if self.scenarios.common else derive(seed, POLICY, positions).T
 
     def finish(self, plan: Tiling, items: PyTree) -> tuple[PyTree, list[Fault]]:

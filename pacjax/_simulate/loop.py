@@ -11,8 +11,9 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, PyTree, UInt32
 
 from pacjax._base.backend import ceil_div, on_cpu
-from pacjax._base.checks import Fault, find, real_dtype, refuse_gradient
-from pacjax._models.interface import AbstractModel, Step
+from pacjax._base.checks import Fault, find, is_traced, real_dtype, refuse_gradient
+from pacjax._base.functions import as_parameters
+from pacjax._models.interface import AbstractModel
 from pacjax._sampling import scenarios
 from pacjax._stats.moments import compensated_add
 from pacjax.policies._interface import AbstractPolicy, over_policies
@@ -21,6 +22,7 @@ NO_GRADIENT = (
     "Simulated returns are piecewise constant in whatever decides a discrete draw, so their pathwise "
     "gradient is zero and is not the gradient of the value. For a tabular model, differentiate exact_value."
 )
+_UNROLL = 4  # on an accelerator: fewer launches, and fewer trips of the lanes through memory
 _MISUSE = {
     "observation": "It met an observation at which it is not defined: one outside its table, or with logits "
     "that are not finite.",
@@ -52,7 +54,7 @@ def _transition(model: AbstractModel, policy: AbstractPolicy, state: PyTree, mem
     """One step, with the next memory, the observation, and which checks passed."""
     observation = model.observe(state)
     accepted = policy.accepts(observation)
-    action, memory = policy.step(memory, observation, noise[0])
+    action, memory = as_parameters(policy.step(memory, observation, noise[0]))
     checks = {"observation": accepted, "action": model.allows(state, action)}
     step = model.step(state, action, noise[1])
     step = step if step.action is not None else step._replace(action=action)
@@ -61,7 +63,7 @@ def _transition(model: AbstractModel, policy: AbstractPolicy, state: PyTree, mem
 
 def start(model: AbstractModel, checked: bool, policy: AbstractPolicy, noise: Any) -> Lane:
     """The first lane, with types wide enough for what a step returns."""
-    carried = model.init(noise[1]), policy.init(noise[0])
+    carried = as_parameters((model.init(noise[1]), policy.init(noise[0])))
     blank = jnp.zeros(policy.draws, jnp.uint32), jnp.zeros(model.draws, jnp.uint32)
     while True:
         step, memory, _, checks = _shape_of_step(model, policy, carried, blank)
@@ -71,17 +73,19 @@ def start(model: AbstractModel, checked: bool, policy: AbstractPolicy, noise: An
         carried = widened
     alive = None if step.done is None else jnp.ones((), bool)
     misuse = {} if checked else dict.fromkeys(checks, jnp.zeros((), bool))
-    return Lane(*widened, alive, misuse, jnp.zeros(step.reward.shape, real_dtype()))
+    return Lane(widened[0], widened[1], alive, misuse, jnp.zeros(step.reward.shape, real_dtype()))
 
 
-def _shape_of_step(model: AbstractModel, policy: AbstractPolicy, carried: Any, noise: Any) -> tuple[Step, ...]:
+def _shape_of_step(model: AbstractModel, policy: AbstractPolicy, carried: Any, noise: Any) -> Any:
     return jax.eval_shape(lambda carried: _transition(model, policy, *carried, noise), carried)
 
 
 def _widen(name: str, first: PyTree, later: PyTree) -> PyTree:
     shapes = jax.tree.map(jnp.shape, first), jax.tree.map(lambda x: x.shape, later)
     if jax.tree.structure(first) != jax.tree.structure(later) or shapes[0] != shapes[1]:
-        raise ValueError(f"init and step must give the {name} one structure and shape; got {shapes[0]} and {shapes[1]}.")
+        raise ValueError(
+            f"init and step must give the {name} one structure and shape; got {shapes[0]} and {shapes[1]}."
+        )
     return jax.tree.map(lambda x, y: jnp.asarray(x, jnp.result_type(x, y)), first, later)
 
 
@@ -101,7 +105,9 @@ def _advance(
     after = Lane(state, memory, alive, misuse, lane.reward + weight * reward)
     if not record:
         return after, None
-    return after, Record(lane.state, observation, step.action, reward, jnp.asarray(True if counts is None else counts), state)
+    return after, Record(
+        lane.state, observation, step.action, reward, jnp.asarray(True if counts is None else counts), state
+    )
 
 
 def block_length(horizon: int) -> int:
@@ -151,7 +157,7 @@ def simulate(
     advance = over_lanes(partial(_advance, model, record), "lane", "noise", None, None)
 
     def steps(lanes: Lane, inputs: Any) -> tuple[Lane, Record | None]:
-        return jax.lax.scan(lambda lanes, x: advance(lanes, *x), lanes, inputs, unroll=1 if on_cpu() else UNROLL)
+        return jax.lax.scan(lambda lanes, x: advance(lanes, *x), lanes, inputs, unroll=1 if on_cpu() else _UNROLL)
 
     def block(carry: Any, first: Array) -> tuple[Any, Record | None]:
         lanes, total, lost = carry
@@ -163,22 +169,21 @@ def simulate(
         return (lanes._replace(reward=jnp.zeros_like(total)), total, lost), records
 
     def block_if_needed(carry: Any, first: Array) -> tuple[Any, None]:
-        return jax.lax.cond(carry[0].alive.any(), lambda carry: block(carry, first)[0], lambda carry: carry, carry), None
+        return jax.lax.cond(
+            carry[0].alive.any(), lambda carry: block(carry, first)[0], lambda carry: carry, carry
+        ), None
 
     firsts = np.uint32(length) * jnp.arange(ceil_div(horizon, length), dtype=jnp.uint32)
     body = block if record or lanes.alive is None else block_if_needed
     (lanes, total, _), records = jax.lax.scan(body, (lanes, lanes.reward, lanes.reward), firsts)
     records = jax.tree.map(lambda x: jnp.moveaxis(x.reshape(-1, *x.shape[2:])[:horizon], 0, 2), records)
-    faults = [jax.vmap(partial(find, message=_MISUSE[name]))(seen) for name, seen in lanes.misuse.items()]
+    faults = [jax.vmap(partial(find, is_traced, message=_MISUSE[name]))(seen) for name, seen in lanes.misuse.items()]
     return total, records, faults
-
-
-UNROLL = 4
 
 
 def _acts_discretely(model: AbstractModel, policies: AbstractPolicy, lanes: Lane) -> bool:
     """Whether traced parameters decide an integer action."""
-    if model.is_tabular or not any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves(policies)):
+    if model.is_tabular or not is_traced(policies):
         return False
     blank = jnp.zeros(policies.draws, jnp.uint32)
 

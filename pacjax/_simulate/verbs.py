@@ -87,12 +87,12 @@ def returns(
     model: AbstractModel, policies: Policies, scenarios: Scenarios, *, progress: bool = True
 ) -> Float[Array, "*batch n"]:
     """The discounted return of every policy on every scenario."""
-    return _run(model, policies, scenarios, Everything(_as_scenarios(scenarios).n, records=False), progress)[0]
+    return _run(model, policies, scenarios, Everything(n=_as_scenarios(scenarios).n, records=False), progress)[0]
 
 
 def rollout(model: AbstractModel, policies: Policies, scenarios: Scenarios, *, progress: bool = True) -> Trajectories:
     """The trajectories behind `returns`. They take memory in proportion to policies * n * horizon."""
-    total, steps = _run(model, policies, scenarios, Everything(_as_scenarios(scenarios).n, records=True), progress)
+    total, steps = _run(model, policies, scenarios, Everything(n=_as_scenarios(scenarios).n, records=True), progress)
     return Trajectories(steps.state, steps.observation, steps.action, steps.reward, steps.alive, total)
 
 

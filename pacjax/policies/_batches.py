@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray
 from scipy import special
 
-from pacjax._base.checks import as_array, as_count, as_key, real_dtype, require
+from pacjax._base.checks import as_array, as_count, as_key, is_traced, real_dtype, require
 from pacjax.policies._combined import OneOf
 from pacjax.policies._functions import as_policy
 from pacjax.policies._interface import AbstractPolicy, Shared, is_shared, map_batched, split_batched
@@ -82,10 +82,8 @@ def _random_actions(key: PRNGKeyArray, available: Bool[Array, "S A"], count: int
 @eqx.filter_jit
 def _random_rows(key: PRNGKeyArray, available: Bool[Array, "S A"], count: int, concentration: Array | None) -> Array:
     shape = (count, *available.shape)
-    if concentration is None:  # the same law as below, without a rejection loop to compile
-        logits = -jax.random.gumbel(key, shape)
-    else:
-        logits = jax.random.loggamma(key, concentration, shape)
+    # At concentration 1, minus a Gumbel variable has the same law and no rejection loop to compile.
+    logits = -jax.random.gumbel(key, shape) if concentration is None else jax.random.loggamma(key, concentration, shape)
     return jax.nn.softmax(jnp.where(available, logits, -jnp.inf))
 
 
@@ -148,7 +146,7 @@ def _refuse_closures(tree: Any) -> None:
     for function in jax.tree.leaves(tree):
         cells = [cell.cell_contents for cell in getattr(function, "__closure__", None) or ()]
         held = [getattr(function, name, None) for name in ("__defaults__", "__kwdefaults__", "args", "keywords")]
-        if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves([cells, held])):
+        if is_traced([cells, held]):
             raise TypeError(
                 "The policy keeps its varying values in a closure, which cannot be batched. "
                 "Pass them as parameters: Function(rule, (x, y)), with rule(parameters, observation)."

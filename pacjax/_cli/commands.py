@@ -1,0 +1,104 @@
+"""What each command does."""
+
+import dataclasses
+import itertools
+from argparse import Namespace
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import PRNGKeyArray
+from matplotlib.figure import Figure
+
+import pacjax as pj
+from pacjax._base import report
+from pacjax._guarantees.horizon import default_horizon
+
+
+@dataclasses.dataclass
+class Outcome:
+    """Reports to draw on one pair of axes, by legend label, and the text and table that go with them."""
+
+    pictures: dict[str | None, report.AbstractReport]
+    summary: str
+    table: report.Table
+
+
+def run(options: Namespace) -> None:
+    commands: dict[str, Callable[..., Outcome]] = {"curve": curve, "evaluate": evaluate}
+    outcome = commands[options.command](options, load_model(options), *jax.random.split(jax.random.key(options.seed)))
+    print(f"{outcome.summary}\n{report.render(outcome.table, 'simple')}")
+    for path in options.out or unused_names(options.command):
+        if path.suffix.lower() in (".csv", ".json"):
+            report.save(outcome.table, outcome.summary, path)
+        else:
+            figure = Figure(layout="constrained")
+            figure.suptitle(report.literal(options.model))
+            ax = figure.add_subplot()
+            for label, result in outcome.pictures.items():
+                result.plot(ax, label=label)
+            figure.savefig(path, dpi=130)
+        print(f"Wrote {path}")
+
+
+def unused_names(command: str) -> list[Path]:
+    stems = itertools.chain([command], (f"{command}-{number}" for number in itertools.count(2)))
+    pairs = ([Path(f"{stem}.png"), Path(f"{stem}.csv")] for stem in stems)
+    return next(pair for pair in pairs if not any(path.exists() for path in pair))
+
+
+def load_model(options: Namespace) -> Any:
+    name = options.model.lower().replace("-", "_")
+    if name in pj.domains.__all__:
+        model = getattr(pj.domains, name)()
+    else:
+        try:
+            model = pj.from_gymnasium(options.model)
+        except (ValueError, ImportError) as error:
+            raise ValueError(f"{error}\nThe built-in domains are {', '.join(pj.domains.__all__)}.") from None
+    return model if options.discount is None else model.with_discount(options.discount)
+
+
+def load_policies(options: Namespace, model: Any, key: PRNGKeyArray) -> pj.policies.AbstractPolicy:
+    name = getattr(options, "policy", None)
+    if name is None:
+        return pj.policies.sample(model, key, options.policies, deterministic=options.deterministic)
+    if name.lower() == "optimal":
+        return pj.solve(model, options.horizon if model.discount == 1 else None).policy
+    if name.lower() == "uniform":
+        return pj.policies.Tabular(model.available / model.available.sum(-1, keepdims=True))
+    raise ValueError(f"--policy must be 'optimal' or 'uniform', not {name!r}.")
+
+
+def sampled(options: Namespace, model: Any) -> pj.AbstractModel:
+    return pj.InducedChain(model) if options.sampler == "chain" else model
+
+
+def horizon_of(options: Namespace, model: Any) -> int:
+    if options.horizon is None and model.discount == 1:
+        raise ValueError("The discount is 1, so give --horizon.")
+    return options.horizon or default_horizon(model)
+
+
+def curve(options: Namespace, model: Any, policy_key: PRNGKeyArray, key: PRNGKeyArray) -> Outcome:
+    horizon = horizon_of(options, model)
+    job = sampled(options, model), load_policies(options, model, policy_key), key, options.sizes, options.repetitions
+    kinds = ["common", "independent"] if options.noise == "both" else [options.noise]
+    curves = {kind: pj.error_curve(*job, horizon=horizon, common=kind == "common") for kind in kinds}
+    table = {
+        name if name == "n" or len(kinds) == 1 else f"{kind}_{name}": column
+        for kind, result in curves.items()
+        for name, column in result.table().items()
+    }
+    pictures: dict[Any, Any] = {f"{kind} noise, slope {result.slope:.2f}": result for kind, result in curves.items()}
+    return Outcome(pictures, "\n".join(result.summary() for result in curves.values()), table)
+
+
+def evaluate(options: Namespace, model: Any, policy_key: PRNGKeyArray, key: PRNGKeyArray) -> Outcome:
+    scenarios = pj.Scenarios(key, options.n, horizon_of(options, model))
+    policies = load_policies(options, model, policy_key)
+    result = pj.evaluate(sampled(options, model), policies, scenarios)
+    exact = np.ravel(pj.exact_value(model, policies, scenarios.horizon))
+    return Outcome({None: result}, result.summary(), result.table() | {"exact": exact})

@@ -1,0 +1,80 @@
+"""The `pacjax` command's arguments. Nothing here imports JAX, so that help and mistakes answer at once."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+
+def count(text: str) -> int:
+    """A positive whole number, which may be written as 1e5 or 100_000."""
+    value = float(text)
+    if not (value.is_integer() and value >= 1):
+        raise argparse.ArgumentTypeError(f"{text} is not a positive whole number")
+    return int(value)
+
+
+def output(text: str) -> Path:
+    path = Path(text)
+    if path.suffix.lower() not in (".png", ".pdf", ".svg", ".csv", ".json"):
+        raise argparse.ArgumentTypeError(f"{text} must end in .png, .pdf, .svg, .csv or .json")
+    if not path.parent.is_dir():
+        raise argparse.ArgumentTypeError(f"the folder {path.parent} does not exist")
+    return path
+
+
+def parser() -> argparse.ArgumentParser:
+    every = argparse.ArgumentParser(add_help=False)
+    every.add_argument("model", help="a built-in domain such as jackpot_gridworld, or a Gymnasium id")
+    every.add_argument("--discount", type=float, help="default: the domain's own, or 0.99 for Gymnasium")
+    every.add_argument("--seed", type=int, default=0, help="default: 0")
+    every.add_argument(
+        "--out",
+        type=output,
+        nargs="+",
+        action="extend",
+        metavar="FILE",
+        help="pictures (.png, .pdf, .svg) and tables (.csv, .json) to write; "
+        "default: COMMAND.png and COMMAND.csv, numbered if those exist",
+    )
+
+    batch = argparse.ArgumentParser(add_help=False)
+    batch.add_argument("--policies", type=count, default=100, help="how many random policies (default: 100)")
+    batch.add_argument("--deterministic", action="store_true", help="draw deterministic policies")
+    batch.add_argument("--horizon", type=count, help="steps; default: those with 99.9%% of the discount's weight")
+    batch.add_argument(
+        "--sampler",
+        choices=["action", "chain"],
+        default="action",
+        help="draw the action and then the successor (default), or use one uniform on the induced chain",
+    )
+
+    top = argparse.ArgumentParser(prog="pacjax", description="Simulate many policies on common scenarios.")
+    commands = top.add_subparsers(dest="command", required=True)
+
+    about = "the largest estimation error over the policies, against the sample size"
+    curve = commands.add_parser("curve", parents=[every, batch], help=about, description=about)
+    sizes = [128, 256, 512, 1024, 2048]
+    curve.add_argument("--sizes", type=count, nargs="+", default=sizes, metavar="N", help="default: 128 to 2048")
+    curve.add_argument("--repetitions", type=count, default=16, help="default: 16")
+    curve.add_argument("--noise", choices=["common", "independent", "both"], default="common", help="default: common")
+
+    about = "each policy's estimated and exact value"
+    evaluate = commands.add_parser("evaluate", parents=[every, batch], help=about, description=about)
+    evaluate.add_argument("-n", "--n", type=count, default=10_000, help="scenarios (default: 10000)")
+    evaluate.add_argument("--policy", help="'optimal' or 'uniform', in place of random policies")
+    return top
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = parser().parse_args(arguments)
+    try:
+        from pacjax._cli import commands
+
+        commands.run(options)
+    except (ValueError, ImportError, OSError) as error:
+        print(f"pacjax: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130
+    return 0

@@ -1,0 +1,53 @@
+import contextlib
+
+import jax
+import matplotlib
+import pytest
+from hypothesis import settings
+
+from pacjax._simulate import tiling
+
+matplotlib.use("Agg")
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def key():
+    return jax.random.key(0)
+
+
+@pytest.fixture(params=[False, True], ids=["float32", "float64"])
+def x64(request):
+    with jax.enable_x64(request.param):
+        yield request.param
+
+
+@pytest.fixture
+def compilations():
+    """A list that grows by one with each compilation."""
+    seen = []
+
+    def listen(event, duration, **kwargs):
+        if event == "/jax/core/compile/backend_compile_duration":
+            seen.append(duration)
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    yield seen
+    jax.monitoring.unregister_event_duration_listener(listen)
+
+
+@pytest.fixture
+def tiny_tiles(monkeypatch):
+    """A context in which even small jobs are cut into many ragged tiles."""
+
+    @contextlib.contextmanager
+    def context():
+        with monkeypatch.context() as patch:
+            patch.setattr(tiling, "budget", lambda streams: tiling.Budget(21, 4, 7, 2**19, 2**25))
+            patch.setattr(tiling, "call_work", lambda: 2000)
+            jax.clear_caches()
+            yield
+        jax.clear_caches()
+
+    return context

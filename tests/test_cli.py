@@ -1,0 +1,65 @@
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pandas
+import pytest
+from matplotlib import image
+
+from pacjax._cli.main import main
+
+
+def pacjax(line):
+    return main(line.split())
+
+
+@pytest.fixture(autouse=True)
+def in_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def test_curve_writes_a_picture_and_a_table_and_overwrites_nothing(tmp_path, capsys):
+    (tmp_path / "curve.csv").write_text("mine")
+    assert pacjax("curve river-swim --policies 9 --sizes 100 1e4 --horizon 9 --noise both") == 0
+    assert "against exact values" in capsys.readouterr().out
+    assert (tmp_path / "curve.csv").read_text() == "mine"
+    table = pandas.read_csv("curve-2.csv")
+    assert list(table["n"]) == [100, 10_000]
+    assert all(5 < table[column][0] / table[column][1] < 20 for column in ("common_mean", "independent_mean"))
+    assert image.imread("curve-2.png").std() > 0.05
+
+
+@pytest.mark.parametrize("more", ["--policy optimal", "--policy uniform", "--deterministic --sampler chain"])
+def test_evaluate_agrees_with_its_exact_column(tmp_path, more):
+    assert pacjax(f"evaluate FrozenLake-v1 --discount 0.9 --policies 5 -n 50000 --out a.json {more}") == 0
+    table = json.loads((tmp_path / "a.json").read_text())["table"]
+    np.testing.assert_array_less(
+        np.abs(np.subtract(table["value"], table["exact"])), 4.5 * np.array(table["stderr"]) + 1e-4
+    )
+    assert [path.name for path in tmp_path.iterdir()] == ["a.json"]
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("curve nowhere", "jackpot_gridworld"),
+        ("curve river_swim --discount 1", "--horizon"),
+        ("curve river_swim --discount 2", "discount must be in"),
+        ("evaluate river_swim --policy best", "'optimal' or 'uniform'"),
+        ("evaluate river_swim -n 0", "positive whole number"),
+        ("evaluate river_swim --out missing/a.csv", "does not exist"),
+        ("evaluate river_swim --out a.xls", "must end in"),
+    ],
+)
+def test_mistakes_are_named(line, cause, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        sys.exit(pacjax(line))
+    assert cause in capsys.readouterr().err
+
+
+def test_help_does_not_import_jax():
+    done = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "pacjax", "--help"], capture_output=True, text=True
+    )
+    assert "curve" in done.stdout and " jax\n" not in done.stderr

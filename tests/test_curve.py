@@ -1,0 +1,99 @@
+import csv
+import json
+
+import jax
+import numpy as np
+import pandas
+import pytest
+from matplotlib.figure import Figure
+from reference import problem, random_policies
+from scipy import integrate, stats
+
+import pacjax as pj
+from pacjax.policies import Deterministic, Function, Tabular
+
+NOISE = pj.MDP([[[1]]], pj.rewards.normal(1, 2))
+
+
+@pytest.fixture(scope="module")
+def curve():
+    return pj.error_curve(problem().model(), Tabular(random_policies(30)), jax.random.key(0), [1000, 10, 100], 100)
+
+
+def test_error_falls_as_one_over_root_n(curve):
+    assert curve.sup_error.shape == (100, 3) and curve.truth == "exact values"
+    assert curve.slope == pytest.approx(-0.5, abs=0.03)
+    np.testing.assert_allclose(curve.value, problem().values(random_policies(30), curve.horizon), atol=1e-5)
+
+
+@pytest.mark.parametrize(("common", "independent"), [(True, 1), (False, 20)])
+def test_gaussian_errors_have_their_closed_form(key, common, independent):
+    sizes = np.array([1, 7, 50])
+    result = pj.error_curve(NOISE, Deterministic(np.zeros((20, 1), int)), key, sizes, 3000, horizon=1, common=common)
+    largest = integrate.quad(lambda x: 1 - stats.halfnorm.cdf(x) ** independent, 0, 10)[0]
+    np.testing.assert_allclose(result.sup_error.mean(0), 2 * largest / np.sqrt(sizes), rtol=0.06)
+
+
+def test_sizes_are_prefixes_of_one_pass(key, tiny_tiles):
+    job = problem().model(), Tabular(random_policies(5)), key
+    short = pj.error_curve(*job, [10, 33], 2, horizon=8).sup_error
+    with tiny_tiles():
+        long = jax.jit(lambda *job: pj.error_curve(*job, [10, 33, 200], 4, horizon=8))(*job).sup_error
+    np.testing.assert_allclose(long[:2, :2], short, atol=1e-5)
+    assert len(np.unique(long)) == long.size
+
+
+def test_a_simulator_is_compared_with_a_labelled_larger_sample(key):
+    model = pj.Simulator(lambda u: 0, lambda x, a, u: (x, a * u), 0.0)
+    result = pj.error_curve(model, Function(lambda a, x: a, np.array([1.0, 3.0]), batch_ndim=1), key, [25, 400], 400)
+    assert "independent sample of 12,800" in repr(result) and "independent sample" in result.plot().get_title()
+    np.testing.assert_allclose(result.sup_error.mean(0), 3 * np.sqrt(2 / np.pi / 12 / np.array([25, 400])), rtol=0.15)
+
+
+def test_no_error_at_all(key):
+    result = pj.error_curve(pj.MDP([[[1]]], [0]), Deterministic([0]), key, [1, 2], 1)
+    assert not result.sup_error.any() and np.isnan(result.slope)
+    assert result.plot().get_yscale() == "linear"
+
+
+def test_tables_and_files(curve, tmp_path):
+    frame = pandas.DataFrame(curve.table())
+    np.testing.assert_allclose(frame["median"], np.median(curve.sup_error, 0), rtol=1e-6)
+    curve.save_table(tmp_path / "a.CSV"), curve.save_table(tmp_path / "a.json")
+    rows = list(csv.DictReader((tmp_path / "a.CSV").read_text().splitlines()))
+    assert [row["n"] for row in rows] == ["1000", "10", "100"]
+    np.testing.assert_array_equal(
+        np.float32(json.loads((tmp_path / "a.json").read_text())["table"]["q90"]), frame["q90"]
+    )
+    assert "<table>" in curve._repr_html_() and "slope" in str(curve)
+    with pytest.raises(ValueError, match=r"\.csv or \.json"):
+        curve.save_table(tmp_path / "a.txt")
+
+
+def test_plots_show_the_numbers_and_labels_as_typed(curve, key):
+    ax = curve.plot(Figure().add_subplot(), label=r"_cost $\oops$")
+    ax.figure.draw_without_rendering()
+    np.testing.assert_allclose(ax.lines[0].get_xydata(), np.c_[[10, 100, 1000], curve.quantile(0.5)[[1, 2, 0]]])
+    assert "_cost" in ax.get_legend().get_texts()[0].get_text()
+    result = pj.evaluate(problem().model(), Tabular(random_policies(40)).reshape(2, 20), pj.Scenarios(key, 5))
+    np.testing.assert_array_equal(result.plot().lines[0].get_ydata(), np.sort(result.value, axis=None)[::-1])
+    assert list(result.table()) == ["policy_0", "policy_1", "value", "stderr"] and "..." in repr(result)
+    solution = pj.solve(problem().model())
+    np.testing.assert_array_equal(solution.plot().lines[0].get_ydata(), solution.table()["value"])
+
+
+@pytest.mark.parametrize(("discount", "epsilon"), [(0.9, 0.1), (0.99, 1e-3), (0.5, 100), (0, 0.1)])
+def test_horizon_is_the_least_whose_tail_is_half_of_epsilon(discount, epsilon):
+    horizon = pj.horizon_for(pj.MDP([[[1]]], [-3], discount), epsilon)
+    tail = lambda steps: 3 * discount**steps / (1 - discount)  # noqa: E731
+    assert tail(horizon) <= epsilon / 2 and (horizon == 1 or tail(horizon - 1) > epsilon / 2)
+
+
+def test_bad_requests(key):
+    with pytest.raises(ValueError, match="reward_range"):
+        pj.horizon_for(pj.Simulator(lambda u: 0, lambda s, a, u: (s, 0)), 0.1)
+    with pytest.raises(ValueError, match="discount of 1"):
+        pj.error_curve(NOISE.with_discount(1), Deterministic([0]), key)
+    for sizes in [], [0, 4], 5:
+        with pytest.raises(ValueError, match="sizes"):
+            pj.error_curve(NOISE, Deterministic([0]), key, sizes)
