@@ -5,6 +5,14 @@ from . import rewards as rewards
 from ._exact.solve import Solution as Solution
 from ._exact.solve import solve as solve
 from ._exact.value import exact_value as exact_value
+from ._explore.agent import AgentState as AgentState
+from ._explore.agents import MBIEEB as MBIEEB
+from ._explore.agents import ContinuousMedianPAC as ContinuousMedianPAC
+from ._explore.agents import MedianPAC as MedianPAC
+from ._explore.agents import RandomWalk as RandomWalk
+from ._explore.agents import RMax as RMax
+from ._explore.explore import Exploration as Exploration
+from ._explore.explore import explore as explore
 from ._guarantees.curve import ErrorCurve as ErrorCurve
 from ._guarantees.curve import error_curve as error_curve
 from ._guarantees.horizon import horizon_for as horizon_for
@@ -20,3 +28,9 @@ from ._simulate.verbs import Trajectories as Trajectories
 from ._simulate.verbs import evaluate as evaluate
 from ._simulate.verbs import returns as returns
 from ._simulate.verbs import rollout as rollout
+from ._stats.median import median_of_means as median_of_means
+from ._explore.theory import MedianPACParameters as MedianPACParameters
+from ._explore.theory import SampleSizes as SampleSizes
+from ._explore.theory import bellman_sigma as bellman_sigma
+from ._explore.theory import median_pac_parameters as median_pac_parameters
+from ._explore.theory import sample_sizes as sample_sizes

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jax.scipy.special import ndtri
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from pacjax._base.checks import as_array, as_count, real_dtype, refuse_gradient, require
+from pacjax._base.checks import as_array, as_count, as_real, real_dtype, refuse_gradient
 from pacjax._sampling import distribution, scenarios
 
 __all__ = [
@@ -53,14 +53,8 @@ def _bits(u: ArrayLike) -> Array:
     return u if u.dtype == jnp.uint32 else (uniform(u) * 2.0**32).astype(jnp.uint32)
 
 
-def _parameter(name: str, value: ArrayLike, good: Callable[[Any], Any], wanted: str) -> Array:
-    value = as_array(name, value)
-    value = require(value, good(value), f"{name} must be {wanted}, not {{value:g}}.", value)
-    return jnp.asarray(value, real_dtype())
-
-
 def _chance(p: ArrayLike) -> Array:
-    return refuse_gradient(_parameter("p", p, lambda p: (p >= 0) & (p <= 1), "in [0, 1]"), _NO_GRADIENT)
+    return refuse_gradient(as_real("p", p, lambda p: (p >= 0) & (p <= 1), "in [0, 1]"), _NO_GRADIENT)
 
 
 def normal(u: ArrayLike, mean: ArrayLike = 0.0, std: ArrayLike = 1.0) -> Float[Array, "..."]:
@@ -102,13 +96,13 @@ def categorical(u: ArrayLike, probabilities: Float[ArrayLike, "... outcomes"]) -
 
 def geometric(u: ArrayLike, p: ArrayLike) -> Int[Array, "..."]:
     """The number of trials up to and including the first success: 1, 2, ..."""
-    p = _parameter("p", p, lambda p: (p >= 2e-8) & (p <= 1), "in [2e-8, 1]")
+    p = as_real("p", p, lambda p: (p >= 2e-8) & (p <= 1), "in [2e-8, 1]")
     return 1 + jnp.floor(exponential(u, -jnp.log1p(-refuse_gradient(p, _NO_GRADIENT)))).astype(jnp.int32)
 
 
 def poisson(u: ArrayLike, rate: ArrayLike) -> Int[Array, "..."]:
     """A Poisson count. A draw takes time of the order of the square root of `rate`."""
-    rate = _parameter("rate", rate, lambda x: (x >= 0) & (x <= 1e7), "in [0, 1e7]")
+    rate = as_real("rate", rate, lambda x: (x >= 0) & (x <= 1e7), "in [0, 1e7]")
     rate = refuse_gradient(rate, _NO_GRADIENT)
     return _unimodal(u, jnp.floor(rate), lambda k: (rate, k + 1))
 
@@ -116,7 +110,7 @@ def poisson(u: ArrayLike, rate: ArrayLike) -> Int[Array, "..."]:
 def binomial(u: ArrayLike, trials: ArrayLike, p: ArrayLike) -> Int[Array, "..."]:
     """The number of successes. A draw takes time of the order of its standard deviation."""
     p = _chance(p)
-    trials = _parameter(
+    trials = as_real(
         "trials", trials, lambda n: (n >= 0) & (n < _LARGEST_COUNT) & (n % 1 == 0), "a whole number below 2^24"
     )
     mode = jnp.minimum(jnp.floor((trials + 1) * p), trials)

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike
 
 from pacjax import inverse_cdf
-from pacjax._base.checks import as_array, namespace, require
+from pacjax._base.checks import as_array, namespace, within
 from pacjax._base.functions import as_callable
 
 __all__ = ["Random", "bernoulli", "normal", "pareto", "uniform"]
@@ -51,19 +51,19 @@ class Random(eqx.Module):
 
 def normal(mean: ArrayLike, std: ArrayLike) -> Random:
     """Gaussian rewards."""
-    spread = _checked("std", std, lambda x: x >= 0, "at least 0")
+    spread = within("std", std, lambda x: x >= 0, "at least 0")
     return Random(inverse_cdf.normal, mean, spread, mean=mean, variance=spread**2, bits=True)
 
 
 def uniform(mean: ArrayLike, width: ArrayLike) -> Random:
     """Rewards uniform on an interval of this width around the mean."""
-    spread = _checked("width", width, lambda x: x >= 0, "at least 0")
+    spread = within("width", width, lambda x: x >= 0, "at least 0")
     return Random(_uniform, mean, spread, mean=mean, variance=spread**2 / 12)
 
 
 def bernoulli(p: ArrayLike) -> Random:
     """1 with probability `p`, else 0."""
-    chance = _checked("p", p, lambda x: (x >= 0) & (x <= 1), "in [0, 1]")
+    chance = within("p", p, lambda x: (x >= 0) & (x <= 1), "in [0, 1]")
     return Random(_bernoulli, chance, mean=chance, variance=chance * (1 - chance), bits=True)
 
 
@@ -73,7 +73,7 @@ def pareto(mean: ArrayLike, shape: float, scale: ArrayLike = 1.0) -> Random:
     The variance is infinite for `shape <= 2`. The noise ends at the quantile 1 - 2^-33, which takes
     about `2^(-33 (1 - 1 / shape))` of E[X] from simulated rewards: 0.05% at a shape of 1.5.
     """
-    tail = _checked("shape", shape, lambda x: x > 1, "above 1, for the mean to exist") * 1.0
+    tail = within("shape", shape, lambda x: x > 1, "above 1, for the mean to exist") * 1.0
     if tail.ndim:
         raise ValueError("shape must be one number.")
     size = as_array("scale", scale)
@@ -93,8 +93,3 @@ def _bernoulli(bits: Array, p: Array) -> Array:
 
 def _pareto(bits: Array, mean: Array, shape: Array, scale: Array) -> Array:
     return mean + scale * (inverse_cdf.pareto(bits, shape) - shape / (shape - 1))
-
-
-def _checked(name: str, value: ArrayLike, good: Callable[[Any], Any], wanted: str) -> Any:
-    array = as_array(name, value)
-    return require(array, good(array), f"{name} must be {wanted}, not {{value:g}}.", array)

@@ -63,3 +63,10 @@ def test_help_does_not_import_jax():
         [sys.executable, "-X", "importtime", "-m", "pacjax", "--help"], capture_output=True, text=True
     )
     assert "curve" in done.stdout and " jax\n" not in done.stderr
+
+
+def test_explore_compares_agents(capsys):
+    assert pacjax("explore jackpot_gridworld --agent median random --k 21 --k-m 7 --episodes 6 --runs 8") == 0
+    assert "q_max=5000" in capsys.readouterr().out
+    last = pandas.read_csv("explore.csv").iloc[-1]
+    assert last["median_greedy_value"] > 68 and last["random_greedy_value"] == pytest.approx(51.8046, abs=1e-3)

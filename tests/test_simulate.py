@@ -209,3 +209,11 @@ def test_importing_changes_no_setting_and_makes_no_array():
         "assert not jax.live_arrays()"
     )
     assert subprocess.run([sys.executable, "-c", program]).returncode == 0
+
+
+def test_a_simulator_that_calls_lapack_does_not_deadlock_the_threads(key):
+    def step(x, action, u):
+        return x, jax.lax.cond(u > 0, lambda: jnp.linalg.solve(jnp.eye(6) / u, jnp.ones(6))[0], lambda: u)
+
+    result = pj.evaluate(pj.Simulator(lambda u: 0, step, 1.0), lambda x: 0, pj.Scenarios(key, 110_000, 40))
+    assert_agrees(result, 20)

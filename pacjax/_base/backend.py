@@ -1,5 +1,6 @@
 """Primitives shaped for the code that XLA generates. None of them changes a result."""
 
+import functools
 import os
 from collections.abc import Sequence
 from typing import Any, TypeVar, cast
@@ -34,6 +35,10 @@ def even_size(total: int, most: int) -> int:
     return ceil_div(total, ceil_div(total, max(1, most)))
 
 
+def nbytes(tree: Any) -> int:
+    return sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(tree) if hasattr(x, "dtype"))
+
+
 def stage(tree: T) -> T:
     """End a fused loop here. On CPU, a chain of lookups runs fastest as one short loop each."""
     if not on_cpu():
@@ -63,3 +68,22 @@ def _(size: int, batched: Sequence[bool], table: Array, index: Array) -> tuple[A
     index = index.astype(jnp.uint32) if batched[1] else index.astype(jnp.uint32)[None]
     starts = jnp.arange(size, dtype=jnp.uint32) * (table.size // size)
     return take(table, index + starts.reshape(size, *(1,) * (index.ndim - 1))), True
+
+
+_FAN_IN = 12
+_REDUCTIONS = {jnp.add: jnp.sum, jnp.minimum: jnp.min, jnp.maximum: jnp.max}
+
+
+def fold_rows(combine: Any, table: Shaped[Array, "rows *columns"]) -> Shaped[Array, "*columns"]:
+    """Reduce the first axis with `jnp.add`, `jnp.minimum` or `jnp.maximum`.
+
+    XLA:CPU reduces one column at a time, but vectorises a chain of element-wise operations.
+    """
+    if not on_cpu() and len(table) > _FAN_IN:
+        return _REDUCTIONS[combine](table, 0).astype(table.dtype)
+    if len(table) <= _FAN_IN:
+        return functools.reduce(combine, [table[row] for row in range(len(table))])
+    size = len(table) // _FAN_IN
+    folded = stage(functools.reduce(combine, [table[i * size : (i + 1) * size] for i in range(_FAN_IN)]))
+    rest = [table[row] for row in range(_FAN_IN * size, len(table))]
+    return functools.reduce(combine, rest, fold_rows(combine, folded))

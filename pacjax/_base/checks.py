@@ -1,7 +1,7 @@
 """Input checks that name their cause, eagerly and under `jit` or `vmap`."""
 
 import numbers
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from types import ModuleType
 from typing import Any, TypeVar
 
@@ -150,6 +150,16 @@ def raise_faults(result: T, faults: Sequence[Fault]) -> T:
 def require(result: T, good: Any, message: str, value: Any = 0.0) -> T:
     """Return `result` if `good` holds everywhere; else raise, as `raise_faults` does."""
     return raise_faults(result, [find(namespace(good).logical_not(good), message, value)])
+
+
+def within(name: str, value: Any, good: Callable[[Any], Any], wanted: str) -> Any:
+    """`value` as an array at its own precision, if `good` holds for all of it."""
+    value = as_array(name, value)
+    return require(value, good(value), f"{name} must be {wanted}, not {{value:g}}.", value)
+
+
+def as_real(name: str, value: Any, good: Callable[[Any], Any], wanted: str) -> Float[Array, "..."]:
+    return jnp.asarray(within(name, value, good, wanted), real_dtype())
 
 
 def refuse_gradient(tree: T, message: str) -> T:

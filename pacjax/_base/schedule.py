@@ -8,11 +8,14 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.extend.core import Jaxpr, Primitive
 from jaxtyping import Array, Int, PyTree
 from tqdm import tqdm
 
 from pacjax._base.backend import ceil_div, cores, even_size, on_cpu
 from pacjax._base.checks import Fault, is_traced, raise_faults
+
+_LINEAR_ALGEBRA = {x for x in vars(jax.lax.linalg).values() if isinstance(x, Primitive)}
 
 PROGRESS_DELAY = 2
 """Seconds before a call shows its progress."""
@@ -52,18 +55,20 @@ def run(job: AbstractJob, *, progress: bool) -> Any:
     plan = _plan(job, streams)
     size = even_size(plan.items, min(plan.items * call_work() // job.work, plan.items // (4 * streams)))
     # An empty call compiles. It also reveals a caller's transformation that no argument shows.
-    if is_traced(_some(job, plan, size, np.zeros(2, np.int32))):
+    nothing, uses_lapack = _some(job, plan, size, np.zeros(2, np.int32))
+    if is_traced(nothing):
         return raise_faults(*_whole(job))
     # Threads do not inherit JAX's context managers, so they get the compiled program.
     program = _some.lower(job, plan, size, np.zeros(2, np.int32)).compile()  # pyright: ignore[reportFunctionMemberAccess]
 
     def call(start: int) -> PyTree:
         bounds = np.array([start, min(start + size, plan.items)], np.int32)
-        return jax.block_until_ready(program(job, plan, size, bounds))
+        return jax.block_until_ready(program(job, plan, size, bounds)[0])
 
     calls = ceil_div(plan.items, size)
     layout = "{l_bar}{bar}| {elapsed}<{remaining}"
-    pool = ThreadPoolExecutor(streams)
+    # A batched LAPACK call waits on XLA's thread pool from inside it, so one on every core would deadlock.
+    pool = ThreadPoolExecutor(1 if uses_lapack else streams)
     try:
         parts = pool.map(call, range(0, plan.items, size))
         parts = list(
@@ -99,7 +104,7 @@ def _plan(job: AbstractJob, streams: int) -> Any:
 
 @eqx.filter_jit
 def _some(job: AbstractJob, plan: Any, size: int, bounds: Int[Array | np.ndarray, "2"]) -> PyTree:
-    """Items `bounds[0]` to `bounds[1]`, in buffers of `size` items."""
+    """Items `bounds[0]` to `bounds[1]`, in buffers of `size` items, and whether they call LAPACK."""
     item = jax.jit(lambda index: job.item(plan, index))
     buffers = jax.tree.map(lambda x: jnp.zeros((size, *x.shape), x.dtype), item.eval_shape(bounds[0]))
 
@@ -107,7 +112,14 @@ def _some(job: AbstractJob, plan: Any, size: int, bounds: Int[Array | np.ndarray
         put = jax.lax.dynamic_update_index_in_dim
         return jax.tree.map(lambda all_, one: put(all_, one, index - bounds[0], 0), buffers, item(index))
 
-    return jax.lax.fori_loop(bounds[0], bounds[1], fill, buffers)
+    return jax.lax.fori_loop(bounds[0], bounds[1], fill, buffers), _factorises(item.trace(bounds[0]).jaxpr.jaxpr)
+
+
+def _factorises(jaxpr: Jaxpr) -> bool:
+    inner = (x for equation in jaxpr.eqns for x in jax.tree.leaves(equation.params))
+    return any(equation.primitive in _LINEAR_ALGEBRA for equation in jaxpr.eqns) or any(
+        _factorises(getattr(x, "jaxpr", x)) for x in inner if hasattr(x, "eqns")
+    )
 
 
 @eqx.filter_jit

@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 from argparse import Namespace
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +27,7 @@ class Outcome:
 
 
 def run(options: Namespace) -> None:
-    commands: dict[str, Callable[..., Outcome]] = {"curve": curve, "evaluate": evaluate}
+    commands: dict[str, Callable[..., Outcome]] = {"curve": curve, "evaluate": evaluate, "explore": explore}
     outcome = commands[options.command](options, load_model(options), *jax.random.split(jax.random.key(options.seed)))
     print(f"{outcome.summary}\n{report.render(outcome.table, 'simple')}")
     for path in options.out or unused_names(options.command):
@@ -53,6 +53,8 @@ def load_model(options: Namespace) -> Any:
     name = options.model.lower().replace("-", "_")
     if name in pj.domains.__all__:
         model = getattr(pj.domains, name)()
+        if not model.is_tabular:
+            raise ValueError(f"{name} has no tables, so it can be used only from Python.")
     else:
         try:
             model = pj.from_gymnasium(options.model)
@@ -82,18 +84,22 @@ def horizon_of(options: Namespace, model: Any) -> int:
     return options.horizon or default_horizon(model)
 
 
+def side_by_side(reports: Mapping[str, report.AbstractReport], shared: str) -> report.Table:
+    """One table of several, whose other columns are told apart by a prefix."""
+    return {
+        name if name == shared or len(reports) == 1 else f"{prefix}_{name}": column
+        for prefix, result in reports.items()
+        for name, column in result.table().items()
+    }
+
+
 def curve(options: Namespace, model: Any, policy_key: PRNGKeyArray, key: PRNGKeyArray) -> Outcome:
     horizon = horizon_of(options, model)
     job = sampled(options, model), load_policies(options, model, policy_key), key, options.sizes, options.repetitions
     kinds = ["common", "independent"] if options.noise == "both" else [options.noise]
     curves = {kind: pj.error_curve(*job, horizon=horizon, common=kind == "common") for kind in kinds}
-    table = {
-        name if name == "n" or len(kinds) == 1 else f"{kind}_{name}": column
-        for kind, result in curves.items()
-        for name, column in result.table().items()
-    }
     pictures: dict[Any, Any] = {f"{kind} noise, slope {result.slope:.2f}": result for kind, result in curves.items()}
-    return Outcome(pictures, "\n".join(result.summary() for result in curves.values()), table)
+    return Outcome(pictures, "\n".join(result.summary() for result in curves.values()), side_by_side(curves, "n"))
 
 
 def evaluate(options: Namespace, model: Any, policy_key: PRNGKeyArray, key: PRNGKeyArray) -> Outcome:
@@ -102,3 +108,29 @@ def evaluate(options: Namespace, model: Any, policy_key: PRNGKeyArray, key: PRNG
     result = pj.evaluate(sampled(options, model), policies, scenarios)
     exact = np.ravel(pj.exact_value(model, policies, scenarios.horizon))
     return Outcome({None: result}, result.summary(), result.table() | {"exact": exact})
+
+
+def explore(options: Namespace, model: Any, policy_key: PRNGKeyArray, key: PRNGKeyArray) -> Outcome:
+    if model.discount == 1:
+        raise ValueError("Exploration needs a --discount below 1.")
+    rewards = np.asarray(model.outcome_reward)[np.asarray(model.probability) > 0] / (1 - float(model.discount))
+    q_max = max(rewards.max(), 0) if options.q_max is None else options.q_max
+    scale = abs(q_max) or np.abs(rewards).max() or 1
+    epsilon_a = scale / 500_000 if options.epsilon_a is None else options.epsilon_a
+    epsilon_b = scale / 100 if options.epsilon_b is None else options.epsilon_b
+    numbers = q_max, epsilon_a, epsilon_b
+    makers = {
+        "median": lambda: pj.MedianPAC(options.k, options.k_m, *numbers, accumulate=not options.fresh),
+        "average": lambda: pj.MedianPAC(options.k, 1, *numbers, accumulate=not options.fresh),
+        "rmax": lambda: pj.RMax(options.k, q_max, epsilon_a),
+        "mbie": lambda: pj.MBIEEB(options.k, epsilon_b, q_max, epsilon_a),
+        "random": pj.RandomWalk,
+    }
+    agents = {name: makers[name]() for name in options.agent}
+    sizes = options.episodes, options.episode_length, options.runs
+    results: dict[Any, Any] = {
+        name: pj.explore(model, agent, key, *sizes, agents=options.agents, delay=options.delay)
+        for name, agent in agents.items()
+    }
+    settings = f"k={options.k}, k_m={options.k_m}, q_max={q_max:.6g}, epsilon_a={epsilon_a:.4g}, epsilon_b={epsilon_b:.4g}."
+    return Outcome(results, f"{results[options.agent[0]].summary()}\n{settings}", side_by_side(results, "episode"))

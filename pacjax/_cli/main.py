@@ -49,7 +49,7 @@ def parser() -> argparse.ArgumentParser:
         help="draw the action and then the successor (default), or use one uniform on the induced chain",
     )
 
-    top = argparse.ArgumentParser(prog="pacjax", description="Simulate many policies on common scenarios.")
+    top = argparse.ArgumentParser(prog="pacjax", description="Simulate many policies, or explore an MDP.")
     commands = top.add_subparsers(dest="command", required=True)
 
     about = "the largest estimation error over the policies, against the sample size"
@@ -63,6 +63,22 @@ def parser() -> argparse.ArgumentParser:
     evaluate = commands.add_parser("evaluate", parents=[every, batch], help=about, description=about)
     evaluate.add_argument("-n", "--n", type=count, default=10_000, help="scenarios (default: 10000)")
     evaluate.add_argument("--policy", help="'optimal' or 'uniform', in place of random policies")
+
+    about = "learning curves of an agent that explores the model from scratch"
+    explore = commands.add_parser("explore", parents=[every], help=about, description=about)
+    kinds = ["median", "average", "rmax", "mbie", "random"]
+    explore.add_argument("--agent", choices=kinds, nargs="+", default=["median"], help="default: median")
+    explore.add_argument("--k", type=count, default=105, help="samples for each state and action (default: 105)")
+    explore.add_argument("--k-m", type=count, default=21, help="blocks of Median-PAC (default: 21)")
+    explore.add_argument("--q-max", type=float, help="default: the largest mean reward of an outcome / (1 - discount)")
+    explore.add_argument("--epsilon-a", type=float, help="tolerance of value iteration (default: q_max / 500,000)")
+    explore.add_argument("--epsilon-b", type=float, help="size of the bonus (default: q_max / 100)")
+    explore.add_argument("--fresh", action="store_true", help="use doubling batches, and do not accumulate samples")
+    explore.add_argument("--episodes", type=count, default=40, help="default: 40")
+    explore.add_argument("--episode-length", type=count, default=1000, help="default: 1000")
+    explore.add_argument("--runs", type=count, default=100, help="default: 100")
+    explore.add_argument("--agents", type=count, default=1, help="concurrent agents sharing a learner (default: 1)")
+    explore.add_argument("--delay", type=int, default=0, help="further steps between updates (default: 0)")
     return top
 
 

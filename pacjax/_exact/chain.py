@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from pacjax._base.backend import rows
+from pacjax._base.backend import rows, stage
 from pacjax._models.mdp import MDP
 from pacjax._stats.moments import compensated_add
 
@@ -107,17 +107,18 @@ def values(chain: AbstractChain, max_iterations: int) -> tuple[Values, Bool[Arra
     """The expected discounted sum of all rewards, and whether it converged. It can be differentiated."""
     fixed = jax.lax.stop_gradient(chain)
     if len(chain.reward) <= DENSE_UP_TO:
-        factors = jax.vmap(jax.scipy.linalg.lu_factor)(fixed.matrix())
+        inverse = _invert(fixed.matrix())
 
-        def direct(transposed: int) -> Callable[..., tuple[Values, Array]]:
+        def direct(product: str) -> Callable[..., tuple[Values, Array]]:
             def solve(system: Callable[[Values], Values], right: Values) -> tuple[Values, Array]:
-                once = jax.vmap(lambda lu, b: jax.scipy.linalg.lu_solve(lu, b, transposed), (0, 1), 1)
-                solution = jax.lax.fori_loop(0, 3, lambda _, x: x + once(factors, right - system(x)), 0 * right)
-                return solution, jnp.ones(right.shape[1], bool)
+                def refine(_: int, x: Values) -> Values:
+                    return x + jnp.einsum(product, inverse, right - system(x), precision="highest")
+
+                return jax.lax.fori_loop(0, 4, refine, 0 * right), jnp.ones(right.shape[1], bool)
 
             return solve
 
-        forward, backward = direct(0), direct(1)
+        forward, backward = direct("pij,jp->ip"), direct("pji,jp->ip")
     else:
 
         def forward(system: Callable[[Values], Values], right: Values) -> tuple[Values, Array]:
@@ -131,6 +132,21 @@ def values(chain: AbstractChain, max_iterations: int) -> tuple[Values, Bool[Arra
             return jnp.where(converged, total, jnp.nan), converged
 
     return jax.lax.custom_linear_solve(chain.system, chain.reward, forward, backward, has_aux=True)
+
+
+def _invert(matrices: Float[Array, "P N N"]) -> Float[Array, "P N N"]:
+    """Gauss-Jordan elimination, which needs no pivoting because the diagonal dominates each row.
+
+    JAX's own solvers call LAPACK on CPU, which would confine the job to one thread: see `schedule.run`.
+    """
+    index = jnp.arange(matrices.shape[-1])
+
+    def eliminate(k: Array, table: Array) -> Array:
+        row, column = (jax.lax.dynamic_index_in_dim(table, k, axis) for axis in (1, 2))
+        row, column = stage((jnp.where(index == k, 1, row) / jax.lax.dynamic_index_in_dim(row, k, 2), column))
+        return jnp.where(index[:, None] == k, row, jnp.where(index == k, 0, table) - column * row)
+
+    return jax.lax.fori_loop(0, len(index), eliminate, matrices)
 
 
 def _tail(chain: AbstractChain, term: Values) -> tuple[Array, Array]:

@@ -4,10 +4,9 @@ import abc
 from typing import Any, NamedTuple
 
 import equinox as eqx
-import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PyTree, UInt32
 
-from pacjax._base.checks import Fault, as_array, real_dtype, require
+from pacjax._base.checks import Fault, as_real
 from pacjax.policies._interface import AbstractPolicy
 
 
@@ -103,8 +102,7 @@ def as_model(model: Any) -> AbstractModel:
 
 
 def as_discount(discount: Any) -> Float[Array, ""]:
-    value = as_array("discount", discount)
+    value = as_real("discount", discount, lambda x: (x >= 0) & (x <= 1), "in [0, 1]")
     if value.ndim:
         raise ValueError(f"discount must be one number, not an array of shape {value.shape}.")
-    good = (value >= 0) & (value <= 1)
-    return jnp.asarray(require(value, good, "discount must be in [0, 1], not {value:g}.", value), real_dtype())
+    return value

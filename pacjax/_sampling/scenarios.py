@@ -73,7 +73,7 @@ def derive(seed: UInt32[Array, "2"], purpose: int, index: Array) -> UInt32[Array
     return jnp.stack(hash_pair(seed, jnp.uint32(purpose), index))
 
 
-CHANNEL, POLICY, REPETITION, REFERENCE = range(4)
+CHANNEL, POLICY, REPETITION, REFERENCE, EXPLORATION = range(5)
 """Purposes for `derive`."""
 
 

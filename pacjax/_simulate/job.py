@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PyTree, UInt32
 
+from pacjax._base.backend import nbytes
 from pacjax._base.checks import Fault, refuse_gradient
 from pacjax._base.schedule import AbstractJob, map_range
 from pacjax._models.interface import AbstractModel
@@ -34,10 +35,6 @@ class AbstractOutput(eqx.Module):
     @abc.abstractmethod
     def final(self, whole: PyTree) -> PyTree:
         """The result, from the summary of all scenarios."""
-
-
-def nbytes(tree: PyTree) -> int:
-    return sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(tree) if hasattr(x, "dtype"))
 
 
 class Simulation(AbstractJob):

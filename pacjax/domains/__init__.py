@@ -1,5 +1,6 @@
-"""Ready-made problems. The command line knows each by its name here."""
+"""Ready-made problems. The command line knows the tabular ones by their names here."""
 
-from pacjax.domains._tabular import jackpot_gridworld, river_swim
+from pacjax.domains._simulators import noisy_corridor
+from pacjax.domains._tabular import jackpot_gridworld, lottery, noisy_chain, river_swim
 
-__all__ = ["jackpot_gridworld", "river_swim"]
+__all__ = ["jackpot_gridworld", "lottery", "noisy_chain", "noisy_corridor", "river_swim"]

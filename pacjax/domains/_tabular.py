@@ -4,6 +4,7 @@ import numpy as np
 
 from pacjax._base.checks import as_count
 from pacjax._models.mdp import MDP
+from pacjax.rewards import normal, pareto
 
 
 def jackpot_gridworld(size: int = 5, *, jackpot: float = 100.0, chance: float = 0.01, discount: float = 0.98) -> MDP:
@@ -37,3 +38,27 @@ def river_swim(length: int = 6, *, discount: float = 0.95) -> MDP:
     rewards = np.zeros(next_state.shape)
     rewards[0, 0, 0], rewards[-1, 1, 2] = 5, 10_000
     return MDP.from_successors(next_state, probability, rewards, discount, np.isin(states[:, 0], (1, 2)) / 2)
+
+
+def noisy_chain(length: int = 6, *, scale: float = 3.0, tail: float | None = 2.1, discount: float = 0.9) -> MDP:
+    """A chain whose rewards are buried in unbounded noise of mean zero.
+
+    Actions 0 and 1 move left and right, from the left end. Staying at the left end pays 0.2 on
+    average, and staying at the right end 1. The noise is Pareto with shape `tail`, or Gaussian if
+    that is `None`, and is multiplied by `scale`.
+    """
+    length = as_count("length", length, least=2)
+    next_state = np.clip(np.arange(length)[:, None, None] + [[-1], [1]], 0, length - 1)
+    mean = np.zeros((length, 2))
+    mean[0, 0], mean[-1, 1] = 0.2, 1
+    rewards = normal(mean, scale) if tail is None else pareto(mean, tail, scale)
+    return MDP.from_successors(next_state, np.ones(next_state.shape), rewards, discount)
+
+
+def lottery(*, jackpot: float = 100.0, chance: float = 0.02, discount: float = 0.9) -> MDP:
+    """One state, where a rare jackpot makes the best action: action 0 pays 1, and action 1 is a ticket.
+
+    A median of blocks much shorter than `1 / chance` never sees the jackpot, and prefers action 0.
+    """
+    probability = [[[1, 0], [1 - chance, chance]]]
+    return MDP.from_successors(np.zeros((1, 2, 2), int), probability, [[[1, 0], [0, jackpot]]], discount)
