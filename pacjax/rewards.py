@@ -12,7 +12,7 @@ from jaxtyping import Array, ArrayLike
 
 from pacjax import inverse_cdf
 from pacjax._base.checks import as_array, namespace, within
-from pacjax._base.functions import as_callable
+from pacjax._base.functions import Pure
 
 __all__ = ["Random", "bernoulli", "normal", "pareto", "uniform"]
 
@@ -28,7 +28,7 @@ class Random(eqx.Module):
         bits: hand `quantile` raw `uint32` bits, as `Simulator` can.
     """
 
-    quantile: Callable[..., Array]
+    quantile: Pure
     parameters: tuple[Any, ...]
     mean: Any
     variance: Any
@@ -42,7 +42,7 @@ class Random(eqx.Module):
         variance: ArrayLike | None = None,
         bits: bool = False,
     ) -> None:
-        self.quantile = as_callable("quantile", quantile)
+        self.quantile = Pure("quantile", quantile)
         self.parameters = tuple(as_array("A reward parameter", parameter) for parameter in parameters)
         self.mean = as_array("mean", mean)
         self.variance = None if variance is None else as_array("variance", variance)

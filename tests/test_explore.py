@@ -54,7 +54,9 @@ def replay(case, naive, key, run, episodes, length, agents, delay):
 def test_runs_match_algorithm_one_step_for_step(key, width, settings, agents, delay):
     case, settings = problem(5, 3, width, ends=0.05, discount=0.8), settings | {"q_max": 9.0, "epsilon_a": 0.05}
     with jax.enable_x64(True):
-        result = pj.explore(case.model(), pj.MedianPAC(**settings), key, 12, 25, 70, agents=agents, delay=delay, checkpoints=5)
+        result = pj.explore(
+            case.model(), pj.MedianPAC(**settings), key, 12, 25, 70, agents=agents, delay=delay, checkpoints=5
+        )
         for run in 0, 69:
             naive = AlgorithmOne(5, 3, 0.8, **settings)
             returns, steps = replay(case, naive, key, run, 12, 25, agents, delay)
@@ -65,7 +67,9 @@ def test_runs_match_algorithm_one_step_for_step(key, width, settings, agents, de
             assert result.greedy_value[run, -1] == pytest.approx(case.values([ties / ties.sum(-1, keepdims=True)])[0])
 
 
-@pytest.mark.parametrize(("k", "k_m", "low", "high"), [(9, 1, 51, 60), (105, 1, 51, 61), (9, 3, 64, 72), (105, 21, 73.4, 73.52)])
+@pytest.mark.parametrize(
+    ("k", "k_m", "low", "high"), [(9, 1, 51, 60), (105, 1, 51, 61), (9, 3, 64, 72), (105, 21, 73.4, 73.52)]
+)
 def test_figure_one(key, k, k_m, low, high):
     result = pj.explore(GRID, paper(k, k_m), key, episodes=40, episode_length=1000, runs=32)
     assert result.returns.shape == (32, 40) and result.q.shape == (32, 25, 4)
@@ -75,10 +79,10 @@ def test_figure_one(key, k, k_m, low, high):
 
 def test_the_median_misses_a_jackpot_that_matters_until_k_is_large(key):
     model = pj.domains.lottery()
-    median = pj.explore(model, pj.MedianPAC([40, 5120], 5, 100.0, 0.01, 10.0), key, 8, 3000, 100)
-    average = pj.explore(model, pj.MedianPAC(40, 1, 100.0, 0.01, 10.0, accumulate=True), key, 8, 3000, 100)
+    median = pj.explore(model, pj.MedianPAC([40, 5120], 5, 100.0, 0.5), key, 8, 3000, 100)
+    average = pj.explore(model, pj.MedianPAC(40, 1, 100.0, 0.5, accumulate=True), key, 8, 3000, 100)
     small, large = (median.greedy_value[..., -1] > 19).mean(-1)
-    assert small < (average.greedy_value[:, -1] > 19).mean() and small < 0.15 and large > 0.6
+    assert small < (average.greedy_value[:, -1] > 19).mean() and small < 0.15 and large > 0.95
 
 
 def test_a_random_walks_returns_and_cost_have_their_closed_forms(key):
@@ -119,7 +123,9 @@ def test_baselines_learn_river_swim(key, agent):
 
 def test_masks_and_negative_values(key):
     case, mask = problem(ends=0.1, discount=0.7), np.arange(21).reshape(7, 3) % 4 > 0
-    model = pj.MDP.from_successors(case.next_state, case.probability, case.rewards - 5, 0.7, terminal=case.terminal, mask=mask)
+    model = pj.MDP.from_successors(
+        case.next_state, case.probability, case.rewards - 5, 0.7, terminal=case.terminal, mask=mask
+    )
     result = pj.explore(model, pj.MedianPAC(768, 3, 0.0, 1e-3, 3.0, accumulate=True), key, 500, 30, 8)
     assert (result.q[:, ~mask] == -np.inf).all() and result.optimal_value < -5
     assert result.greedy_value[:, -1].mean() > result.optimal_value - 0.1

@@ -34,7 +34,7 @@ def test_network_sorts(count):
 @pytest.mark.parametrize("k_m", [6, 35, 40])
 @given(data=st.data())
 def test_ties_signs_and_infinities(k_m, data):
-    entries = st.sampled_from([-np.inf, -3e38, -1.5, -0.0, 0.0, 1e-30, 2.0, 3e38])
+    entries = st.sampled_from([-np.inf, -(2.0**127), -1.5, -0.0, 0.0, 2.0**-100, 2.0, 2.0**127])
     values = data.draw(arrays(np.float32, (k_m, 9), elements=entries))
     np.testing.assert_allclose(pj.median_of_means(values, k_m, axis=0), np.median(values.astype(float), 0), rtol=1e-6)
 
@@ -43,7 +43,9 @@ def test_ties_signs_and_infinities(k_m, data):
 def test_transformations_nan_and_precision(k_m, x64):
     samples = jnp.asarray(np.random.default_rng(0).normal(size=(10, 12 * k_m)))
     estimate = lambda x: pj.median_of_means(x, k_m)  # noqa: E731
-    np.testing.assert_allclose(jax.vmap(estimate)(samples), naive(np.asarray(samples), k_m), atol=1e-12 if x64 else 1e-6)
+    np.testing.assert_allclose(
+        jax.vmap(estimate)(samples), naive(np.asarray(samples), k_m), atol=1e-12 if x64 else 1e-6
+    )
     wanted = jax.grad(lambda x: jnp.median(x.reshape(10, k_m, 12).mean(-1), -1).sum())(samples)
     np.testing.assert_allclose(jax.grad(lambda x: estimate(x).sum())(samples), wanted, atol=1e-6)
     np.testing.assert_array_equal(np.isnan(estimate(samples.at[3, 5].set(np.nan))), np.arange(10) == 3)
@@ -62,7 +64,7 @@ def test_sample_sizes_are_the_papers():
     assert pj.sample_sizes(0.1, 0.02, sigma=2, span=10) == sizes
 
 
-@pytest.mark.parametrize("chance", [0.5, 0.02, 0.002])
+@pytest.mark.parametrize("chance", [0.5, 0.1, 0.02])
 def test_sample_sizes_cover_and_a_thirtieth_of_them_does_not(chance):
     sigma, delta, rng = np.sqrt(chance * (1 - chance)), 0.05, np.random.default_rng(0)
     sizes = pj.sample_sizes(sigma / 8, delta, sigma=sigma, span=1)

@@ -91,7 +91,7 @@ def test_sampled_modules_act_as_each_does_alone(key):
     wanted = [pj.evaluate(model, one, scenarios).value for one in singles]
     for batch in pj.policies.sample(make, key, 3), pj.policies.stack(singles):
         assert isinstance(batch, Function)
-        np.testing.assert_allclose(pj.evaluate(model, batch, scenarios).value, wanted, rtol=1e-3)
+        np.testing.assert_allclose(jax.jit(pj.evaluate)(model, batch, scenarios).value, wanted, rtol=1e-3)
 
 
 def test_a_function_with_its_own_noise_is_independent_of_the_model(key):

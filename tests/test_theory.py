@@ -54,7 +54,9 @@ def test_sigma_in_closed_form():
     assert pj.bellman_sigma(pj.domains.noisy_chain(tail=None, scale=3)) == pytest.approx(3)
     assert pj.bellman_sigma(pj.domains.noisy_chain(tail=1.5)) == np.inf
     coin = pj.MDP(np.full((2, 1, 2), 0.5), [0, 1], 0.5)
-    assert pj.bellman_sigma(coin) == pytest.approx(0.25) and pj.bellman_sigma(coin, q_range=(0, 2)) == pytest.approx(0.5)
+    assert pj.bellman_sigma(coin) == pytest.approx(0.25) and pj.bellman_sigma(coin, q_range=(0, 2)) == pytest.approx(
+        0.5
+    )
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -18,6 +19,26 @@ def as_parameters(parameters: PyTree) -> PyTree:
 def call(function: Callable[..., Any], parameters: PyTree, *arguments: Any) -> Any:
     """Call `function`, with `parameters` first unless they are `None`."""
     return function(*arguments) if parameters is None else function(parameters, *arguments)
+
+
+class Pure(eqx.Module):
+    """A function or callable module as a pytree whose leaves are all arrays, so that plain `jax.jit` takes it."""
+
+    arrays: PyTree
+    rest: Any = eqx.field(static=True)
+
+    def __init__(self, name: str, function: Any) -> None:
+        self.arrays, rest = eqx.partition(as_callable(name, function), eqx.is_array)
+        leaves, structure = jax.tree.flatten(rest)
+        self.rest = structure, tuple(leaves)
+
+    @property
+    def value(self) -> Any:
+        """The function or module itself."""
+        return eqx.combine(self.arrays, jax.tree.unflatten(*self.rest))
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self.value(*arguments)
 
 
 def as_callable(name: str, function: Any) -> Callable[..., Any]:

@@ -132,5 +132,7 @@ def explore(options: Namespace, model: Any, policy_key: PRNGKeyArray, key: PRNGK
         name: pj.explore(model, agent, key, *sizes, agents=options.agents, delay=options.delay)
         for name, agent in agents.items()
     }
-    settings = f"k={options.k}, k_m={options.k_m}, q_max={q_max:.6g}, epsilon_a={epsilon_a:.4g}, epsilon_b={epsilon_b:.4g}."
+    settings = (
+        f"k={options.k}, k_m={options.k_m}, q_max={q_max:.6g}, epsilon_a={epsilon_a:.4g}, epsilon_b={epsilon_b:.4g}."
+    )
     return Outcome(results, f"{results[options.agent[0]].summary()}\n{settings}", side_by_side(results, "episode"))

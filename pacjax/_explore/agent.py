@@ -56,7 +56,12 @@ class AgentState(eqx.Module):
         for name, array in own.items():
             other = saved.get(name)
             fixed = name.startswith("rule.") or name in ("space.mask", "space.successors", "space.centres.radius")
-            if other is None or (other.shape, other.dtype) != (array.shape, array.dtype) or fixed and (other != array).any():
+            if (
+                other is None
+                or (other.shape, other.dtype) != (array.shape, array.dtype)
+                or fixed
+                and (other != array).any()
+            ):
                 raise ValueError(f"{path} was saved with another agent, problem or precision: {name} differs.")
         leaves = iter(jnp.asarray(saved[name]) for name in self._arrays(settings=False))
         learner = jax.tree.map(lambda _: next(leaves), replace(self.learner, problems={}))
@@ -167,7 +172,9 @@ class AbstractAgent(eqx.Module):
             as_array("observations", x) if isinstance(x, list) else x for x in (observations, next_observations)
         )
         flags = as_array("terminated", terminated)
-        sample = Sample(observations, as_array("actions", actions), as_array("rewards", rewards), next_observations, flags)
+        sample = Sample(
+            observations, as_array("actions", actions), as_array("rewards", rewards), next_observations, flags
+        )
         return _checked(*_ingest(state.learner, sample, True, plan))
 
     def plan(self, state: AgentState) -> AgentState:
@@ -224,7 +231,9 @@ def _ingest(learner: Learner, samples: Sample, batched: bool, plan: bool) -> tup
     if len(shape) != 1 or leading != {shape} or samples.reward.shape != shape or samples.done.shape not in ((), shape):
         raise ValueError(f"Each transition needs one action, reward and flag; got {jax.tree.map(jnp.shape, samples)}.")
     action, done = as_array("actions", samples.action, "biu").astype(jnp.int32), samples.done.astype(bool)
-    samples = samples._replace(action=action, reward=samples.reward.astype(real_dtype()), done=jnp.broadcast_to(done, shape))
+    samples = samples._replace(
+        action=action, reward=samples.reward.astype(real_dtype()), done=jnp.broadcast_to(done, shape)
+    )
 
     def take_in(learner: Learner, sample: Sample) -> tuple[Learner, None]:
         return learner.record(jax.tree.map(lambda x: x[None], sample), jnp.ones(1, bool)).commit(), None

@@ -10,7 +10,7 @@ from typing import Any
 import jax.numpy as jnp
 from jaxtyping import Array, Int
 
-from pacjax._base.backend import take
+from pacjax._base.backend import stage, take
 
 
 class Cells:
@@ -27,7 +27,7 @@ class Cells:
 
     def get(self) -> Array:
         """The entries. Where there is no cell they mean nothing."""
-        return take(self.table, jnp.minimum(self.index, self.table.size - 1))
+        return stage(take(self.table, jnp.minimum(self.index, self.table.size - 1)))
 
     def set(self, value: Any) -> Array:
         return self._update("set", value)
@@ -36,6 +36,8 @@ class Cells:
         return self._update("add", value)
 
     def _update(self, kind: str, value: Any) -> Array:
-        value = jnp.broadcast_to(jnp.asarray(value, self.table.dtype), self.index.shape).ravel()
-        update = getattr(self.table.ravel().at[self.index.ravel()], kind)
-        return update(value, mode="drop", wrap_negative_indices=False).reshape(self.table.shape)
+        index, value = self.index.ravel(), jnp.broadcast_to(jnp.asarray(value, self.table.dtype), self.index.shape)
+        if index.size == 1:  # XLA would turn this into a read and a write, and copy the table to keep them apart
+            index = jnp.append(index, jnp.uint32(self.table.size))
+        update = getattr(self.table.ravel().at[index], kind)
+        return update(value.ravel(), mode="drop", wrap_negative_indices=False).reshape(self.table.shape)

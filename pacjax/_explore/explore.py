@@ -154,7 +154,10 @@ def explore(
         if model.mask is not None and not isinstance(agent, AbstractTabularAgent):
             require(None, model.mask, "Approximation units do not support masks: state {}, action {} is masked.")
         solution = solve(model)
-        optimum, shortfall = solution.value, jnp.where(model.available, solution.q.max(-1, keepdims=True) - solution.q, 0)
+        optimum, shortfall = (
+            solution.value,
+            jnp.where(model.available, solution.q.max(-1, keepdims=True) - solution.q, 0),
+        )
     elif num_actions is None:
         raise TypeError("explore needs num_actions for a model without tables.")
     else:

@@ -142,7 +142,7 @@ class Learner(eqx.Module):
 
     def choose(self, observation: PyTree, bits: UInt32[Array, " L"]) -> Int[Array, " L"]:
         """A greedy action, drawn uniformly from the ties."""
-        values = stage(self.space.action_values(self, observation))
+        values = self.space.action_values(self, observation)
         ties = (values == fold_rows(jnp.maximum, values)).astype(jnp.uint32)
         rank = (bits >> 16) * fold_rows(jnp.add, ties) >> 16
         return stage(fold_rows(jnp.add, (jnp.cumsum(ties, 0, jnp.uint32) <= rank).astype(jnp.int32)))
@@ -152,7 +152,7 @@ class Learner(eqx.Module):
         space, cell, problems = self.space.place(sample, valid)
         problems[_NOT_FINITE] = ~jnp.isfinite(sample.reward)
         none = len(self.q)
-        used, collected = stage((Cells(self.used, cell).get(), Cells(self.collected, cell).get()))
+        used, collected = Cells(self.used, cell).get(), Cells(self.collected, cell).get()
         cell = stage(jnp.where((used < self.rule.k) & ~problems[_NOT_FINITE], cell, none))
         block, position = self.rule.slot(used, collected)
         if self.lost is None:
@@ -177,11 +177,13 @@ class Learner(eqx.Module):
 
     def _commit_one(self) -> "Learner":
         rule, cell = self.rule, self.due.min(0)
-        size = stage(Cells(self.collected, cell).get())
+        size = Cells(self.collected, cell).get()
         share = rule.k_m / size.astype(real_dtype())
         base = Cells(self.base, cell).set(Cells(self.sums, cell).get() * share + rule.bonus(size))
         due = jnp.where(self.due == cell, len(self.q), self.due)
-        after = replace(self, used=Cells(self.used, cell).set(size), base=base, due=due, stale=self.stale | self.waiting)
+        after = replace(
+            self, used=Cells(self.used, cell).set(size), base=base, due=due, stale=self.stale | self.waiting
+        )
         if rule.fresh:
             tables = self.collected, self.sums, self.lost
             collected, sums, lost = jax.tree.map(lambda table: Cells(table, cell).set(0), tables)

@@ -33,7 +33,8 @@ from pacjax.policies._functions import Function
 
 T = TypeVar("T")
 _MAX_ITERATIONS = 100_000
-TUNE = dict(lanes=256, cache=2**20, least=32, sweeps=8, ratio=4000, stride=8)
+_SWEEPS = 8
+"""Sweeps in a round. The round's steps are chosen to cost about a quarter as much."""
 
 
 class Walk(NamedTuple):
@@ -61,7 +62,6 @@ class Plan:
     items: int
     lanes: int
     steps: int
-    sweeps: int
 
 
 class Runs(AbstractJob):
@@ -89,15 +89,15 @@ class Runs(AbstractJob):
         learner = eqx.filter_eval_shape(lambda: self._learner(jnp.zeros(1, jnp.int32)))
         size = nbytes(learner)
         if on_cpu():
-            most = min(max(TUNE["least"], min(TUNE["lanes"], TUNE["cache"] // size)), 2**28 // size)
+            most = min(max(32, min(256, 2**20 // size)), 2**28 // size)
             items = ceil_div(self._count, max(1, most))
             items = min(self._count, max(1, streams) * ceil_div(items, max(1, streams)))
             lanes = ceil_div(self._count, items)
             lanes = lanes if lanes < 8 else 8 * ceil_div(lanes, 8)
         else:
             lanes = even_size(self._count, 2**31 // size)
-        steps = max(2, min(256, TUNE["sweeps"] * learner.space.sweep_work // TUNE["ratio"]))
-        return Plan(ceil_div(self._count, lanes), lanes, steps, TUNE["sweeps"])
+        steps = max(2, min(256, _SWEEPS * learner.space.sweep_work // 4000))
+        return Plan(ceil_div(self._count, lanes), lanes, steps)
 
     def _learner(self, setting: Int[Array, " L"]) -> Learner:
         shape = self.agent.batch_shape
@@ -126,7 +126,7 @@ class Runs(AbstractJob):
                 learner, walk = _repeat(lambda c: stepper.step(*c, stage(ready(c))), ready, plan.steps, carry)
                 learner = learner.commit()
                 wanted = planning(learner, walk)
-                return _repeat(lambda x: x.sweep(wanted), lambda x: x.stale & wanted, plan.sweeps, learner), walk
+                return _repeat(lambda x: x.sweep(wanted), lambda x: x.stale & wanted, _SWEEPS, learner), walk
 
             carry = jax.lax.while_loop(busy, one_round, carry)
             return carry, self._greedy_value(carry[0])
@@ -160,7 +160,7 @@ class Runs(AbstractJob):
 
 def _repeat(body: Callable[[T], T], wanted: Callable[[T], Array], most: int, carry: T) -> T:
     """Apply `body` about `most` times, or until no lane wants it. It must leave the other lanes alone."""
-    stride = 1 if on_cpu() else TUNE["stride"]  # on an accelerator each test is a round trip to the host
+    stride = 1 if on_cpu() else _SWEEPS  # on an accelerator each test is a round trip to the host
 
     def go(state: tuple[Array, T]) -> tuple[Array, T]:
         return state[0] + stride, jax.lax.fori_loop(0, stride, lambda _, x: body(x), state[1])
@@ -177,7 +177,9 @@ class _Stepper(NamedTuple):
     def first_states(self, clock: UInt32[Array, " L"]) -> PyTree:
         model, turns = self.job.model, jnp.arange(self.job.agents, dtype=jnp.uint32)[:, None]
         noise = scenarios.noise(self.seeds[1], self.run[None], clock + turns, 0, model.init_draws)[1]
-        return jax.tree.map(lambda x, like: x.astype(like.dtype), jax.vmap(jax.vmap(model.init, 1), 1)(noise), self.like)
+        return jax.tree.map(
+            lambda x, like: x.astype(like.dtype), jax.vmap(jax.vmap(model.init, 1), 1)(noise), self.like
+        )
 
     @property
     def like(self) -> PyTree:
@@ -206,10 +208,16 @@ class _Stepper(NamedTuple):
         gains = jnp.stack([walk.weight * step.reward, jnp.ones_like(walk.weight), walk.span * shortfall])
         running = walk.running + jnp.where(acts, gains, 0)
         mine = acts & (jnp.arange(job.agents)[:, None] == turn)
-        states, alive = _where(mine, jax.tree.map(lambda x: x[None], step.state), walk.state), walk.alive & ~(mine & done)
+        states, alive = (
+            _where(mine, jax.tree.map(lambda x: x[None], step.state), walk.state),
+            walk.alive & ~(mine & done),
+        )
 
         clock, ticked = walk.clock + ready.astype(jnp.uint32), ready & (turn == job.agents - 1)
-        tick, weight = walk.tick + ticked.astype(jnp.int32), jnp.where(ticked, walk.weight * model.discount, walk.weight)
+        tick, weight = (
+            walk.tick + ticked.astype(jnp.int32),
+            jnp.where(ticked, walk.weight * model.discount, walk.weight),
+        )
         ended = stage(ticked & ((tick == job.episode_length) | ~alive.any(0)))
         walk = Walk(
             state=_where(ended[None], self.first_states(clock), states),

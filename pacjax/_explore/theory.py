@@ -118,7 +118,9 @@ def median_pac_parameters(
         raise TypeError("Give sigma, or a budget, or both.")
     tolerance = _positive("epsilon_a", epsilon_a) if epsilon is None else slack * _positive("epsilon", epsilon) / 5
     if tolerance >= slack * span:
-        raise ValueError(f"The theorem needs epsilon_a = {tolerance:g} below (1 - discount) * Q range = {slack * span:g}.")
+        raise ValueError(
+            f"The theorem needs epsilon_a = {tolerance:g} below (1 - discount) * Q range = {slack * span:g}."
+        )
     horizon = math.ceil(math.log(slack * span / tolerance) / slack)
     deviation = None if sigma is None else _size("sigma", sigma)
 

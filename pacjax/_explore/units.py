@@ -176,7 +176,9 @@ class Units(AbstractSpace):
         return replace(self, collecting=collecting)
 
     def activate(self, learner: Learner, cell: Int[Array, " L"], weight: Float[Array, " L"]) -> Self:
-        active = jax.tree.map(lambda old, new: Cells(old, cell).set(Cells(new, cell).get()), self.active, self.collecting)
+        active = jax.tree.map(
+            lambda old, new: Cells(old, cell).set(Cells(new, cell).get()), self.active, self.collecting
+        )
         bonus = _bonus(learner)
         collecting, active = (self._offer(successors, cell, bonus) for successors in (self.collecting, active))
         return replace(self, collecting=collecting, active=active, weight=Cells(self.weight, cell).set(weight))
@@ -195,7 +197,9 @@ class Units(AbstractSpace):
         score, best = Cells(bonus, unit).get() + gap, Cells(bonus, successors.unit).get() + successors.gap
         better = (unit < self.overlap) & ((score < best) | (score == best) & (unit < successors.unit))
         better &= jnp.isfinite(gap)
-        return successors._replace(unit=jnp.where(better, unit, successors.unit), gap=jnp.where(better, gap, successors.gap))
+        return successors._replace(
+            unit=jnp.where(better, unit, successors.unit), gap=jnp.where(better, gap, successors.gap)
+        )
 
     def look_ahead(self, learner: Learner) -> Float[Array, "k_m U L"]:
         lanes = learner.q.shape[1]

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, PyTree, UInt32
 
 from pacjax._base.checks import as_array, real_dtype, require
-from pacjax._base.functions import as_callable, as_parameters, as_shape, call
+from pacjax._base.functions import Pure, as_parameters, as_shape, call
 from pacjax._models.interface import AbstractModel, Step, as_discount
 from pacjax._sampling.scenarios import uniform
 
@@ -31,9 +31,9 @@ class Simulator(AbstractModel):
             resolve 2^-32 everywhere, whereas float32 resolves only 2^-24 near 1.
     """
 
-    init_function: Callable[..., PyTree]
-    step_function: Callable[..., tuple[Any, ...]]
-    observe_function: Callable[..., PyTree] | None
+    init_function: Pure
+    step_function: Pure
+    observe_function: Pure | None
     parameters: PyTree
     discount: Float[Array, ""]
     reward_range: Float[Array, "2"] | None
@@ -54,9 +54,9 @@ class Simulator(AbstractModel):
         reward_range: tuple[ArrayLike, ArrayLike] | None = None,
         bits: bool = False,
     ) -> None:
-        self.init_function = as_callable("init", init)
-        self.step_function = as_callable("step", step)
-        self.observe_function = None if observe is None else as_callable("observe", observe)
+        self.init_function = Pure("init", init)
+        self.step_function = Pure("step", step)
+        self.observe_function = None if observe is None else Pure("observe", observe)
         self.parameters = as_parameters(parameters)
         self.discount = as_discount(discount)
         self.reward_range = None if reward_range is None else _as_range(reward_range)

@@ -177,7 +177,7 @@ def simulate(
     body = block if record or lanes.alive is None else block_if_needed
     (lanes, total, _), records = jax.lax.scan(body, (lanes, lanes.reward, lanes.reward), firsts)
     records = jax.tree.map(lambda x: jnp.moveaxis(x.reshape(-1, *x.shape[2:])[:horizon], 0, 2), records)
-    faults = [jax.vmap(partial(find, is_traced, message=_MISUSE[name]))(seen) for name, seen in lanes.misuse.items()]
+    faults = [jax.vmap(partial(find, message=_MISUSE[name]))(seen) for name, seen in lanes.misuse.items()]
     return total, records, faults
 
 

@@ -36,7 +36,9 @@ def median_of_means(samples: Float[ArrayLike, "..."], k_m: int, axis: int = -1) 
 
 @partial(jax.jit, static_argnums=(1, 2))
 def _median_of_means(samples: Array, k_m: int, axis: int) -> Array:
-    dtype = jnp.promote_types(samples.dtype, jnp.float32) if jnp.issubdtype(samples.dtype, jnp.floating) else real_dtype()
+    dtype = (
+        jnp.promote_types(samples.dtype, jnp.float32) if jnp.issubdtype(samples.dtype, jnp.floating) else real_dtype()
+    )
     samples = jnp.moveaxis(samples, axis, -1).astype(dtype)
     size, longer = divmod(samples.shape[-1], k_m)
 

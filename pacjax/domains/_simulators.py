@@ -22,7 +22,9 @@ def _start(parameters: tuple[Array, Array], u: Array) -> Float[Array, ""]:
     return 0.1 * inverse_cdf.uniform(u[0])
 
 
-def _move(parameters: tuple[Array, Array], x: Float[Array, ""], action: Int[Array, ""], u: Array) -> tuple[Array, Array]:
+def _move(
+    parameters: tuple[Array, Array], x: Float[Array, ""], action: Int[Array, ""], u: Array
+) -> tuple[Array, Array]:
     scale, tail = parameters
     x = jnp.clip(x + jnp.where(action == 1, 0.1, -0.1) * (1 + inverse_cdf.uniform(u[0])), 0, 1)
     mean = jnp.maximum(0.2 - x, 0) + jnp.maximum(5 * x - 4, 0)

@@ -12,6 +12,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray
 from scipy import special
 
 from pacjax._base.checks import as_array, as_count, as_key, is_traced, real_dtype, require
+from pacjax._base.functions import Pure
 from pacjax.policies._combined import OneOf
 from pacjax.policies._functions import as_policy
 from pacjax.policies._interface import AbstractPolicy, Shared, is_shared, map_batched, split_batched
@@ -132,10 +133,9 @@ def _build(make: Callable[..., Any], *arguments: Array) -> AbstractPolicy:
     rest = split_batched(first)[1]
 
     def arrays(*values: Array) -> list[Array]:
-        batched, own = split_batched(as_policy(make(*values)))
-        if jax.tree.leaves(eqx.filter(own, callable)) != jax.tree.leaves(eqx.filter(rest, callable)):
-            _refuse_closures(own)
-        return jax.tree.leaves(batched)
+        policy = as_policy(make(*values))
+        _refuse_closures(policy)
+        return jax.tree.leaves(split_batched(policy)[0])
 
     batched = jax.tree.unflatten(jax.tree.structure(split_batched(first)[0]), jax.vmap(arrays)(*arguments))
     return eqx.combine(batched, rest, is_leaf=is_shared)
@@ -143,7 +143,8 @@ def _build(make: Callable[..., Any], *arguments: Array) -> AbstractPolicy:
 
 def _refuse_closures(tree: Any) -> None:
     """A function made anew for each policy is fine unless it has captured what should vary."""
-    for function in jax.tree.leaves(tree):
+    functions = [node for node in jax.tree.leaves(tree, lambda node: isinstance(node, Pure)) if isinstance(node, Pure)]
+    for function in jax.tree.leaves([node.value for node in functions]):
         cells = [cell.cell_contents for cell in getattr(function, "__closure__", None) or ()]
         held = [getattr(function, name, None) for name in ("__defaults__", "__kwdefaults__", "args", "keywords")]
         if is_traced([cells, held]):

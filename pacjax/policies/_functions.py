@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PyTree, UInt32
 
 from pacjax._base.checks import Fault, real_dtype
-from pacjax._base.functions import as_callable, as_parameters, as_shape, call
+from pacjax._base.functions import Pure, as_parameters, as_shape, call
 from pacjax._sampling.scenarios import uniform
 from pacjax.policies._interface import AbstractPolicy, batch_marker, split_batched
 from pacjax.policies._tables import AbstractReactivePolicy, Deterministic, is_index, one_hot
@@ -26,7 +26,7 @@ class Function(AbstractReactivePolicy):
         noise: if given, the function takes a last argument of this shape, uniform on (0, 1).
     """
 
-    function: Callable[..., PyTree]
+    held: Pure
     parameters: PyTree
     marker: Bool[Array, "*batch 0"]
     noise: tuple[int, ...] | None = eqx.field(static=True)
@@ -39,10 +39,14 @@ class Function(AbstractReactivePolicy):
         batch_ndim: int = 0,
         noise: int | tuple[int, ...] | None = None,
     ) -> None:
-        self.function = as_callable("function", function)
+        self.held = Pure("function", function)
         self.parameters = as_parameters(parameters)
-        self.marker = batch_marker(_common_axes((self.function, self.parameters), batch_ndim))
+        self.marker = batch_marker(_common_axes((self.held, self.parameters), batch_ndim))
         self.noise = None if noise is None else as_shape("noise", noise)
+
+    @property
+    def function(self) -> Any:
+        return self.held.value
 
     @property
     def batch_shape(self) -> tuple[int, ...]:
@@ -58,7 +62,7 @@ class Function(AbstractReactivePolicy):
 
     def act(self, observation: PyTree, noise: UInt32[Array, " draws"] | None) -> PyTree:
         extra = () if self.noise is None or noise is None else (uniform(noise[: self.draws]).reshape(self.noise),)
-        return as_parameters(call(self.function, self.parameters, observation, *extra))
+        return as_parameters(call(self.held, self.parameters, observation, *extra))
 
     def probabilities_at(self, observation: PyTree, num_actions: int | None = None) -> Float[Array, " A"]:
         return one_hot(self._choice(observation), num_actions)

@@ -1,0 +1,99 @@
+"""Median-PAC beside the threaded Numba reference, and its backup beside one written with `jnp.median`."""
+
+import argparse
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from common import baseline, cores, once, race, show
+
+import pacjax as pj
+
+KEY = jax.random.key(0)
+
+
+def gridworld(runs: int) -> None:
+    reference, model, rows, totals = baseline("explore"), pj.domains.jackpot_gridworld(), [], np.zeros(3)
+    reference.final_q(9, 3, 1, 1)
+    for k, k_m in reference.SETTINGS:
+        agent = pj.MedianPAC(k, k_m, reference.Q_MAX, reference.EPSILON_A, reference.EPSILON_B, accumulate=True)
+        run = partial(pj.explore, episodes=40, episode_length=1000, runs=runs, progress=False)
+        first, best = race({"eager": partial(run, model, agent, KEY), "jit": partial(jax.jit(run), model, agent, KEY)}, 2)
+        # The reference's time is linear in its runs, so a few give its rate.
+        few = 16 * cores()
+        each = np.array([best["eager"] / runs, best["jit"] / runs, once(partial(reference.final_q, k, k_m, few, 40)) / few])
+        totals += each
+        rows.append(_row(f"k={k}, k_m={k_m}", each) | {"compiling, s": f"{first['eager'] - best['eager']:.1f}"})
+    show([*rows, _row("all four", totals)])
+
+
+def _row(name: str, each: np.ndarray) -> dict[str, Any]:
+    times = dict(zip(("pacjax, ms a run", "in jit", "Numba"), (f"{1e3 * x:.2f}" for x in each), strict=True))
+    return {"setting": name, **times, "× Numba": f"{each[2] / each[0]:.1f} ({each[2] / each[1]:.1f})"}
+
+
+@partial(jax.jit, static_argnums=3)
+def usual_backup(q: jax.Array, rewards: jax.Array, successors: jax.Array, k_m: int) -> jax.Array:
+    targets = rewards + 0.95 * q.max(-1)[successors]
+    medians = jnp.median(targets.reshape(*q.shape, k_m, -1).mean(-1), -1)
+    return jnp.minimum(20.0, 1 / np.sqrt(rewards.shape[-1]) + medians)
+
+
+def backups() -> None:
+    rng, rows, states = np.random.default_rng(0), [], 2500
+    model = pj.MDP.from_successors(*baseline("rollout").random_model(states, 4, 2))
+    for k, k_m in (9, 3), (105, 21), (202, 101):
+        successors = np.take_along_axis(np.asarray(model.next_state), rng.integers(2, size=(states, 4, k)), -1)
+        rewards, q = rng.standard_t(3, successors.shape).astype(np.float32), jnp.asarray(rng.random((states, 4)))
+        agent = pj.MedianPAC(k, k_m, 20.0, 0.01, 1.0, accumulate=True)
+        s, a, _ = np.indices(successors.shape)
+        dealt = [x.reshape(states, 4, k_m, -1).swapaxes(-1, -2).ravel() for x in (s, a, rewards, successors)]
+        steps = {"jnp.median": partial(usual_backup, rewards=rewards, successors=successors, k_m=k_m)}
+        for name, empty in ("counts", agent.init(model)), ("samples", agent.init(states, 4, 0.95)):
+            steps[name] = partial(agent.backup, agent.fit(empty, *dealt, plan=False))
+            np.testing.assert_allclose(steps[name](q), steps["jnp.median"](q), atol=1e-4)
+        loops = {name: jax.jit(lambda q, f=f: jax.lax.fori_loop(0, 30, lambda _, q: f(q), q)) for name, f in steps.items()}
+        best = race({name: partial(loop, q) for name, loop in loops.items()}, 3)[1]
+        row = {"k": k, "k_m": k_m, "jnp.median, ns a state-action": f"{best['jnp.median'] / 30 / q.size * 1e9:.1f}"}
+        rows.append(row | {f"× with {name}": f"{best['jnp.median'] / best[name]:.1f}" for name in ("counts", "samples")})
+    show(rows)
+
+
+def medians() -> None:
+    rows = []
+    for k_m in 3, 8, 21, 32, 33, 101, 400:
+        samples = jax.random.normal(KEY, (2**20 // k_m, 4 * k_m))
+        usual = jax.jit(lambda x, k_m=k_m: jnp.median(x.reshape(len(x), k_m, 4).mean(-1), -1))
+        first, best = race({"pacjax": partial(pj.median_of_means, samples, k_m), "usual": partial(usual, samples)}, 3)
+        row = {"k_m": k_m, "median_of_means, ns": f"{best['pacjax'] / len(samples) * 1e9:.1f}"}
+        rows.append(row | {"× jnp.median": f"{best['usual'] / best['pacjax']:.1f}", "first call, s": f"{first['pacjax']:.1f}"})
+    show(rows)
+
+
+def larger(runs: int) -> None:
+    sparse = pj.MDP.from_successors(*baseline("rollout").random_model(10_000, 4, 4))
+    cases = {
+        "Taxi-v4": (pj.from_gymnasium("Taxi-v4", 0.95), pj.MedianPAC(3, 3, 20.0, 0.01, 0.0), 1000, 200),
+        "10,000 states": (sparse, pj.MedianPAC(6, 3, 20.0, 0.05, 0.5), 20, 10_000),
+    }
+    rows = []
+    for name, (model, agent, episodes, length) in cases.items():
+        results = []
+        run = partial(pj.explore, model, agent, KEY, episodes, length, runs, checkpoints=4, progress=False)
+        seconds = once(lambda run=run, results=results: results.append(jax.block_until_ready(run())))
+        result = results[0]
+        row = {"model": name, "runs": runs, "steps a run": f"{result.steps.sum() / runs:,.0f}", "first call, s": f"{seconds:.1f}"}
+        rows.append(row | {"greedy value": f"{result.greedy_value[:, -1].mean():.3f}", "optimal": f"{result.optimal_value:.3f}"})
+    show(rows)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", default=["gridworld", "backups", "medians", "larger"])
+    parser.add_argument("--runs", type=int, default=128)
+    options = parser.parse_args()
+    parts = {"gridworld": partial(gridworld, options.runs), "larger": partial(larger, options.runs // 8)}
+    for part in options.parts:
+        (parts | {"backups": backups, "medians": medians})[part]()
