@@ -1,6 +1,7 @@
 """Median-PAC beside the threaded Numba reference, and its backup beside one written with `jnp.median`."""
 
 import argparse
+import time
 from functools import partial
 from typing import Any
 
@@ -20,10 +21,14 @@ def gridworld(runs: int) -> None:
     for k, k_m in reference.SETTINGS:
         agent = pj.MedianPAC(k, k_m, reference.Q_MAX, reference.EPSILON_A, reference.EPSILON_B, accumulate=True)
         run = partial(pj.explore, episodes=40, episode_length=1000, runs=runs, progress=False)
-        first, best = race({"eager": partial(run, model, agent, KEY), "jit": partial(jax.jit(run), model, agent, KEY)}, 2)
+        first, best = race(
+            {"eager": partial(run, model, agent, KEY), "jit": partial(jax.jit(run), model, agent, KEY)}, 2
+        )
         # The reference's time is linear in its runs, so a few give its rate.
         few = 16 * cores()
-        each = np.array([best["eager"] / runs, best["jit"] / runs, once(partial(reference.final_q, k, k_m, few, 40)) / few])
+        each = np.array(
+            [best["eager"] / runs, best["jit"] / runs, once(partial(reference.final_q, k, k_m, few, 40)) / few]
+        )
         totals += each
         rows.append(_row(f"k={k}, k_m={k_m}", each) | {"compiling, s": f"{first['eager'] - best['eager']:.1f}"})
     show([*rows, _row("all four", totals)])
@@ -54,10 +59,14 @@ def backups() -> None:
         for name, empty in ("counts", agent.init(model)), ("samples", agent.init(states, 4, 0.95)):
             steps[name] = partial(agent.backup, agent.fit(empty, *dealt, plan=False))
             np.testing.assert_allclose(steps[name](q), steps["jnp.median"](q), atol=1e-4)
-        loops = {name: jax.jit(lambda q, f=f: jax.lax.fori_loop(0, 30, lambda _, q: f(q), q)) for name, f in steps.items()}
+        loops = {
+            name: jax.jit(lambda q, f=f: jax.lax.fori_loop(0, 30, lambda _, q: f(q), q)) for name, f in steps.items()
+        }
         best = race({name: partial(loop, q) for name, loop in loops.items()}, 3)[1]
         row = {"k": k, "k_m": k_m, "jnp.median, ns a state-action": f"{best['jnp.median'] / 30 / q.size * 1e9:.1f}"}
-        rows.append(row | {f"× with {name}": f"{best['jnp.median'] / best[name]:.1f}" for name in ("counts", "samples")})
+        rows.append(
+            row | {f"× with {name}": f"{best['jnp.median'] / best[name]:.1f}" for name in ("counts", "samples")}
+        )
     show(rows)
 
 
@@ -68,25 +77,30 @@ def medians() -> None:
         usual = jax.jit(lambda x, k_m=k_m: jnp.median(x.reshape(len(x), k_m, 4).mean(-1), -1))
         first, best = race({"pacjax": partial(pj.median_of_means, samples, k_m), "usual": partial(usual, samples)}, 3)
         row = {"k_m": k_m, "median_of_means, ns": f"{best['pacjax'] / len(samples) * 1e9:.1f}"}
-        rows.append(row | {"× jnp.median": f"{best['usual'] / best['pacjax']:.1f}", "first call, s": f"{first['pacjax']:.1f}"})
+        rows.append(
+            row | {"× jnp.median": f"{best['usual'] / best['pacjax']:.1f}", "first call, s": f"{first['pacjax']:.1f}"}
+        )
     show(rows)
 
 
 def larger(runs: int) -> None:
     sparse = pj.MDP.from_successors(*baseline("rollout").random_model(10_000, 4, 4))
-    cases = {
-        "Taxi-v4": (pj.from_gymnasium("Taxi-v4", 0.95), pj.MedianPAC(3, 3, 20.0, 0.01, 0.0), 1000, 200),
-        "10,000 states": (sparse, pj.MedianPAC(6, 3, 20.0, 0.05, 0.5), 20, 10_000),
-    }
-    rows = []
-    for name, (model, agent, episodes, length) in cases.items():
-        results = []
-        run = partial(pj.explore, model, agent, KEY, episodes, length, runs, checkpoints=4, progress=False)
-        seconds = once(lambda run=run, results=results: results.append(jax.block_until_ready(run())))
-        result = results[0]
-        row = {"model": name, "runs": runs, "steps a run": f"{result.steps.sum() / runs:,.0f}", "first call, s": f"{seconds:.1f}"}
-        rows.append(row | {"greedy value": f"{result.greedy_value[:, -1].mean():.3f}", "optimal": f"{result.optimal_value:.3f}"})
-    show(rows)
+    taxi, agent = pj.from_gymnasium("Taxi-v4", 0.95), pj.MedianPAC(6, 3, 20.0, 0.05, 0.5)
+    show(
+        [
+            _timed("Taxi-v4", taxi, pj.MedianPAC(3, 3, 20.0, 0.01, 0.0), 500, 200, runs, 0),
+            _timed("10,000 states", sparse, agent, 2, 10_000, runs, 0),
+            _timed("10,000 states", sparse, agent, 100, 10_000, runs, 9999),
+        ]
+    )
+
+
+def _timed(name: str, model: pj.MDP, agent: Any, episodes: int, length: int, runs: int, delay: int) -> dict[str, Any]:
+    start = time.perf_counter()
+    result = pj.explore(model, agent, KEY, episodes, length, runs, delay=delay, checkpoints=2, progress=False)
+    row = {"model": name, "runs": runs, "delay": delay, "steps a run": f"{result.steps.sum() / runs:,.0f}"}
+    row["first call, s"] = f"{time.perf_counter() - start:.1f}"
+    return row | {"greedy value": f"{result.greedy_value[:, -1].mean():.3f}", "optimal": f"{result.optimal_value:.3f}"}
 
 
 if __name__ == "__main__":
