@@ -15,11 +15,13 @@ from tabulate import tabulate
 
 from pacjax._base.backend import cores
 
+SHARED = Path(__file__).resolve().parents[2] / "shared"
+CORPUS = Path(os.environ.get("PACJAX_CORPUS", SHARED / "corpus"))
+
 
 def baseline(name: str) -> ModuleType:
     """A reference program from the folder PACJAX_BASELINES, by default ../shared/baselines."""
-    default = Path(__file__).resolve().parents[2] / "shared" / "baselines"
-    path = Path(os.environ.get("PACJAX_BASELINES", default)) / f"{name}.py"
+    path = Path(os.environ.get("PACJAX_BASELINES", SHARED / "baselines")) / f"{name}.py"
     spec = importlib.util.spec_from_file_location(f"baseline_{name}", path)
     if not path.exists() or spec is None or spec.loader is None:
         sys.exit(f"{path} is missing: set PACJAX_BASELINES to the folder of reference programs.")

@@ -47,6 +47,7 @@ def test_evaluate_agrees_with_its_exact_column(tmp_path, more):
         ("curve river_swim --discount 1", "--horizon"),
         ("curve river_swim --discount 2", "discount must be in"),
         ("evaluate river_swim --policy best", "'optimal' or 'uniform'"),
+        ("evaluate missing.POMDP", "No such file"),
         ("evaluate river_swim -n 0", "positive whole number"),
         ("evaluate river_swim --out missing/a.csv", "does not exist"),
         ("evaluate river_swim --out a.xls", "must end in"),

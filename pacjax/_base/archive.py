@@ -1,27 +1,35 @@
 """Files of named arrays: versioned, free of pickle, and written whole or not at all."""
 
+import contextlib
 import os
 import zipfile
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
 VERSION = 1
 
 
-def write(path: str | os.PathLike[str], kind: str, arrays: Mapping[str, Any]) -> None:
+@contextlib.contextmanager
+def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path` once it has been written without error."""
     path = Path(path)
     with TemporaryDirectory(dir=path.parent, prefix=".pacjax-") as folder:
         draft = Path(folder) / "draft"
         with draft.open("wb") as file:
-            np.savez_compressed(file, pacjax_format=VERSION, pacjax_kind=kind, **arrays)
+            yield file
             file.flush()
             os.fsync(file.fileno())
         draft.replace(path)
+
+
+def write(path: str | os.PathLike[str], kind: str, arrays: Mapping[str, Any]) -> None:
+    with replacing(path) as file:
+        np.savez_compressed(file, pacjax_format=VERSION, pacjax_kind=kind, **arrays)
 
 
 def read(path: str | os.PathLike[str], kind: str) -> dict[str, np.ndarray]:

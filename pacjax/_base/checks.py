@@ -86,6 +86,9 @@ class Fault(eqx.Module):
 
         return jax.tree.map(pick, self)
 
+    def reworded(self, message: str) -> "Fault":
+        return Fault(self.found, self.position, self.value, message)
+
     def raise_if_found(self) -> None:
         found = np.asarray(self.found)
         if found.any():

@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import math
 from argparse import Namespace
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -14,6 +15,8 @@ from matplotlib.figure import Figure
 
 import pacjax as pj
 from pacjax._base import report
+from pacjax._exact.product import hidden_parts
+from pacjax._exact.value import has_exact_value
 from pacjax._guarantees.horizon import default_horizon
 
 
@@ -35,7 +38,7 @@ def run(options: Namespace) -> None:
             report.save(outcome.table, outcome.summary, path)
         else:
             figure = Figure(layout="constrained")
-            figure.suptitle(report.literal(options.model))
+            figure.suptitle(report.literal(Path(options.model).name))
             ax = figure.add_subplot()
             for label, result in outcome.pictures.items():
                 result.plot(ax, label=label)
@@ -55,6 +58,8 @@ def load_model(options: Namespace) -> Any:
         model = getattr(pj.domains, name)()
         if not model.is_tabular:
             raise ValueError(f"{name} has no tables, so it can be used only from Python.")
+    elif Path(options.model).suffix.lower() in (".pomdp", ".mdp", ".dpomdp") or Path(options.model).is_file():
+        model = pj.load(options.model)
     else:
         try:
             model = pj.from_gymnasium(options.model)
@@ -64,14 +69,23 @@ def load_model(options: Namespace) -> Any:
 
 
 def load_policies(options: Namespace, model: Any, key: PRNGKeyArray) -> pj.policies.AbstractPolicy:
-    name = getattr(options, "policy", None)
+    if not isinstance(model, pj.MarkovGame):
+        return load_class(options, model, key, options.policies)
+    each, keys = math.ceil(options.policies ** (1 / model.num_players) - 1e-9), jax.random.split(key, model.num_players)
+    return pj.policies.Profile(*(load_class(options, model.player(i), own, each) for i, own in enumerate(keys)))
+
+
+def load_class(options: Namespace, model: Any, key: PRNGKeyArray, count: int) -> pj.policies.AbstractPolicy:
+    name = options.policy
     if name is None:
-        return pj.policies.sample(model, key, options.policies, deterministic=options.deterministic)
+        return pj.policies.sample(model, key, count, deterministic=options.deterministic, nodes=options.nodes)
     if name.lower() == "optimal":
-        return pj.solve(model, options.horizon if model.discount == 1 else None).policy
+        return pj.solve(model, options.horizon if getattr(model, "discount", 0) == 1 else None).policy
     if name.lower() == "uniform":
         return pj.policies.Tabular(model.available / model.available.sum(-1, keepdims=True))
-    raise ValueError(f"--policy must be 'optimal' or 'uniform', not {name!r}.")
+    if not Path(name).suffix:
+        raise ValueError(f"--policy must be a file, 'optimal' or 'uniform', not {name!r}.")
+    return pj.load_policy(name, model, start=options.start_node)
 
 
 def sampled(options: Namespace, model: Any) -> pj.AbstractModel:
@@ -106,14 +120,17 @@ def evaluate(options: Namespace, model: Any, policy_key: PRNGKeyArray, key: PRNG
     scenarios = pj.Scenarios(key, options.n, horizon_of(options, model))
     policies = load_policies(options, model, policy_key)
     result = pj.evaluate(sampled(options, model), policies, scenarios)
-    exact = np.ravel(pj.exact_value(model, policies, scenarios.horizon))
-    return Outcome({None: result}, result.summary(), result.table() | {"exact": exact})
+    table = result.table()
+    if has_exact_value(model, policies):
+        table["exact"] = np.ravel(pj.exact_value(model, policies, scenarios.horizon))
+    return Outcome({None: result}, result.summary(), table)
 
 
 def explore(options: Namespace, model: Any, policy_key: PRNGKeyArray, key: PRNGKeyArray) -> Outcome:
     if model.discount == 1:
         raise ValueError("Exploration needs a --discount below 1.")
-    rewards = np.asarray(model.outcome_reward)[np.asarray(model.probability) > 0] / (1 - float(model.discount))
+    mdp = hidden_parts(model)[0]
+    rewards = model.sign * np.asarray(mdp.outcome_reward)[np.asarray(mdp.probability) > 0] / (1 - float(mdp.discount))
     q_max = max(rewards.max(), 0) if options.q_max is None else options.q_max
     scale = abs(q_max) or np.abs(rewards).max() or 1
     epsilon_a = scale / 500_000 if options.epsilon_a is None else options.epsilon_a

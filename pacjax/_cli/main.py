@@ -25,7 +25,9 @@ def output(text: str) -> Path:
 
 def parser() -> argparse.ArgumentParser:
     every = argparse.ArgumentParser(add_help=False)
-    every.add_argument("model", help="a built-in domain such as jackpot_gridworld, or a Gymnasium id")
+    every.add_argument(
+        "model", help="a .POMDP, .mdp or .dpomdp file, a built-in domain such as tiger, or a Gymnasium id"
+    )
     every.add_argument("--discount", type=float, help="default: the domain's own, or 0.99 for Gymnasium")
     every.add_argument("--seed", type=int, default=0, help="default: 0")
     every.add_argument(
@@ -40,6 +42,9 @@ def parser() -> argparse.ArgumentParser:
 
     batch = argparse.ArgumentParser(add_help=False)
     batch.add_argument("--policies", type=count, default=100, help="how many random policies (default: 100)")
+    batch.add_argument("--policy", help="in place of those: a .pg, .alpha or .policy file, 'optimal' or 'uniform'")
+    batch.add_argument("--start-node", type=int, help="run a .pg file as it stands, from this node")
+    batch.add_argument("--nodes", type=count, help="draw controllers of this size, not memoryless policies")
     batch.add_argument("--deterministic", action="store_true", help="draw deterministic policies")
     batch.add_argument("--horizon", type=count, help="steps; default: those with 99.9%% of the discount's weight")
     batch.add_argument(
@@ -62,7 +67,6 @@ def parser() -> argparse.ArgumentParser:
     about = "each policy's estimated and exact value"
     evaluate = commands.add_parser("evaluate", parents=[every, batch], help=about, description=about)
     evaluate.add_argument("-n", "--n", type=count, default=10_000, help="scenarios (default: 10000)")
-    evaluate.add_argument("--policy", help="'optimal' or 'uniform', in place of random policies")
 
     about = "learning curves of an agent that explores the model from scratch"
     explore = commands.add_parser("explore", parents=[every], help=about, description=about)
@@ -88,7 +92,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         from pacjax._cli import commands
 
         commands.run(options)
-    except (ValueError, ImportError, OSError) as error:
+    except (ValueError, TypeError, ImportError, OSError) as error:
         print(f"pacjax: {error}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:

@@ -11,7 +11,7 @@ from jaxtyping import Array, Float, Int
 from pacjax._base import report
 from pacjax._base.checks import Fault, as_count, find, raise_faults, real_dtype
 from pacjax._exact import chain
-from pacjax._exact.value import as_tabular, endless, from_start, unconverged
+from pacjax._exact.value import as_mdp, endless, from_start, unconverged
 from pacjax._models.interface import AbstractModel
 from pacjax._models.mdp import MDP
 from pacjax.policies._combined import NonStationary
@@ -29,18 +29,17 @@ class Solution(report.AbstractReport):
     Attributes:
         value: the optimal value from the start.
         policy: `Deterministic`, or for a finite horizon `NonStationary`.
-        q: optimal action values, at the first step if the horizon is finite. Masked actions have `-inf`.
+        q: optimal action values, at the first step if the horizon is finite. Masked actions have `-inf`,
+            or `inf` in a cost model.
+        state_values: the optimal value of each state.
     """
 
     value: Float[Array, ""]
     policy: Deterministic | NonStationary
     q: Float[Array, "S A"]
+    state_values: Float[Array, " S"]
 
     __repr__ = report.AbstractReport.__repr__
-
-    @property
-    def state_values(self) -> Float[Array, " S"]:
-        return self.q.max(-1)
 
     def summary(self) -> str:
         return f"Optimal value from the start: {np.array2string(np.asarray(self.value), precision=6)}."
@@ -52,11 +51,10 @@ class Solution(report.AbstractReport):
         return report.long_table(axes, action=actions, value=self.state_values)
 
     def plot(self, ax: "Axes | None" = None, *, label: str | None = None) -> "Axes":
-        """The optimal value of each state, shaded down to its worst action's."""
-        q = np.asarray(self.q)
-        worst = np.where(np.isfinite(q), q, np.inf).min(-1)
-        ax = report.draw_band(ax, np.arange(len(q)), q.max(-1), worst, q.max(-1), label=label)
-        ax.set(xlabel="state", ylabel="value of the best action, down to the worst")
+        """The optimal value of each state, shaded as far as its worst action's."""
+        q = np.where(np.isfinite(self.q), self.q, np.nan)
+        ax = report.draw_band(ax, np.arange(len(q)), self.state_values, np.nanmin(q, -1), np.nanmax(q, -1), label=label)
+        ax.set(xlabel="state", ylabel="value of the best action, and the worst")
         return ax
 
 
@@ -66,7 +64,7 @@ def solve(model: AbstractModel, horizon: int | None = None, *, max_iterations: i
     It works under `jit`, and under `vmap` over models. `max_iterations` caps both the rounds of
     improvement and the terms of each evaluation; reaching it unconverged raises.
     """
-    model = as_tabular(model)
+    model = as_mdp(model)
     if horizon is not None:
         return _backward_induction(model, as_count("horizon", horizon))
     return raise_faults(*_policy_iteration(model, as_count("max_iterations", max_iterations)))
@@ -79,7 +77,12 @@ def _advantages(model: MDP, reward: Float[Array, "S A"], values: Float[Array, " 
 
 
 def _rewards(model: MDP) -> Float[Array, "S A"]:
-    return jnp.where(model.available, model.expected_reward, -jnp.inf)
+    return jnp.where(model.available, model.sign * model.expected_reward, -jnp.inf)
+
+
+def _solution(model: MDP, policy: Deterministic | NonStationary, q: Array, values: Array) -> Solution:
+    """From values that are to be maximised."""
+    return Solution(model.sign * from_start(model, values[:, None])[0], policy, model.sign * q, model.sign * values)
 
 
 @partial(jax.jit, static_argnums=1)
@@ -92,7 +95,7 @@ def _backward_induction(model: MDP, horizon: int) -> Solution:
         return q, q.argmax(-1).astype(jnp.int32)
 
     q, actions = jax.lax.scan(back, jnp.zeros_like(reward), length=horizon, reverse=True)
-    return Solution(from_start(model, q.max(-1, keepdims=True))[0], NonStationary(Deterministic(actions)), q)
+    return _solution(model, NonStationary(Deterministic(actions)), q, q.max(-1))
 
 
 @partial(jax.jit, static_argnums=1)
@@ -107,6 +110,7 @@ def _policy_iteration(model: MDP, most: int) -> tuple[Solution, list[Fault]]:
         values = jax.lax.fori_loop(0, _SWEEPS, lambda _, v: v + _advantages(model, reward, v).max(-1), values)
         actions = _advantages(model, reward, values).argmax(-1).astype(jnp.int32)
         solved, converged = chain.values(chain.PolicyChain(model, one_hot(actions, model.num_actions)[None]), most)
+        solved = model.sign * solved
         advantages = _advantages(model, reward, solved[:, 0])
         gain = advantages.max(-1) - jnp.take_along_axis(advantages, actions[:, None], -1)[:, 0]
         # In exact arithmetic every round raises some value, so a round that raises none ends the search too.
@@ -117,5 +121,5 @@ def _policy_iteration(model: MDP, most: int) -> tuple[Solution, list[Fault]]:
     start: Any = jnp.int32(0), jnp.zeros(model.num_states, jnp.int32), jnp.zeros_like(reward[:, 0]), False, True
     _, actions, values, optimal, converged = jax.lax.while_loop(lambda c: (c[0] < most) & ~c[3] & c[4], improve, start)
     q = values[:, None] + _advantages(model, reward, values)
-    solution = Solution(from_start(model, values[:, None])[0], Deterministic(actions), q)
+    solution = _solution(model, Deterministic(actions), q, values)
     return solution, [undiscounted, find(~(optimal & converged), unconverged(most))]

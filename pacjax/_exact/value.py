@@ -12,12 +12,15 @@ from jaxtyping import Array, Float, Int, PyTree
 from pacjax._base import schedule
 from pacjax._base.backend import ceil_div, even_size, on_cpu
 from pacjax._base.checks import Fault, as_count, find
-from pacjax._exact import chain
+from pacjax._exact import chain, product
+from pacjax._models.game import MarkovGame
 from pacjax._models.interface import AbstractModel, as_model
 from pacjax._models.mdp import MDP, AbstractMDPView
+from pacjax._models.pomdp import POMDP
 from pacjax._simulate.tiling import tile_policies, untile_policies
 from pacjax._simulate.verbs import Policies
 from pacjax.policies._combined import NonStationary
+from pacjax.policies._controller import Controller
 from pacjax.policies._functions import as_policy
 from pacjax.policies._interface import AbstractPolicy, over_policies
 
@@ -38,9 +41,10 @@ def exact_value(
 
     Args:
         model: a tabular model.
-        policies: any policies that can be tabulated.
+        policies: any policies with finite memory. For those with memory, or a hidden state, the
+            system is over pairs of a state and a node.
         horizon: the number of rewards to count, or `None` for all, which needs a discount below 1.
-        per_state: give the value from each state, on a last axis.
+        per_state: give the value from each first state, on an axis after the batch.
         max_iterations: the most terms of the series. Reaching it unconverged raises.
         progress: show a bar in calls that take more than two seconds.
     """
@@ -50,10 +54,17 @@ def exact_value(
     return schedule.run(job, progress=progress)
 
 
-def as_tabular(model: Any) -> MDP:
+def as_tabular(model: Any) -> MDP | POMDP | MarkovGame:
     model = model.mdp if isinstance(model, AbstractMDPView) else as_model(model)
-    if not isinstance(model, MDP):
+    if not isinstance(model, MDP | POMDP | MarkovGame):
         raise TypeError(f"Exact values need transition tables, which a {type(model).__name__} lacks. Use evaluate.")
+    return model
+
+
+def as_mdp(model: Any) -> MDP:
+    model = as_tabular(model)
+    if not isinstance(model, MDP):
+        raise TypeError(f"This needs an MDP, not a {type(model).__name__}. A POMDP's `mdp` has its state in view.")
     return model
 
 
@@ -82,44 +93,82 @@ class _Groups:
 
 
 class _Evaluation(schedule.AbstractJob):
-    model: MDP
+    model: MDP | POMDP | MarkovGame
     policies: AbstractPolicy
     horizon: int | None = eqx.field(static=True)
     per_state: bool = eqx.field(static=True)
     max_iterations: int = eqx.field(static=True)
 
     @property
+    def _mdp(self) -> MDP:
+        model = self.model.joint if isinstance(self.model, MarkovGame) else self.model
+        return model.mdp if isinstance(model, POMDP) else model
+
+    @property
+    def _on_states(self) -> bool:
+        """Whether the state alone, with the time, decides what happens next."""
+        return isinstance(self.model, MDP) and not isinstance(self.policies, Controller)
+
+    @property
     def work(self) -> int:
-        return self.policies.size * self.model.successor.size * (self.horizon or 64) // 8
+        return self.policies.size * self._mdp.successor.size * (self.horizon or 64) // (8 if self._on_states else 1)
 
     def plan(self, streams: int) -> _Groups:
-        states, count = self.model.num_states, self.policies.size
-        entries = max(self.model.successor.size, states**2 * (states <= chain.DENSE_UP_TO))
+        size, entries, count = self._mdp.num_states, self._mdp.successor.size, self.policies.size
+        if not self._on_states:
+            first = tile_policies(self.policies, jnp.int32(0), 1)[0].reshape()
+            one = eqx.filter_eval_shape(lambda: product.machine(self.model, self.model.bind(first)[0]))
+            size, entries = size * len(one.start), product.entries(self.model, one)
+        entries = max(entries, size**2 * (size <= chain.DENSE_UP_TO and self.horizon is None))
         most = min(max(16, 2**17 // entries), 2**25 // entries) if on_cpu() else 2**27 // entries
         size = even_size(count, min(most, ceil_div(count, max(1, streams))))
         return _Groups(ceil_div(count, size), size)
 
     def item(self, plan: _Groups, index: Int[Array, ""]) -> PyTree:
-        model = self.model if self.horizon is not None else endless(self.model)[0]
-        tables, faults = over_policies(model.bind, tile_policies(self.policies, index, plan.size)[0])()
-        staged = isinstance(tables, NonStationary)
-        stages = (tables.stages if staged else tables.reshape(plan.size, 1)).as_tabular(model.num_actions).probabilities
-        last = stages.shape[1] - 1 if self.horizon is None else min(stages.shape[1] - 1, self.horizon)
-        process = chain.PolicyChain(model, stages[:, last])
-        if self.horizon is None:
-            values, converged = chain.values(process, self.max_iterations)
+        mdp = self._mdp if self.horizon is not None else endless(self._mdp)[0]
+        tables, faults = over_policies(self.model.bind, tile_policies(self.policies, index, plan.size)[0])()
+        values, converged = (self._by_state if self._on_states else self._by_product)(mdp, tables)
+        if converged is not None:
             faults.append(jax.vmap(partial(find, message=unconverged(self.max_iterations)))(~converged))
-        else:
-            values = chain.truncated_values(process, self.horizon - last)
+        if not self.per_state:
+            values = jnp.tensordot(mdp.initial_probability, values, 1, precision="highest")
+        return values.swapaxes(0, 1) if self.per_state else values, faults
+
+    def _values(self, process: chain.AbstractChain, spent: int = 0) -> tuple[chain.Values, Array | None]:
+        if self.horizon is None:
+            return chain.values(process, self.max_iterations)
+        return chain.truncated_values(process, self.horizon - spent), None
+
+    def _by_state(self, mdp: MDP, tables: Any) -> tuple[Float[Array, "S P"], Array | None]:
+        stages = tables.stages if isinstance(tables, NonStationary) else tables.reshape(-1, 1)
+        stages = stages.as_tabular(mdp.num_actions).probabilities
+        last = stages.shape[1] - 1 if self.horizon is None else min(stages.shape[1] - 1, self.horizon)
+        values, converged = self._values(chain.PolicyChain(mdp, stages[:, last]), last)
 
         def step_back(values: chain.Values, probabilities: Float[Array, "P S A"]) -> tuple[chain.Values, None]:
-            process = chain.PolicyChain(model, probabilities)
+            process = chain.PolicyChain(mdp, probabilities)
             return process.reward + process.ahead(values), None
 
         if last:
             values = jax.lax.scan(step_back, values, stages[:, :last].swapaxes(0, 1), reverse=True)[0]
-        return values.T if self.per_state else from_start(model, values), faults
+        return values, converged
+
+    def _by_product(self, mdp: MDP, tables: Any) -> tuple[Float[Array, "S P *players"], Array | None]:
+        _, sensor, rewards = product.hidden_parts(self.model)
+        machines = over_policies(partial(product.machine, self.model), tables)()
+        machines = jax.tree.map(lambda x: jnp.moveaxis(x, 0, -1), machines)
+
+        def of_reward(reward: Float[Array, "S A"]) -> tuple[Float[Array, "S P"], Array | None]:
+            process = product.ProductChain(mdp, sensor, machines, reward)
+            values, converged = self._values(process)
+            return process.from_each_state(values), converged
+
+        values, converged = jax.vmap(of_reward, -1, -1)(rewards)
+        converged = None if converged is None else converged.all(-1)
+        if not isinstance(self.model, MarkovGame):
+            return values[..., 0], converged
+        return jnp.broadcast_to(values, (*values.shape[:2], self.model.num_players)), converged
 
     def finish(self, plan: _Groups, items: PyTree) -> tuple[PyTree, list[Fault]]:
         values, faults = untile_policies(items, self.policies)
-        return values, faults if self.horizon is not None else [endless(self.model)[1], *faults]
+        return values, faults if self.horizon is not None else [endless(self._mdp)[1], *faults]

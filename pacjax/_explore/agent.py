@@ -59,8 +59,8 @@ class AgentState(eqx.Module):
             if (
                 other is None
                 or (other.shape, other.dtype) != (array.shape, array.dtype)
-                or fixed
-                and (other != array).any()
+                or (fixed
+                and (other != array).any())
             ):
                 raise ValueError(f"{path} was saved with another agent, problem or precision: {name} differs.")
         leaves = iter(jnp.asarray(saved[name]) for name in self._arrays(settings=False))

@@ -13,8 +13,10 @@ from pacjax._exact.solve import solve
 from pacjax._explore.agent import AbstractAgent, AbstractTabularAgent, Problem
 from pacjax._explore.runs import Runs, example_state
 from pacjax._explore.tabular import greedy_policy
+from pacjax._models.game import MarkovGame
 from pacjax._models.interface import AbstractModel, as_model
 from pacjax._models.mdp import MDP, AbstractMDPView
+from pacjax._models.pomdp import POMDP
 from pacjax.policies._interface import AbstractPolicy
 
 if TYPE_CHECKING:
@@ -124,7 +126,9 @@ def explore(
     noise depends only on the key and its number, so the settings of a sweep share it.
 
     Args:
-        model: an `MDP`, or a `Simulator` with integer actions.
+        model: an `MDP`; a `POMDP`, whose observations the agent takes for states; or a `Simulator`
+            with integer actions. In a cost model the agent is paid minus the cost, so `q_max` and `q` have
+            that sign.
         agent: the agent. If its settings are arrays, each combination gets `runs` runs.
         key: a JAX random key.
         episodes: episodes in a run.
@@ -154,10 +158,12 @@ def explore(
         if model.mask is not None and not isinstance(agent, AbstractTabularAgent):
             require(None, model.mask, "Approximation units do not support masks: state {}, action {} is masked.")
         solution = solve(model)
-        optimum, shortfall = (
-            solution.value,
-            jnp.where(model.available, solution.q.max(-1, keepdims=True) - solution.q, 0),
-        )
+        lost = model.sign * (solution.state_values[:, None] - solution.q)
+        optimum, shortfall = solution.value, jnp.where(model.available, jnp.maximum(lost, 0), 0)
+    elif isinstance(model, POMDP):
+        problem = Problem.of_sizes(np.int32(0), *model.available.shape, model.discount)
+    elif isinstance(model, MarkovGame):
+        raise TypeError("explore runs one learner, so it cannot play a game.")
     elif num_actions is None:
         raise TypeError("explore needs num_actions for a model without tables.")
     else:

@@ -202,7 +202,7 @@ class _Stepper(NamedTuple):
         action = learner.choose(observation, tie_noise[0])
         step = stage(jax.vmap(model.step, (0, 0, 1))(state, action, noise))
         done = jnp.zeros_like(acts) if step.done is None else step.done
-        sample = Sample(observation, action, step.reward, jax.vmap(model.observe)(step.state), done)
+        sample = Sample(observation, action, model.sign * step.reward, jax.vmap(model.observe)(step.state), done)
 
         shortfall = 0 if job.shortfall is None else take(job.shortfall, state * job.shortfall.shape[1] + action)
         gains = jnp.stack([walk.weight * step.reward, jnp.ones_like(walk.weight), walk.span * shortfall])

@@ -9,7 +9,7 @@ from jaxtyping import ArrayLike, Float
 
 from pacjax._base.checks import as_count, within
 from pacjax._exact.solve import solve
-from pacjax._exact.value import as_tabular
+from pacjax._exact.value import as_mdp
 from pacjax._explore.agents import MedianPAC
 from pacjax._models.interface import AbstractModel
 from pacjax._models.tables import per_outcome
@@ -158,7 +158,7 @@ def bellman_sigma(
     this gives σ for one `q`, by default the optimal one, or else a bound that holds for every Q with
     values in `q_range`. Random rewards need a known variance.
     """
-    model = as_tabular(model)
+    model = as_mdp(model)
     chance, reward = np.asarray(model.probability, float), np.asarray(model.outcome_reward, float)
     next_state, ends, discount = np.asarray(model.next_state), np.asarray(model.terminal), float(model.discount)
     noise = model.rewards.variance if isinstance(model.rewards, Random) else np.zeros(())
@@ -174,7 +174,7 @@ def bellman_sigma(
         table = np.asarray(solve(model).q if q is None else q, float)
         if table.shape != chance.shape[:2]:
             raise ValueError(f"q must have shape (S, A) = {chance.shape[:2]}, not {table.shape}.")
-        values = np.where(model.available, table, -np.inf).max(-1)
+        values = model.sign * np.where(model.available, model.sign * table, -np.inf).max(-1)
         return float(deviation(reward + discount * np.where(ends, 0, values[next_state])).max())
     if q is not None:
         raise TypeError("Give q or q_range, not both.")

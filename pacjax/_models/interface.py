@@ -45,6 +45,16 @@ class AbstractModel(eqx.Module):
         """How many words of noise `init` receives."""
         return 1
 
+    @property
+    def cost(self) -> bool:
+        """Whether rewards are costs, so that the best policy has the least value."""
+        return False
+
+    @property
+    def sign(self) -> int:
+        """The factor that makes a larger value better."""
+        return -1 if self.cost else 1
+
     @abc.abstractmethod
     def init(self, noise: UInt32[Array, " init_draws"]) -> PyTree:
         """The first state."""

@@ -1,5 +1,6 @@
 """Tabular Markov decision processes."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import equinox as eqx
@@ -13,6 +14,7 @@ from pacjax._models import tables
 from pacjax._models.interface import AbstractModel, Step, as_discount
 from pacjax._sampling.distribution import Distribution
 from pacjax._sampling.scenarios import uniform
+from pacjax.policies._controller import fit_to
 from pacjax.policies._interface import AbstractPolicy
 from pacjax.policies._tables import is_index
 from pacjax.rewards import Random
@@ -30,6 +32,9 @@ class MDP(AbstractModel):
         terminal: flags. With shape `(S,)` an episode ends on entering a flagged state, whose own rows
             and rewards are ignored. With `(S, A)` or `(S, A, S)` it ends after a flagged step.
         mask: `(S, A)` flags for the actions that exist. The rows of the others are ignored.
+        cost: whether the rewards are costs. Values are then costs too, and the best policy has the least.
+        state_names: names to keep.
+        action_names: names to keep.
 
     With more than 16 states, and outside `jit`, B is the widest row's number of successors rounded
     up to a power of two. B is part of the model's shape, so another B compiles anew.
@@ -42,6 +47,9 @@ class MDP(AbstractModel):
     initial: Int[Array, ""] | Distribution
     discount: Float[Array, ""]
     terminates: bool = eqx.field(static=True)
+    minimises: bool = eqx.field(static=True)
+    state_names: tuple[str, ...] | None = eqx.field(static=True)
+    action_names: tuple[str, ...] | None = eqx.field(static=True)
 
     def __init__(
         self,
@@ -52,13 +60,18 @@ class MDP(AbstractModel):
         *,
         terminal: ArrayLike | Any = None,
         mask: ArrayLike | Any = None,
+        cost: bool = False,
+        state_names: Sequence[str] | None = None,
+        action_names: Sequence[str] | None = None,
     ) -> None:
         self.discount = as_discount(discount)
         sparse = isinstance(transitions, tables.Outcomes)
         outcomes = transitions if sparse else tables.from_dense(transitions, rewards, terminal)
         self.successor, self.moves, self.rewards, self.mask = tables.build(outcomes, mask)
         self.initial = tables.read_initial(initial, len(self.successor))
-        self.terminates = terminal is not None
+        self.terminates, self.minimises = terminal is not None, bool(cost)
+        self.state_names = tables.as_names("state_names", state_names, self.num_states)
+        self.action_names = tables.as_names("action_names", action_names, self.num_actions)
 
     @classmethod
     def from_successors(
@@ -70,11 +83,12 @@ class MDP(AbstractModel):
         initial: ArrayLike | Any = 0,
         *,
         terminal: ArrayLike | Any = None,
-        mask: ArrayLike | Any = None,
+        **options: Any,
     ) -> "MDP":
         """A sparse MDP, from B outcomes a row. Per-outcome rewards and flags have shape `(S, A, B)`.
 
         Pad short rows with zero probabilities. A next state may repeat with different rewards.
+        The other arguments are those of `MDP`.
         """
         successors, chances = as_array("next_state", next_state, "iu"), as_array("probability", probability)
         if successors.ndim != 3 or successors.shape != chances.shape:
@@ -82,7 +96,11 @@ class MDP(AbstractModel):
                 f"next_state and probability must share a shape (S, A, B); got {successors.shape} and {chances.shape}."
             )
         outcomes = tables.read(successors, chances, rewards, terminal, "B")
-        return cls(outcomes, rewards, discount, initial, terminal=terminal, mask=mask)
+        return cls(outcomes, rewards, discount, initial, terminal=terminal, **options)
+
+    @property
+    def cost(self) -> bool:
+        return self.minimises
 
     @property
     def num_states(self) -> int:
@@ -183,7 +201,7 @@ class MDP(AbstractModel):
         return policies.is_discrete
 
     def bind(self, policy: AbstractPolicy) -> tuple[Any, list[Fault]]:
-        table, faults = policy.tabulate(self.num_states, self.num_actions)
+        table, faults = fit_to(policy, self.num_states, False, self.num_actions)
         if self.mask is None:
             return table, faults
         missing = table.uses(self.num_actions) & ~self.mask
@@ -207,6 +225,10 @@ class AbstractMDPView(AbstractModel):
     @property
     def discount(self) -> Float[Array, ""]:
         return self.mdp.discount
+
+    @property
+    def cost(self) -> bool:
+        return self.mdp.cost
 
     @property
     def draws(self) -> int:

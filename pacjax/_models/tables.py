@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PyTree
 
-from pacjax._base.checks import as_array, find, is_traced, namespace, raise_faults, real_dtype, require
+from pacjax._base.checks import as_array, as_real, find, is_traced, namespace, raise_faults, real_dtype, require
 from pacjax._sampling import distribution
 from pacjax._sampling.distribution import Distribution
 from pacjax.rewards import Random
@@ -80,15 +80,37 @@ def from_dense(transitions: Any, rewards: Any, terminal: Any) -> Outcomes:
         hint = " That looks like (A, S, S): pass transitions.transpose(1, 0, 2)." if swapped else ""
         raise ValueError(f"transitions must have shape (S, A, S), not {shape}.{hint}")
     outcomes = read(np.broadcast_to(np.arange(shape[0], dtype=np.int32), shape), transitions, rewards, terminal, "S")
-    if shape[0] <= _DENSE_UP_TO or is_traced(transitions):
-        return outcomes
-    impossible = np.asarray(transitions) == 0
+    columns = support(transitions)
+    return outcomes if columns is None else outcomes.reordered(columns)
+
+
+def support(table: Any) -> np.ndarray | None:
+    """For each row of a three-axis table, columns that include all that are not zero; `None` to keep all."""
+    size = table.shape[-1]
+    if size <= _DENSE_UP_TO or is_traced(table):
+        return None
+    impossible = np.asarray(table) == 0
     # A power of two costs the search nothing, and lets models of similar sparsity share compiled code.
-    width = 1 << max(0, int(shape[0] - impossible.sum(-1).min()) - 1).bit_length()
-    if width >= shape[0]:
-        return outcomes
+    width = 1 << max(0, int(size - impossible.sum(-1).min()) - 1).bit_length()
+    if width >= size:
+        return None
     blocks = np.array_split(impossible, 1 + impossible.size // 2**22)
-    return outcomes.reordered(np.concatenate([b.argsort(-1, stable=True)[..., :width].copy() for b in blocks]))
+    return np.concatenate([block.argsort(-1, stable=True)[..., :width].copy() for block in blocks])
+
+
+def pick_outcomes(rewards: Any, next_state: Any, terminal: Any) -> Array:
+    """From rewards `(S, A, S, K)` to `(S, A, B, K)`, with nothing paid in terminal states."""
+    xp = namespace(rewards, next_state, terminal)
+    table = xp.take_along_axis(xp.asarray(rewards), xp.asarray(next_state)[..., None], 2)
+    if terminal is not None and np.ndim(terminal) == 1:
+        table = xp.where(xp.asarray(terminal, bool)[:, None, None, None], 0, table)
+    return as_real("rewards", table, lambda x: abs(x) <= np.finfo(real_dtype()).max, "finite")
+
+
+def as_names(name: str, names: Any, count: int) -> tuple[str, ...] | None:
+    if names is not None and not len(names) == len(set(map(str, names))) == count:
+        raise ValueError(f"{name} must be {count} different names.")
+    return None if names is None else tuple(map(str, names))
 
 
 def build(outcomes: Outcomes, mask: Any) -> tuple[Array, Distribution, PyTree, Array | None]:

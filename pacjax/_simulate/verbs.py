@@ -25,7 +25,7 @@ class Evaluation(report.AbstractReport):
     """Each policy's mean discounted return over `n` scenarios of `horizon` steps.
 
     Attributes:
-        value: the means, with the batch shape of the policies.
+        value: the means, with the batch shape of the policies, and for a game an axis of players.
         stderr: their standard errors, which are infinite for `n = 1`.
     """
 
@@ -33,14 +33,20 @@ class Evaluation(report.AbstractReport):
     stderr: Float[Array, "*batch"]
     n: int = eqx.field(static=True)
     horizon: int = eqx.field(static=True)
+    batch_ndim: int = eqx.field(static=True)
+    cost: bool = eqx.field(static=True)
 
     __repr__ = report.AbstractReport.__repr__
 
     def summary(self) -> str:
-        return f"Mean discounted return over {self.n:,} scenarios of {self.horizon:,} steps."
+        return (
+            f"Mean discounted {'cost' if self.cost else 'return'} over {self.n:,} scenarios of {self.horizon:,} steps."
+        )
 
-    def table(self) -> dict[str, np.ndarray]:
-        return report.long_table(report.numbered("policy", self.value.shape), value=self.value, stderr=self.stderr)
+    def table(self) -> report.Table:
+        batch, players = self.value.shape[: self.batch_ndim], self.value.shape[self.batch_ndim :]
+        axes = report.numbered("policy", batch) | report.numbered("player", players)
+        return report.long_table(axes, value=self.value, stderr=self.stderr)
 
     def plot(self, ax: "Axes | None" = None, *, label: str | None = None) -> "Axes":
         """The values from highest to lowest, inside a band of two standard errors."""
@@ -79,8 +85,9 @@ def evaluate(model: AbstractModel, policies: Policies, scenarios: Scenarios, *, 
     more than two seconds shows a progress bar unless `progress` is false.
     """
     sizes = np.array(_as_scenarios(scenarios).n, np.uint32)
+    policies = as_policy(policies)
     value, stderr = _run(model, policies, scenarios, PrefixMoments(sizes), progress)
-    return Evaluation(value, stderr, scenarios.n, scenarios.horizon)
+    return Evaluation(value, stderr, scenarios.n, scenarios.horizon, len(policies.batch_shape), model.cost)
 
 
 def returns(

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -14,12 +14,10 @@ from scipy import special
 from pacjax._base.checks import as_array, as_count, as_key, is_traced, real_dtype, require
 from pacjax._base.functions import Pure
 from pacjax.policies._combined import OneOf
+from pacjax.policies._controller import Controller
 from pacjax.policies._functions import as_policy
 from pacjax.policies._interface import AbstractPolicy, Shared, is_shared, map_batched, split_batched
 from pacjax.policies._tables import AbstractReactivePolicy, Deterministic, Tabular
-
-if TYPE_CHECKING:
-    from pacjax._models.interface import AbstractModel
 
 _MOST_ENTRIES = 2**28
 
@@ -44,34 +42,45 @@ def stack(policies: Iterable[AbstractPolicy | Callable[..., Any]]) -> AbstractPo
 
 
 def sample(
-    source: "AbstractModel | Callable[[PRNGKeyArray], Any]",
+    source: Any,
     key: PRNGKeyArray,
     count: int,
     *,
     deterministic: bool = False,
     concentration: float = 1.0,
+    nodes: int | None = None,
 ) -> AbstractPolicy:
     """`count` random policies.
 
     Args:
-        source: a tabular model, whose available actions are respected; or a function from a key to
-            one policy or module, such as `lambda key: eqx.nn.MLP(..., key=key)`.
+        source: a tabular model or `game.player(i)`, whose masks are respected; or a function from a
+            key to one policy or module, such as `lambda key: eqx.nn.MLP(..., key=key)`.
         key: a JAX random key.
         count: the size of the batch.
         deterministic: for a model, draw one action a state, uniformly.
         concentration: for a model, the parameter of the Dirichlet law of each row. 1 is uniform on the
             simplex, and small values give nearly deterministic policies.
+        nodes: for a POMDP or a player, draw controllers of this size in place of memoryless policies.
     """
     key, count = as_key(key), as_count("count", count)
     if callable(source):
         return _build(source, jax.random.split(key, count))
-    available = _available(source)
-    if deterministic:
-        return Deterministic(_random_actions(key, available, count))
     concentration = require(concentration, concentration > 0, "concentration must be positive.")
-    if isinstance(concentration, int | float) and concentration == 1:
-        return Tabular(_random_rows(key, available, count, None))
-    return Tabular(_random_rows(key, available, count, jnp.asarray(concentration, real_dtype())))
+    flat = isinstance(concentration, int | float) and concentration == 1
+
+    def table(key: PRNGKeyArray, available: Bool[Array, "rows columns"]) -> Array:
+        if deterministic:
+            return _random_actions(key, available, count)
+        return _random_rows(key, available, count, None if flat else jnp.asarray(concentration, real_dtype()))
+
+    if nodes is None:
+        return (Deterministic if deterministic else Tabular)(table(key, _available(source)))
+    if not isinstance(getattr(source, "num_observations", None), int):
+        raise TypeError(f"Random controllers need a POMDP or game.player(i), not {type(source).__name__}.")
+    nodes, keys = as_count("nodes", nodes), jax.random.split(key)
+    links = table(keys[1], jnp.ones((nodes * source.num_observations, nodes), bool))
+    actions = table(keys[0], jnp.ones((nodes, source.num_actions), bool))
+    return Controller(actions, links.reshape(count, nodes, source.num_observations, *links.shape[2:]))
 
 
 @eqx.filter_jit
@@ -88,7 +97,7 @@ def _random_rows(key: PRNGKeyArray, available: Bool[Array, "S A"], count: int, c
     return jax.nn.softmax(jnp.where(available, logits, -jnp.inf))
 
 
-def enumerate_deterministic(model: "AbstractModel") -> Deterministic:
+def enumerate_deterministic(model: Any) -> Deterministic:
     """Every deterministic policy of a tabular model, with the last state varying fastest."""
     choices = [np.flatnonzero(row) for row in np.asarray(_available(model))]
     _check_size(sum(math.log10(len(row)) for row in choices), len(choices), "deterministic policies")
@@ -156,7 +165,9 @@ def _refuse_closures(tree: Any) -> None:
 
 def _available(model: Any) -> Bool[Array, "S A"]:
     if not hasattr(model, "available"):
-        raise TypeError(f"Expected a tabular model, not {type(model).__name__}. Pass a function of a key instead.")
+        raise TypeError(
+            f"Expected a tabular model or game.player(i), not {type(model).__name__}. Pass a function of a key instead."
+        )
     return model.available
 
 

@@ -12,7 +12,7 @@ from jaxtyping import Array, Bool, Float, PyTree, UInt32
 from pacjax._base.checks import Fault, real_dtype
 from pacjax._base.functions import Pure, as_parameters, as_shape, call
 from pacjax._sampling.scenarios import uniform
-from pacjax.policies._interface import AbstractPolicy, batch_marker, split_batched
+from pacjax.policies._interface import AbstractPolicy, Shared, batch_marker, split_batched
 from pacjax.policies._tables import AbstractReactivePolicy, Deterministic, is_index, one_hot
 
 
@@ -106,6 +106,49 @@ class Categorical(AbstractReactivePolicy):
         return jax.nn.softmax(logits.astype(real_dtype()))
 
 
+class Recurrent(AbstractPolicy):
+    """A policy with any memory: `action, memory = function(memory, observation)`.
+
+    Args:
+        function: a pure JAX function, or a callable Equinox module such as one around a GRU cell.
+        memory: the memory at the start of an episode, shared by the batch.
+        parameters: a pytree passed as the first argument, unless it is `None`.
+        batch_ndim: how many leading axes of the arrays in `function` and `parameters` are a batch.
+        logits: whether the function returns logits to draw the action from.
+    """
+
+    cell: Function
+    memory: Shared[PyTree]
+    logits: bool = eqx.field(static=True)
+
+    def __init__(
+        self,
+        function: Callable[..., tuple[PyTree, PyTree]],
+        memory: PyTree,
+        parameters: PyTree = None,
+        *,
+        batch_ndim: int = 0,
+        logits: bool = False,
+    ) -> None:
+        self.cell = Function(function, parameters, batch_ndim=batch_ndim)
+        self.memory, self.logits = Shared(as_parameters(memory)), logits
+
+    @property
+    def batch_shape(self) -> tuple[int, ...]:
+        return self.cell.batch_shape
+
+    def init(self, noise: UInt32[Array, "1"]) -> PyTree:
+        return self.memory.value
+
+    def step(self, memory: PyTree, observation: PyTree, noise: UInt32[Array, "1"]) -> tuple[PyTree, PyTree]:
+        output, memory = call(self.cell.held, self.cell.parameters, memory, observation)
+        if not self.logits:
+            return output, memory
+        drawn = Categorical(lambda logits: logits)
+        # Logits that define no distribution give an action that every model with tables refuses.
+        return jnp.where(drawn.accepts(output), drawn.act(output, noise), -1), memory
+
+
 def as_policy(policy: Any) -> AbstractPolicy:
     """A policy as it is; a function or module as a `Function`."""
     if isinstance(policy, AbstractPolicy):
@@ -114,7 +157,7 @@ def as_policy(policy: Any) -> AbstractPolicy:
         return Function(policy)
     raise TypeError(
         f"Expected policies or a function, not {type(policy).__name__}. Wrap an array in policies.Tabular "
-        "or policies.Deterministic, and join a list with policies.stack."
+        "or policies.Deterministic, join a list with policies.stack, and give a game a policies.Profile."
     )
 
 
