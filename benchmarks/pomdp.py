@@ -75,7 +75,9 @@ def numba_loop(model: Any, actions: np.ndarray, links: np.ndarray, n: int, early
     act, move, sense, link = scan(choices), scan(outcomes), scan(signal.shape[-1]), scan(NODES)
 
     @numba.njit(parallel=True, fastmath=True)
-    def values(output: Any, wires: Any, moves: Any, after: Any, paid: Any, senses: Any, shown: Any, first: Any, u: Any) -> Any:
+    def values(
+        output: Any, wires: Any, moves: Any, after: Any, paid: Any, senses: Any, shown: Any, first: Any, u: Any
+    ) -> Any:
         means = np.zeros(POLICIES)
         for m in numba.prange(POLICIES):
             where, node, totals, weight = first.copy(), np.zeros(n, np.int32), np.zeros(n, np.float32), np.float32(1)
@@ -107,7 +109,9 @@ def pomdp_py_loop(model: Any, actions: np.ndarray, links: np.ndarray, n: int) ->
 
     start, next_state, chance, reward, signal, seen = model
     states = [pomdp_py.SimpleState(s) for s in range(len(start))]
-    choices = [pomdp_py.SimpleAction(a) for a in range(chance.shape[1])]
+    choices = [pomdp_py.SimpleAction(str(a)) for a in range(chance.shape[1])]
+    for index, choice in enumerate(choices):
+        choice.data = index
     observations = [pomdp_py.SimpleObservation(o) for o in range(links.shape[1])]
     moves, senses, paid = chance.cumsum(-1).tolist(), seen.cumsum(-1).tolist(), (chance * reward).sum(-1).tolist()
     next_state, signal = next_state.tolist(), signal.tolist()
@@ -118,15 +122,15 @@ def pomdp_py_loop(model: Any, actions: np.ndarray, links: np.ndarray, n: int) ->
 
     class Moves(pomdp_py.TransitionModel):
         def sample(self, s: Any, a: Any) -> Any:
-            return states[next_state[s.data][a.name][pick(moves[s.data][a.name])]]
+            return states[next_state[s.data][a.data][pick(moves[s.data][a.data])]]
 
     class Senses(pomdp_py.ObservationModel):
         def sample(self, s: Any, a: Any) -> Any:
-            return observations[signal[a.name][s.data][pick(senses[a.name][s.data])]]
+            return observations[signal[a.data][s.data][pick(senses[a.data][s.data])]]
 
     class Rewards(pomdp_py.RewardModel):
         def sample(self, s: Any, a: Any, after: Any) -> float:
-            return paid[s.data][a.name]
+            return paid[s.data][a.data]
 
     def run() -> float:
         total, sensor = 0.0, Senses()
@@ -145,7 +149,9 @@ def controllers(name: str, stochastic: bool, n: int) -> dict[str, Any]:
     model, rng = pj.load(CORPUS / "pomdp" / name), np.random.default_rng(0)
     arrays, on_cpu = tables(model), jax.default_backend() == "cpu"
     own = [
-        rng.dirichlet(np.ones(size), shape).astype(np.float32) if stochastic else rng.integers(size, size=shape, dtype=np.int32)
+        rng.dirichlet(np.ones(size), shape).astype(np.float32)
+        if stochastic
+        else rng.integers(size, size=shape, dtype=np.int32)
         for size, shape in ((model.num_actions, (POLICIES, NODES)), (NODES, (POLICIES, NODES, model.num_observations)))
     ]
     job = model, pj.policies.Controller(*own), pj.Scenarios(jax.random.key(0), n, HORIZON)
@@ -180,7 +186,9 @@ def loading() -> None:
         measure(CORPUS / name)
     with tempfile.TemporaryDirectory() as folder:
         for size in 10_000, 100_000:
-            lines = [f"T: * : {s} : {(s + 1) % size} 1\nO: * : {s} : {s % 7} 1\nR: 0 : {s} : * : * 2\n" for s in range(size)]
+            lines = [
+                f"T: * : {s} : {(s + 1) % size} 1\nO: * : {s} : {s % 7} 1\nR: 0 : {s} : * : * 2\n" for s in range(size)
+            ]
             path = Path(folder) / f"ring{size}.POMDP"
             path.write_text(f"discount: 0.9 states: {size} actions: 4 observations: 7\n" + "".join(lines))
             measure(path)
@@ -193,6 +201,12 @@ if __name__ == "__main__":
     parser.add_argument("-n", type=int, default=2048)
     options = parser.parse_args()
     if "controllers" in options.parts:
-        show([controllers(name, kind, options.n) for name in ("hallway2.POMDP", "TagAvoid.pomdp") for kind in (False, True)])
+        show(
+            [
+                controllers(name, kind, options.n)
+                for name in ("hallway2.POMDP", "TagAvoid.pomdp")
+                for kind in (False, True)
+            ]
+        )
     if "loading" in options.parts:
         loading()

@@ -1,4 +1,5 @@
 import contextlib
+import os
 
 import jax
 import matplotlib
@@ -7,6 +8,8 @@ from hypothesis import settings
 
 from pacjax._simulate import tiling
 
+# Several test processes share one GPU.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 matplotlib.use("Agg")
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")

@@ -22,7 +22,9 @@ FAULTS = {
 
 
 def table(name):
-    return list(csv.DictReader((CORPUS / name).read_text("utf-8").splitlines(), delimiter="\t")) if CORPUS.is_dir() else []
+    return (
+        list(csv.DictReader((CORPUS / name).read_text("utf-8").splitlines(), delimiter="\t")) if CORPUS.is_dir() else []
+    )
 
 
 def named(rows, column):
@@ -31,7 +33,9 @@ def named(rows, column):
 
 MODELS = [row for row in table("SOURCES.tsv") if row["file"].lower().endswith(("mdp", "dpomdp"))]
 SOLVED = [row for row in table("VALUES.tsv") if row["kind"] == "derived from solver file"]
-ENUMERATED = {row["model"] + row["discount"][:3]: row for row in table("VALUES.tsv") if "by enumeration" in row["notes"]}
+ENUMERATED = {
+    row["model"] + row["discount"][:3]: row for row in table("VALUES.tsv") if "by enumeration" in row["notes"]
+}
 
 
 @pytest.mark.parametrize("row", named(MODELS, "file"))

@@ -62,7 +62,9 @@ def dense(model):
     """Transitions (S, A, S), observations (A, S, O), and rewards (S, A, S, O) where they can occur."""
     mdp, sensor = model.mdp, model.sensor
     onto = np.eye(mdp.num_states)[np.asarray(mdp.next_state)] * np.asarray(mdp.probability)[..., None]
-    seen = (np.eye(model.num_observations)[np.asarray(sensor.signal)] * np.asarray(sensor.chances.probability)[..., None]).sum(2)
+    seen = (
+        np.eye(model.num_observations)[np.asarray(sensor.signal)] * np.asarray(sensor.chances.probability)[..., None]
+    ).sum(2)
     observed = model.observed_rewards
     paid = np.asarray(observed.table[observed.row] if observed else mdp.outcome_reward[..., None]) + 0 * seen[0, 0]
     return onto.sum(2), seen + np.zeros((mdp.num_actions, 1, 1)), np.einsum("sabt,sabo->sato", onto > 0, paid)
@@ -85,7 +87,12 @@ def load(tmp_path):
         (lambda text: text.replace("\n", "\r"), "utf-8"),
         (lambda text: text.replace(" ", "\t").replace("\n", " # usée\n\n"), "latin-1"),
         (lambda text: text.replace("0.5", ".5").replace("0.25", "25E-2").replace(" 8", " +8."), "utf-8"),
-        (lambda text: text.replace("T:", "t :").replace("uniform", "UNIFORM").replace("values: cost", "Values: COST"), "utf-8"),
+        (
+            lambda text: (
+                text.replace("T:", "t :").replace("uniform", "UNIFORM").replace("values: cost", "Values: COST")
+            ),
+            "utf-8",
+        ),
         (lambda text: text.split("\n", 1)[1].replace("\n", " ").replace("loud 0.9", "loud : 0.9"), "utf-8"),
     ],
 )
@@ -97,7 +104,9 @@ def test_a_file_reads_the_same_however_it_was_saved(load, change, encoding):
     wanted = np.ones((3, 2, 3, 2))
     wanted[0, 0], wanted[:, 0, 2, 1] = 0, 8
     np.testing.assert_array_equal(paid, wanted * (moves > 0)[..., None])
-    assert model.cost and model.state_names == ("good", "worn", "broken") and model.observation_names == ("quiet", "loud")
+    assert (
+        model.cost and model.state_names == ("good", "worn", "broken") and model.observation_names == ("quiet", "loud")
+    )
     assert model.mdp.expected_reward[2, 0] == pytest.approx(7.3)
 
 
@@ -113,7 +122,9 @@ def test_dpomdp(load):
 
 
 def test_an_mdp_of_costs_is_minimised(load):
-    model = load("discount: 0.5 values: cost states: 2 actions: 2 start: 1 T: * identity R: 0 3 3 5 5 R: 1 : * : * 4", "a.mdp")
+    model = load(
+        "discount: 0.5 values: cost states: 2 actions: 2 start: 1 T: * identity R: 0 3 3 5 5 R: 1 : * : * 4", "a.mdp"
+    )
     np.testing.assert_allclose(pj.solve(model).state_values, [6, 8])
     assert pj.solve(model).value == 8
 
@@ -167,7 +178,9 @@ def test_write_then_read(tmp_path, seed, axes):
         return weights / weights.sum(-1, keepdims=True)
 
     rewards = rng.normal(size=(3, 2, 3, 2)[:axes]) * 10.0 ** rng.integers(-9, 9)
-    model = pj.POMDP(rows(3, 2, 3), rows(2, 3, 2), rewards, rng.random(), rows(3), cost=seed % 2, action_names=["t", "r-1"])
+    model = pj.POMDP(
+        rows(3, 2, 3), rows(2, 3, 2), rewards, rng.random(), rows(3), cost=seed % 2, action_names=["t", "r-1"]
+    )
     pj.save(model, tmp_path / "a.POMDP"), pj.save(model.mdp, tmp_path / "a.mdp")
     back, plain = pj.load(tmp_path / "a.POMDP"), pj.load(tmp_path / "a.mdp")
     for wanted, got in zip(dense(model), dense(back), strict=True):
@@ -219,15 +232,20 @@ def solved(tmp_path):
     vectors = np.asarray(pj.exact_value(model, nodes, per_state=True))
     pj.save(model, tmp_path / "tiger.POMDP")
     (tmp_path / "x.PG").write_text(GRAPH)
-    (tmp_path / "x.Alpha").write_text("".join(f"{a}\n{v[0]} {v[1]}\n\n" for a, v in zip(table[:, 1], vectors, strict=True)))
+    (tmp_path / "x.Alpha").write_text(
+        "".join(f"{a}\n{v[0]} {v[1]}\n\n" for a, v in zip(table[:, 1], vectors, strict=True))
+    )
     return model, table[:, 1], vectors
 
 
 def test_graph_vectors_and_xml_are_one_policy(solved, tmp_path, key):
     model, actions, vectors = solved
     items = [f'<Vector action="{a}" obsValue="0">{v[0]} {v[1]}</Vector>' for a, v in zip(actions, vectors, strict=True)]
-    items[3] = f'<SparseVector action="2"><Entry>1 {vectors[3, 1]}</Entry><Entry>0 {vectors[3, 0]}</Entry></SparseVector>'
-    xml = f'<?xml version="1.0"?>\n<Policy><AlphaVector vectorLength="2" numVectors="5">{"".join(items)}</AlphaVector></Policy>'
+    items[3] = (
+        f'<SparseVector action="2"><Entry>1 {vectors[3, 1]}</Entry><Entry>0 {vectors[3, 0]}</Entry></SparseVector>'
+    )
+    xml = '<?xml version="1.0"?>\n<Policy><AlphaVector vectorLength="2" numVectors="5">'
+    xml += "".join(items) + "</AlphaVector></Policy>"
     (tmp_path / "x.policy").write_text(xml, "utf-8-sig")
     graph, *others = (pj.load_policy(tmp_path / name, model) for name in ("x.PG", "x.Alpha", "x.policy"))
     for policy in others:

@@ -116,7 +116,9 @@ def test_rewards_keep_their_observation(key):
     steps = pj.rollout(pomdp(True), Tabular(rows(Y + 1, A)), pj.Scenarios(key, 20, 5))
     states, seen = np.asarray(steps.states.state), np.asarray(steps.states.observation)
     assert (steps.observations[:, 0] == Y).all()
-    np.testing.assert_allclose(steps.rewards, PAID[states[:, :-1], steps.actions, states[:, 1:], seen[:, 1:]], rtol=1e-6)
+    np.testing.assert_allclose(
+        steps.rewards, PAID[states[:, :-1], steps.actions, states[:, 1:], seen[:, 1:]], rtol=1e-6
+    )
 
 
 @pytest.mark.parametrize("blind", [True, False])

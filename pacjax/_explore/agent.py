@@ -59,8 +59,7 @@ class AgentState(eqx.Module):
             if (
                 other is None
                 or (other.shape, other.dtype) != (array.shape, array.dtype)
-                or (fixed
-                and (other != array).any())
+                or (fixed and (other != array).any())
             ):
                 raise ValueError(f"{path} was saved with another agent, problem or precision: {name} differs.")
         leaves = iter(jnp.asarray(saved[name]) for name in self._arrays(settings=False))
@@ -153,7 +152,7 @@ class AbstractAgent(eqx.Module):
         With `plan=False` the sample is kept but the values stay as they are until the next call of
         `plan`, which is how to delay updates.
         """
-        sample = observation, action, reward, next_observation, terminated
+        sample: Any = observation, action, reward, next_observation, terminated
         return _checked(*_ingest(state.learner, Sample(*sample), False, plan))
 
     def fit(

@@ -73,7 +73,7 @@ class Exploration(report.AbstractReport):
         ends = np.array(self.checkpoints)
         starts = np.r_[0, ends[:-1]]
         returns = np.add.reduceat(np.asarray(self.returns), starts, -1) / (ends - starts).astype(self.returns.dtype)
-        columns = dict(zip(("return", "return_stderr"), _over_runs(returns), strict=True))
+        columns: report.Table = dict(zip(("return", "return_stderr"), _over_runs(returns), strict=True))
         if self.cost is not None:
             columns["greedy_value"] = _over_runs(self.greedy_value)[0]
             columns["total_cost"] = _over_runs(np.cumsum(self.cost, -1)[..., ends - 1])[0]
@@ -169,4 +169,5 @@ def explore(
     else:
         problem = Problem.of_sizes(model.observe(example_state(model)), num_states, num_actions, model.discount)
     job = Runs(model, agent, problem, as_key(key), shortfall, runs, episode_length, marks, agents, delay)
-    return Exploration(*schedule.run(job, progress=progress), optimal_value=optimum, checkpoints=marks)
+    returns, steps, cost, greedy_value, q, policy = schedule.run(job, progress=progress)
+    return Exploration(returns, steps, cost, greedy_value, q, policy, optimum, marks)

@@ -13,7 +13,6 @@ from typing import Any, NamedTuple, TypeVar
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree, UInt32
 
 from pacjax._base.backend import ceil_div, even_size, nbytes, on_cpu, stage, take
@@ -132,7 +131,7 @@ class Runs(AbstractJob):
             return carry, self._greedy_value(carry[0])
 
         start = self._learner(setting), stepper.start()
-        (learner, walk), greedy = jax.lax.scan(until, start, np.array(self.checkpoints, np.int32))
+        (learner, walk), greedy = jax.lax.scan(until, start, jnp.array(self.checkpoints, jnp.int32))
         faults = learner.faults()
         if greedy is not None:
             faults.append(find(~greedy[1].all(), unconverged(_MAX_ITERATIONS)))

@@ -9,6 +9,7 @@ import numpy as np
 
 from pacjax._io.patterns import ANY
 from pacjax._io.statements import Statement, error_at, is_number, is_whole, quoted, whole
+from pacjax._models.game import digits
 from pacjax._sampling.distribution import TOLERANCE
 
 MOST_ROWS = 2**24
@@ -86,7 +87,7 @@ class Axis:
         return flat
 
     def label(self, index: int) -> str:
-        return " ".join(part.label(i) for part, i in zip(self.parts, np.unravel_index(index, self.sizes), strict=True))
+        return " ".join(part.label(i) for part, i in zip(self.parts, digits(index, self.sizes), strict=True))
 
 
 @dataclasses.dataclass

@@ -39,9 +39,9 @@ class Patterns:
     def _places(self) -> np.ndarray:
         return np.array(self.places)
 
-    def _key(self, named: np.ndarray, indices: Sequence[np.ndarray]) -> np.ndarray:
+    def _key(self, named: np.ndarray, indices: Sequence[np.ndarray] | np.ndarray) -> np.ndarray:
         key = np.zeros((), np.int64)
-        for axis in np.flatnonzero(named):
+        for axis in np.flatnonzero(named).tolist():
             key = key * self.shape[axis] + indices[axis]
         return key
 

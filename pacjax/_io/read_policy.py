@@ -116,7 +116,8 @@ def _graph(path: Path, model: POMDP, start: int | None) -> Controller:
 
 
 def _xml(path: Path, model: POMDP) -> Vectors:
-    vectors, actions, text, declared = [], [], [], []
+    vectors, actions, declared = [], [], []
+    text: list[str] = []
     parser = expat.ParserCreate()
 
     def fault(cause: str) -> FormatError:

@@ -62,7 +62,7 @@ class MarkovGame(AbstractModel):
     def __init__(
         self,
         transitions: ArrayLike | Any,
-        rewards: ArrayLike | Any,
+        rewards: Any,
         discount: ArrayLike = 0.95,
         initial: ArrayLike | Any = 0,
         *,

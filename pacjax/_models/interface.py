@@ -96,7 +96,7 @@ class AbstractModel(eqx.Module):
 
     @property
     def bind_work(self) -> int:
-        """About how many table entries `bind` touches for one policy."""
+        """About how many table entries `bind` touches for one policy: no fewer than there are actions."""
         return 0
 
     def for_crowd(self, policies: int) -> "AbstractModel | None":

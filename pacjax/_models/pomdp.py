@@ -112,6 +112,8 @@ class POMDP(AbstractModel):
     mdp: MDP
     sensor: Sensor
     observed_rewards: ObservedRewards | None
+    arrival: Int[Array, "S A B"] | None
+    """Where observations are certain, each outcome's successor with its observation in the spare bits."""
     observation_names: tuple[str, ...] | None = eqx.field(static=True)
 
     def __init__(
@@ -138,7 +140,7 @@ class POMDP(AbstractModel):
         self.observation_names = tables.as_names("observation_names", observation_names, self.num_observations)
         if observed is not None and not isinstance(observed, ObservedRewards):
             observed = _by_outcome(observed, mdp, self.num_observations, options.get("terminal"))
-        self.observed_rewards = observed
+        self.observed_rewards, self.arrival = observed, _arrival(mdp, self.sensor)
         self.mdp = mdp if observed is None else _with_mean_rewards(mdp, self.sensor, observed)
 
     @classmethod
@@ -208,9 +210,13 @@ class POMDP(AbstractModel):
         """Also gives the flat index of the outcome drawn."""
         row = self.mdp.row(state.state, action)
         index = self.mdp.moves.draw(row, noise[0])
-        step = self.mdp.unpack(*self.mdp.outcome(row, index, noise, state.state))
-        after = stage(step.state)
-        observation, reward = self.sensor.draw(action, after, noise[-1]), step.reward
+        successor, reward = self.mdp.outcome(row, index, noise, state.state)
+        if self.arrival is None:
+            step = self.mdp.unpack(stage(successor), reward)
+            after, observation = step.state, self.sensor.draw(action, step.state, noise[-1])
+        else:
+            step, shift = self.mdp.unpack(stage(take(self.arrival, index)), reward), self.num_states.bit_length()
+            after, observation = step.state & (2**shift - 1), step.state >> shift
         if self.observed_rewards is not None:
             observation = stage(observation)
             reward = take(
@@ -242,6 +248,14 @@ class POMDP(AbstractModel):
 
     def with_discount(self, discount: ArrayLike) -> "POMDP":
         return eqx.tree_at(lambda model: model.mdp, self, self.mdp.with_discount(discount))
+
+
+def _arrival(mdp: MDP, sensor: Sensor) -> Int[Array, "S A B"] | None:
+    shift, xp = mdp.num_states.bit_length(), namespace(mdp, sensor)
+    if sensor.signal.shape[-1] > 1 or sensor.num_observations << shift >= 2**31:
+        return None
+    successor, actions = xp.asarray(mdp.successor), np.arange(mdp.num_actions)[:, None] % len(sensor.signal)
+    return jnp.asarray(successor | xp.asarray(sensor.signal)[actions, successor & (2**31 - 1), 0] << shift)
 
 
 def _by_outcome(rewards: Any, mdp: MDP, observations: int, terminal: Any) -> ObservedRewards:

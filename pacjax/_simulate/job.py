@@ -93,6 +93,7 @@ class Simulation(AbstractJob):
         policies, positions = tile_policies(policies, group, plan.policies)
         checked = model.binds(policies)
         policies, faults = over_policies(model.bind, policies)() if checked else (policies.prepared(), [])
+        policies = policies.packed(model.bind_work) if checked else policies
         stepper = (model.for_crowd(plan.policies) if plan.crowd else None) or model
         seeds = self._seeds(repetition, positions)
 

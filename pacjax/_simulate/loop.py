@@ -77,7 +77,7 @@ def start(model: AbstractModel, checked: bool, policy: AbstractPolicy, noise: An
 
 
 def _shape_of_step(model: AbstractModel, policy: AbstractPolicy, carried: Any, noise: Any) -> Any:
-    return jax.eval_shape(lambda carried: _transition(model, policy, *carried, noise), carried)
+    return jax.eval_shape(lambda carried: _transition(model, policy, carried[0], carried[1], noise), carried)
 
 
 def _widen(name: str, first: PyTree, later: PyTree) -> PyTree:

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, Float
 
 from pacjax._base.backend import ceil_div, even_size, fold_rows, on_cpu, stage
 from pacjax._base.checks import as_array, as_count, real_dtype
@@ -15,7 +16,7 @@ _FEW_COLUMNS = 8
 _CACHE_ENTRIES = 2**15
 
 
-def median_of_means(samples: Float[ArrayLike, "..."], k_m: int, axis: int = -1) -> Float[Array, "..."]:
+def median_of_means(samples: Any, k_m: int, axis: int = -1) -> Float[Array, "..."]:
     """Split `samples` along `axis` into `k_m` consecutive blocks, and take the median of their means.
 
     With blocks of at least `4 * variance / epsilon^2` independent samples, the result is more than

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Int, PyTree, UInt32
 
+from pacjax._base.backend import stage, take
 from pacjax._base.checks import Fault, as_array, as_count, namespace, require
 from pacjax._sampling import distribution
 from pacjax.policies._combined import NonStationary
@@ -98,10 +99,40 @@ class Controller(AbstractPolicy):
         renamed = [fault.reworded(fault.message.replace("state", "node")) for fault in faults]
         return Controller(output, wiring, self.start), renamed
 
+    def packed(self, most_actions: int) -> AbstractPolicy:
+        certain = isinstance(self.output, Deterministic) and isinstance(self.links, Deterministic)
+        if not certain or self.remembered_actions > 1 or max(self.num_nodes, most_actions) > 2**15:
+            return self
+        actions = jnp.take_along_axis(self.output.actions, self.links.actions, -1)
+        return _Packed(self.links.actions << 16 | actions & (2**16 - 1), self.start, self.num_observations)
+
     def uses(self, num_actions: int) -> Bool[Array, "O A"]:
         """The actions of every node that a link for each observation enters."""
         entered = self._links.uses(self.num_nodes).reshape(-1, self.num_observations + 1, self.num_nodes).any(0)
         return (entered[:-1, :, None] & self.output.uses(num_actions)).any(1)
+
+
+class _Packed(AbstractPolicy):
+    """A deterministic controller whose links hold their node's action, which saves a lookup each step."""
+
+    links: Int[Array, "*batch links"]
+    start: Any
+    num_observations: int = eqx.field(static=True)
+
+    @property
+    def batch_shape(self) -> tuple[int, ...]:
+        return self.links.shape[:-1]
+
+    @property
+    def is_lookup(self) -> bool:
+        return True
+
+    def init(self, noise: UInt32[Array, "1"]) -> Int[Array, ""]:
+        return self.start.act(jnp.int32(0), noise) << 16
+
+    def step(self, memory: Int[Array, ""], observation: PyTree, noise: Array) -> tuple[Int[Array, ""], Int[Array, ""]]:
+        link = stage(take(self.links, (memory >> 16) * (self.num_observations + 1) + observation.astype(jnp.int32)))
+        return link & (2**16 - 1), link
 
 
 class _Wiring(eqx.Module):
@@ -158,7 +189,7 @@ def _wired(output: Table, links: np.ndarray, start: int) -> Controller:
     return Controller(output, wiring, Deterministic(np.full((*output.batch_shape, 1), start)))
 
 
-def history_window(table: ArrayLike | Any, length: int) -> Controller:
+def history_window(table: Any, length: int) -> Controller:
     """Act on the last `length` observations.
 
     `table` holds actions of shape `(..., O + 1, ..., O + 1)`, with the oldest observation's axis first,

@@ -71,6 +71,10 @@ class AbstractPolicy(eqx.Module):
         """
         raise TypeError(f"A {type(self).__name__} policy with its own noise or memory cannot be tabulated.")
 
+    def packed(self, most_actions: int) -> "AbstractPolicy":
+        """A tabulated policy in a form that only steps, if that is faster."""
+        return self
+
     @property
     def size(self) -> int:
         """The number of policies in the batch."""

@@ -42,6 +42,9 @@ class Joint(AbstractPolicy):
         answers = [answer for answer in answers if answer is not None]
         return jnp.stack(answers).all() if answers else None
 
+    def packed(self, most_actions: int) -> "Joint":
+        return Joint(tuple(member.packed(most_actions) for member in self.members))
+
     def _seen(self, observation: PyTree) -> tuple[PyTree, ...]:
         if not isinstance(observation, tuple) or len(observation) != len(self.members):
             raise TypeError(f"A profile of {len(self.members)} policies needs a game with as many players.")
