@@ -50,6 +50,10 @@ def test_a_simulator_is_compared_with_a_labelled_larger_sample(key):
     np.testing.assert_allclose(result.sup_error.mean(0), 3 * np.sqrt(2 / np.pi / 12 / np.array([25, 400])), rtol=0.15)
 
 
+def test_the_default_horizon_of_a_model_that_jit_closes_over(key):
+    assert jax.jit(lambda key: pj.error_curve(NOISE, Deterministic([0]), key, [2], 1))(key).horizon == 135
+
+
 def test_no_error_at_all(key):
     result = pj.error_curve(pj.MDP([[[1]]], [0]), Deterministic([0]), key, [1, 2], 1)
     assert not result.sup_error.any() and np.isnan(result.slope)

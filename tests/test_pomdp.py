@@ -267,3 +267,22 @@ def test_a_best_response_in_the_fishery_is_that_of_the_mdp_it_faces():
         pick = np.arange(3)[:, None], np.array([0, 2]) + rival[:, None]
         faced = pj.MDP.from_successors(mdp.next_state[pick], mdp.probability[pick], game.payoffs[pick][..., 0], 0.9, 2)
         assert best[index] == pytest.approx(float(pj.solve(faced).value), rel=1e-5)
+
+
+def test_a_controller_beside_a_recurrent_player_takes_the_blind_first_step(key):
+    game = pj.MarkovGame(GAME_MOVES, GAME_PAID, 0.8, observations=rows(*ACTIONS, S, 2))
+    others, scenarios = (Controller(rows(2, 3), rows(2, 2, 2)), Tabular(rows(3, 2))), pj.Scenarios(key, 30, 9)
+    firsts = Recurrent(lambda memory, seen: (1, memory), 0), Controller([[0.0, 1.0]], [[[1.0], [1.0]]])
+    np.testing.assert_allclose(*(pj.returns(game, Profile(first, *others), scenarios) for first in firsts), atol=1e-5)
+
+
+def test_an_agent_takes_observations_for_states(key):
+    model = pj.POMDP(MOVES, np.stack([np.eye(S)] * A), PAID[..., 0], 0.9, START)
+    result = pj.explore(model, pj.MedianPAC(300, 1, 20.0, 0.01, 5.0, accumulate=True), key, 300, 20, 4)
+    assert pj.exact_value(model, result.policy).mean() > pj.exact_value(model, Tabular(np.full((4, 2), 0.5))) + 1
+
+
+def test_a_game_of_many_visible_states_has_a_small_product(key):
+    game = pj.MarkovGame(rows(300, 2, 2, 300), np.random.default_rng(0).normal(size=(300, 2, 2, 2)), 0.5)
+    profiles = Profile(*(pj.policies.sample(game.player(i), key, 2, deterministic=i == 0) for i in (0, 1)))
+    assert_agrees(pj.evaluate(game, profiles, pj.Scenarios(key, 20_000, 30)), pj.exact_value(game, profiles))

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from pacjax._base.backend import rows
+from pacjax._base.backend import fold_rows, rows
 from pacjax._exact.chain import AbstractChain, Values
 from pacjax._models.game import MarkovGame, digits
 from pacjax._models.mdp import MDP
@@ -56,7 +56,7 @@ def machine(model: MDP | POMDP | MarkovGame, bound: Any) -> Machine:
 
 
 def _single(table: Any, observations: int, actions: int) -> Machine:
-    controller = as_controller(table, observations)
+    controller = as_controller(table, observations, actions)
     start = controller.start.as_tabular(controller.num_nodes).probabilities[0]
     return Machine(controller.output.as_tabular(actions).probabilities, link_arrays(controller), start)
 
@@ -101,8 +101,7 @@ class ProductChain(AbstractChain):
         if links.ndim == 3:
             later = rows(values.ravel(), (here[..., None, None] * nodes + rows(links, row)) * count + jnp.arange(count))
         else:
-            each = jnp.einsum("rnmp,smp->srnp", links, values, precision="highest")
-            later = rows(jax.lax.collapse(each, 0, 2), here * len(links) + row)
+            later = fold_rows(jnp.add, jnp.moveaxis(rows(links, row) * values[:, None, None], -2, 0))
         return values + (chance[..., None, None] * (later - values[:, None])).sum(2)
 
     def drift(self, values: Values) -> Values:
@@ -129,7 +128,6 @@ class ProductChain(AbstractChain):
 def entries(model: MDP | POMDP | MarkovGame, one: Machine) -> int:
     """The size of the largest array in one policy's sweep."""
     mdp, sensor, _ = hidden_parts(model)
-    nodes, remembered, inputs = one.links.shape[:3]
-    by_link = remembered * inputs if one.links.ndim == 4 else 0
-    by_signal = max(len(sensor.signal), remembered) * sensor.signal.shape[-1]
-    return max(mdp.num_states * nodes * max(mdp.num_actions, by_signal, by_link), int(np.prod(one.links.shape)))
+    nodes, remembered = one.links.shape[:2]
+    by_signal = max(len(sensor.signal), remembered) * sensor.signal.shape[-1] * (nodes if one.links.ndim == 4 else 1)
+    return max(mdp.num_states * nodes * max(mdp.num_actions, by_signal), int(np.prod(one.links.shape)))

@@ -161,7 +161,7 @@ def explore(
         lost = model.sign * (solution.state_values[:, None] - solution.q)
         optimum, shortfall = solution.value, jnp.where(model.available, jnp.maximum(lost, 0), 0)
     elif isinstance(model, POMDP):
-        problem = Problem.of_sizes(np.int32(0), *model.available.shape, model.discount)
+        problem = Problem.of_sizes(np.int32(0), len(model.available), model.num_actions, model.discount)
     elif isinstance(model, MarkovGame):
         raise TypeError("explore runs one learner, so it cannot play a game.")
     elif num_actions is None:

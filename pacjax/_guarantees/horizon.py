@@ -34,6 +34,6 @@ def _steps_until(discount: float, weight: float) -> int:
 def _concrete_discount(model: AbstractModel) -> float:
     if is_traced(as_model(model).discount):
         raise TypeError("A horizon fixes array shapes, so it cannot come from a traced discount: pass horizon=.")
-    if model.discount >= 1:
+    if float(model.discount) >= 1:
         raise ValueError("With a discount of 1 no horizon makes the rest negligible: choose one, and pass horizon=.")
     return float(model.discount)

@@ -16,7 +16,7 @@ from pacjax._models.interface import AbstractModel, Step
 from pacjax._models.mdp import MDP
 from pacjax._models.pomdp import POMDP, Hidden, Sensor
 from pacjax._sampling import distribution
-from pacjax.policies._controller import fit_to
+from pacjax.policies._controller import check_reads, fit_to
 from pacjax.policies._interface import AbstractPolicy
 from pacjax.policies._profile import Joint, Profile
 from pacjax.policies._tables import is_index
@@ -193,6 +193,8 @@ class MarkovGame(AbstractModel):
     def binds(self, policies: AbstractPolicy) -> bool:
         if not isinstance(policies, Profile) or policies.index.shape[-1] != self.num_players:
             raise TypeError(f"This game needs a policies.Profile of {self.num_players} policies or classes.")
+        for batch, observations in zip(policies.classes.value, self.seats.observations, strict=True):
+            check_reads(batch, observations)
         return policies.is_discrete
 
     def bind(self, policy: Any) -> tuple[Joint, list[Fault]]:

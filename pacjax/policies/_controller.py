@@ -89,7 +89,7 @@ class Controller(AbstractPolicy):
         return action, node if self.remembered_actions == 1 else node * self.remembered_actions + action
 
     def accepts(self, observation: PyTree) -> Bool[Array, ""]:
-        return in_table(observation, self.num_observations)
+        return in_table(observation, self.num_observations + 1)
 
     def tabulate(self, num_states: int, num_actions: int) -> tuple["Controller", list[Fault]]:
         if self.remembered_actions not in (1, num_actions):
@@ -230,14 +230,21 @@ def history_tree(table: ArrayLike | Any, num_observations: int, *, num_actions: 
     return _wired(output, np.concatenate([np.where(children < nodes, children, own), stay], -1), 0)
 
 
-def as_controller(table: Any, num_observations: int) -> Controller:
-    """One tabulated policy as a controller. A node of a memoryless one is the stage and the last observation."""
+def as_controller(table: Any, num_observations: int, num_actions: int) -> Controller:
+    """One tabulated policy as a controller.
+
+    A memoryless one has a node for each action, and draws its link. A non-stationary one has a node for
+    each stage and observation.
+    """
     if isinstance(table, Controller):
         return table
-    stages = table.stages if isinstance(table, NonStationary) else table.reshape(1)
-    count, rows = len(stages), num_rows(stages)
+    if not isinstance(table, NonStationary):
+        rows = np.tile(np.minimum(np.arange(num_observations + 1), num_rows(table) - 1), num_actions)
+        wiring = _Wiring(map_batched(lambda x: x[rows], table), num_observations, 1)
+        return Controller(Deterministic(np.arange(num_actions)), wiring, Deterministic([0]))
+    count, rows = len(table.stages), num_rows(table.stages)
     # Node 0 stands for the time before the first stage.
-    output = map_batched(lambda x: jnp.concatenate([x[0, :1], jax.lax.collapse(x, 0, 2)]), stages)
+    output = map_batched(lambda x: jnp.concatenate([x[0, :1], jax.lax.collapse(x, 0, 2)]), table.stages)
     stage = np.minimum(np.r_[0, np.arange(count).repeat(rows) + 1], count - 1)
     links = 1 + stage[:, None, None] * rows + np.minimum(np.arange(num_observations + 1), rows - 1)
     return _wired(output, links, 0)
@@ -250,12 +257,16 @@ def link_arrays(controller: Controller) -> Array:
     return links.actions.reshape(shape) if isinstance(links, Deterministic) else links.probabilities.reshape(*shape, -1)
 
 
-def fit_to(policy: AbstractPolicy, observations: int, blind_start: bool, actions: int) -> tuple[Any, list[Fault]]:
-    """`tabulate` for a model with this many observations, and one more if it shows nothing at first."""
+def check_reads(policy: AbstractPolicy, observations: int) -> None:
     if isinstance(policy, Controller) and policy.num_observations != observations:
         raise ValueError(
             f"The controller reads {policy.num_observations} observations, but the model has {observations}."
         )
+
+
+def fit_to(policy: AbstractPolicy, observations: int, blind_start: bool, actions: int) -> tuple[Any, list[Fault]]:
+    """`tabulate` for a model with this many observations, and one more if it shows nothing at first."""
+    check_reads(policy, observations)
     try:
         return policy.tabulate(observations + blind_start, actions)
     except ValueError as error:

@@ -1,6 +1,5 @@
 """One policy for each player of a game."""
 
-import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -23,7 +22,7 @@ class Joint(AbstractPolicy):
 
     @property
     def draws(self) -> int:
-        return sum(member.draws for member in self.members)
+        return len(self.members) * max(member.draws for member in self.members)
 
     @property
     def is_lookup(self) -> bool:
@@ -51,8 +50,8 @@ class Joint(AbstractPolicy):
         return observation
 
     def _share(self, noise: Array) -> list[Array]:
-        ends = list(itertools.accumulate(member.draws for member in self.members))
-        return [noise[start:end] for start, end in itertools.pairwise([0, *ends])]
+        """Deal the words out in turn, so that a player's noise does not depend on how many the others draw."""
+        return [noise[seat :: len(self.members)][: member.draws] for seat, member in enumerate(self.members)]
 
 
 class Profile(AbstractPolicy):
