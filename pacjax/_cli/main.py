@@ -59,9 +59,9 @@ def parser() -> argparse.ArgumentParser:
 
     about = "the largest estimation error over the policies, against the sample size"
     curve = commands.add_parser("curve", parents=[every, batch], help=about, description=about)
-    sizes = [128, 256, 512, 1024, 2048]
-    curve.add_argument("--sizes", type=count, nargs="+", default=sizes, metavar="N", help="default: 128 to 2048")
-    curve.add_argument("--repetitions", type=count, default=16, help="default: 16")
+    sizes = [256, 512, 1024, 2048, 4096]
+    curve.add_argument("--sizes", type=count, nargs="+", default=sizes, metavar="N", help="default: 256 to 4096")
+    curve.add_argument("--repetitions", type=count, default=12, help="default: 12")
     curve.add_argument("--noise", choices=["common", "independent", "both"], default="common", help="default: common")
 
     about = "each policy's estimated and exact value"

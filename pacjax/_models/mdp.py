@@ -217,8 +217,8 @@ class MDP(AbstractModel):
         return _Resolved(self) if pays and on_cpu() else None
 
 
-class AbstractMDPView(AbstractModel):
-    """Another way to step through an MDP."""
+class AbstractOverMDP(AbstractModel):
+    """A model whose dynamics and rewards are those of an MDP."""
 
     mdp: eqx.AbstractVar[MDP]
 
@@ -231,14 +231,6 @@ class AbstractMDPView(AbstractModel):
         return self.mdp.cost
 
     @property
-    def draws(self) -> int:
-        return self.mdp.draws
-
-    @property
-    def available(self) -> Bool[Array, "S A"]:
-        return self.mdp.available
-
-    @property
     def is_lookup(self) -> bool:
         return self.mdp.is_lookup
 
@@ -246,11 +238,23 @@ class AbstractMDPView(AbstractModel):
     def is_tabular(self) -> bool:
         return True
 
-    def init(self, noise: UInt32[Array, "1"]) -> Int[Array, ""]:
-        return self.mdp.init(noise)
-
     def reward_bound(self) -> Float[Array, ""]:
         return self.mdp.reward_bound()
+
+
+class AbstractMDPView(AbstractOverMDP):
+    """Another way to step through an MDP."""
+
+    @property
+    def draws(self) -> int:
+        return self.mdp.draws
+
+    @property
+    def available(self) -> Bool[Array, "S A"]:
+        return self.mdp.available
+
+    def init(self, noise: UInt32[Array, "1"]) -> Int[Array, ""]:
+        return self.mdp.init(noise)
 
 
 class _Resolved(AbstractMDPView):

@@ -12,8 +12,8 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, UInt32
 from pacjax._base.backend import stage, take
 from pacjax._base.checks import Fault, as_array, namespace, real_dtype
 from pacjax._models import tables
-from pacjax._models.interface import AbstractModel, Step
-from pacjax._models.mdp import MDP
+from pacjax._models.interface import Step
+from pacjax._models.mdp import MDP, AbstractOverMDP
 from pacjax._sampling import distribution
 from pacjax._sampling.distribution import Distribution
 from pacjax.policies._controller import fit_to
@@ -91,7 +91,7 @@ class Hidden(NamedTuple):
     observation: Int[Array, ""]
 
 
-class POMDP(AbstractModel):
+class POMDP(AbstractOverMDP):
     """An MDP whose policies see only observations.
 
     Args:
@@ -151,14 +151,6 @@ class POMDP(AbstractModel):
         return cls(mdp, observations, None, observation_names=observation_names)
 
     @property
-    def discount(self) -> Float[Array, ""]:
-        return self.mdp.discount
-
-    @property
-    def cost(self) -> bool:
-        return self.mdp.cost
-
-    @property
     def num_states(self) -> int:
         return self.mdp.num_states
 
@@ -182,9 +174,6 @@ class POMDP(AbstractModel):
     def available(self) -> Bool[Array, "rows A"]:
         """All true, with the shape of a memoryless policy's table."""
         return jnp.ones((self.num_observations + self.sensor.blind_start, self.num_actions), bool)
-
-    def reward_bound(self) -> Float[Array, ""]:
-        return self.mdp.reward_bound()
 
     @property
     def draws(self) -> int:
@@ -227,14 +216,6 @@ class POMDP(AbstractModel):
 
     def allows(self, state: Hidden, action: Any) -> Bool[Array, ""]:
         return self.mdp.allows(state.state, action)
-
-    @property
-    def is_lookup(self) -> bool:
-        return self.mdp.is_lookup
-
-    @property
-    def is_tabular(self) -> bool:
-        return True
 
     def binds(self, policies: AbstractPolicy) -> bool:
         return policies.is_discrete
