@@ -279,7 +279,7 @@ def test_a_graph_that_disagrees_with_its_vectors_is_not_passed_off(solved, tmp_p
 @pytest.mark.parametrize(
     ("line", "shown"),
     [
-        ("evaluate tiger.POMDP --policy x.PG -n 100 --horizon 300", "19.371"),
+        ("evaluate tiger.POMDP --policy x.PG -n 100", "19.371"),
         ("curve tiger.POMDP --nodes 2 --policies 3 --sizes 4 8 --horizon 5", "against exact values"),
         ("evaluate fishery --policies 4 -n 10 --horizon 5", "player"),
     ],

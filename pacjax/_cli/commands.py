@@ -123,6 +123,8 @@ def evaluate(options: Namespace, model: Any, policy_key: PRNGKeyArray, key: PRNG
     table = result.table()
     if has_exact_value(model, policies):
         table["exact"] = np.ravel(pj.exact_value(model, policies, scenarios.horizon))
+        if model.discount < 1:
+            table["exact_untruncated"] = np.ravel(pj.exact_value(model, policies))
     return Outcome({None: result}, result.summary(), table)
 
 

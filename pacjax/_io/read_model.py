@@ -51,7 +51,7 @@ def load(path: str | os.PathLike[str]) -> Any:
 
 class _Body:
     def __init__(self, path: Path, header: Header) -> None:
-        self.path, self.header = path, header
+        self.path, self.header, self.start_states = path, header, np.flatnonzero(header.start).tolist()
         states, actions, observations = header.states, header.actions, header.observations
         self.axes = {"t": [actions, states, states], "r": [actions, states, states]}
         if observations:
@@ -88,7 +88,7 @@ class _Body:
         if word == "identity" and statement.keyword != "r" and len(rest) == 2 and rest[0] == rest[1]:
             return 0, [(state * (rest[0] + 1), 1.0, line) for state in range(rest[0])]
         if word == "reset" and statement.keyword == "t" and len(rest) == 1:
-            return 0, [(int(state), self.header.start[state], line) for state in np.flatnonzero(self.header.start)]
+            return 0, [(state, self.header.start[state], line) for state in self.start_states]
         if word in ("uniform", "identity", "reset"):
             raise statement.error(f"'{word}' does not fit this form of {title}.")
         values = statement.numbers(math.prod(rest), f"this {title}")

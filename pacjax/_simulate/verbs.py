@@ -33,7 +33,7 @@ class Evaluation(report.AbstractReport):
     stderr: Float[Array, "*batch"]
     n: int = eqx.field(static=True)
     horizon: int = eqx.field(static=True)
-    batch_ndim: int = eqx.field(static=True)
+    is_game: bool = eqx.field(static=True)
     cost: bool = eqx.field(static=True)
 
     __repr__ = report.AbstractReport.__repr__
@@ -44,7 +44,8 @@ class Evaluation(report.AbstractReport):
         )
 
     def table(self) -> report.Table:
-        batch, players = self.value.shape[: self.batch_ndim], self.value.shape[self.batch_ndim :]
+        split = self.value.ndim - self.is_game
+        batch, players = self.value.shape[:split], self.value.shape[split:]
         axes = report.numbered("policy", batch) | report.numbered("player", players)
         return report.long_table(axes, value=self.value, stderr=self.stderr)
 
@@ -87,7 +88,7 @@ def evaluate(model: AbstractModel, policies: Policies, scenarios: Scenarios, *, 
     sizes = np.array(_as_scenarios(scenarios).n, np.uint32)
     policies = as_policy(policies)
     value, stderr = _run(model, policies, scenarios, PrefixMoments(sizes), progress)
-    return Evaluation(value, stderr, scenarios.n, scenarios.horizon, len(policies.batch_shape), model.cost)
+    return Evaluation(value, stderr, scenarios.n, scenarios.horizon, value.ndim > len(policies.batch_shape), model.cost)
 
 
 def returns(
