@@ -256,6 +256,14 @@ def test_graph_vectors_and_xml_are_one_policy(solved, tmp_path, key):
         pj.load_policy(tmp_path / "x.policy", model)
 
 
+def test_vectors_may_wrap_but_must_fit_the_model(tmp_path):
+    (path := tmp_path / "x.alpha").write_bytes("2 1.5\r\n-.5e1\r\n\r\n0\r\n3 4\r\n".encode("utf-8-sig"))
+    policy = pj.load_policy(path, pj.domains.tiger())
+    assert (policy.vectors.tolist(), policy.actions.tolist()) == ([[1.5, -5], [3, 4]], [2, 0])
+    with pytest.raises(pj.FormatError, match="line 1: a vector has 2 numbers, but the model has 3"):
+        pj.load_policy(path, pj.POMDP(np.full((3, 3, 3), 1 / 3), np.ones((3, 1)), 0))
+
+
 def test_a_graph_of_a_cost_model_has_negated_vectors(solved, tmp_path, load):
     text = (tmp_path / "tiger.POMDP").read_text().replace("reward", "cost").replace("* ", "* -").replace("--", "")
     model = load(text)

@@ -12,7 +12,7 @@ from jax.extend.core import Jaxpr, Primitive
 from jaxtyping import Array, Int, PyTree
 from tqdm import tqdm
 
-from pacjax._base.backend import ceil_div, cores, even_size, on_cpu
+from pacjax._base.backend import cores, even_size, on_cpu
 from pacjax._base.checks import Fault, is_traced, raise_faults
 
 _LINEAR_ALGEBRA = {x for x in vars(jax.lax.linalg).values() if isinstance(x, Primitive)}
@@ -65,24 +65,13 @@ def run(job: AbstractJob, *, progress: bool) -> Any:
         bounds = np.array([start, min(start + size, plan.items)], np.int32)
         return jax.block_until_ready(program(job, plan, size, bounds)[0])
 
-    calls = ceil_div(plan.items, size)
-    layout = "{l_bar}{bar}| {elapsed}<{remaining}"
+    starts = range(0, plan.items, size)
+    style: Any = {"desc": "pacjax", "bar_format": "{l_bar}{bar}| {elapsed}<{remaining}", "mininterval": 0.5}
     # A batched LAPACK call waits on XLA's thread pool from inside it, so one on every core would deadlock.
     pool = ThreadPoolExecutor(1 if uses_lapack else streams)
     try:
-        parts = pool.map(call, range(0, plan.items, size))
-        parts = list(
-            tqdm(
-                parts,
-                "pacjax",
-                calls,
-                leave=False,
-                delay=PROGRESS_DELAY,
-                mininterval=0.5,
-                bar_format=layout,
-                disable=not progress,
-            )
-        )
+        parts = pool.map(call, starts)
+        parts = list(tqdm(parts, total=len(starts), leave=False, delay=PROGRESS_DELAY, disable=not progress, **style))
     finally:
         pool.shutdown(cancel_futures=True)
     join = np.concatenate if on_cpu() else jnp.concatenate

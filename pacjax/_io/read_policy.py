@@ -66,12 +66,17 @@ def _rows(path: Path) -> list[tuple[int, list[str]]]:
 
 
 def _alpha(path: Path, model: POMDP) -> Vectors:
-    """Each record is an action and a number for each state, and starts a line."""
-    vectors, actions, rows = [], [], iter(_rows(path))
-    for line, (action, *tokens) in rows:
-        actions.append(_index(path, line, action, model.num_actions, "an action"))
-        vectors.append(_vector(path, *((line, tokens) if tokens else next(rows, (line, []))), model))
-    return vectors, actions
+    """Each record is an action and a number for each state. A short vector ends at a line like an action's."""
+    records: list[tuple[int, list[str]]] = []
+    for line, tokens in _rows(path):
+        have = len(records[-1][1]) - 1 if records else model.num_states
+        like_action = len(tokens) == 1 and is_whole(tokens[0]) and have > 0
+        if have >= model.num_states or like_action:
+            records.append((line, tokens))
+        else:
+            records[-1][1].extend(tokens)
+    actions = [_index(path, line, tokens[0], model.num_actions, "an action") for line, tokens in records]
+    return [_vector(path, line, tokens[1:], model) for line, tokens in records], actions
 
 
 def _graph(path: Path, model: POMDP, start: int | None) -> Controller:

@@ -140,7 +140,7 @@ def simulate(
     noise_axis = 0 if seeds.ndim == 2 else None
 
     def draw(t: Array, model_draws: int) -> Any:
-        """Noise with axes (draws, *t, N), after one for the policies if it is not common."""
+        """Noise with axes (draws, *t, N), and one for the policies before N if it is not common."""
         one = partial(scenarios.noise, i=indices, t=t[..., None], policy_draws=policies.draws, model_draws=model_draws)
         return one(seeds) if noise_axis is None else jax.vmap(one, out_axes=t.ndim + 1)(seeds)
 
@@ -169,9 +169,8 @@ def simulate(
         return (lanes._replace(reward=jnp.zeros_like(total)), total, lost), records
 
     def block_if_needed(carry: Any, first: Array) -> tuple[Any, None]:
-        return jax.lax.cond(
-            carry[0].alive.any(), lambda carry: block(carry, first)[0], lambda carry: carry, carry
-        ), None
+        needed = carry[0].alive.any()
+        return jax.lax.cond(needed, lambda carry: block(carry, first)[0], lambda carry: carry, carry), None
 
     firsts = np.uint32(length) * jnp.arange(ceil_div(horizon, length), dtype=jnp.uint32)
     body = block if record or lanes.alive is None else block_if_needed
