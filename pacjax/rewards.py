@@ -25,6 +25,7 @@ class Random(eqx.Module):
         parameters: its parameters.
         mean: the expected reward. Exact values rest on it, and it is not checked.
         variance: the reward's variance, if known.
+        bounds: `(low, high)`, if the reward is bounded. Certificates then use them in place of the variance.
         bits: hand `quantile` raw `uint32` bits, as `Simulator` can.
     """
 
@@ -32,6 +33,7 @@ class Random(eqx.Module):
     parameters: tuple[Any, ...]
     mean: Any
     variance: Any
+    bounds: tuple[Any, ...] | None
     bits: bool = eqx.field(static=True)
 
     def __init__(
@@ -40,12 +42,16 @@ class Random(eqx.Module):
         *parameters: ArrayLike,
         mean: ArrayLike,
         variance: ArrayLike | None = None,
+        bounds: tuple[ArrayLike, ArrayLike] | None = None,
         bits: bool = False,
     ) -> None:
         self.quantile = Pure("quantile", quantile)
         self.parameters = tuple(as_array("A reward parameter", parameter) for parameter in parameters)
         self.mean = as_array("mean", mean)
         self.variance = None if variance is None else as_array("variance", variance)
+        if bounds is not None and len(bounds) != 2:
+            raise ValueError("bounds must be a pair (low, high).")
+        self.bounds = None if bounds is None else tuple(as_array("bounds", bound) for bound in bounds)
         self.bits = bits
 
 
@@ -58,13 +64,16 @@ def normal(mean: ArrayLike, std: ArrayLike) -> Random:
 def uniform(mean: ArrayLike, width: ArrayLike) -> Random:
     """Rewards uniform on an interval of this width around the mean."""
     spread = within("width", width, lambda x: x >= 0, "at least 0")
-    return Random(_uniform, mean, spread, mean=mean, variance=spread**2 / 12)
+    tables = as_array("mean", mean), spread / 2
+    # Tables share their first axes, not their last.
+    centre, half = (x.reshape(x.shape + (1,) * (max(y.ndim for y in tables) - x.ndim)) for x in tables)
+    return Random(_uniform, mean, spread, mean=mean, variance=spread**2 / 12, bounds=(centre - half, centre + half))
 
 
 def bernoulli(p: ArrayLike) -> Random:
     """1 with probability `p`, else 0."""
     chance = within("p", p, lambda x: (x >= 0) & (x <= 1), "in [0, 1]")
-    return Random(_bernoulli, chance, mean=chance, variance=chance * (1 - chance), bits=True)
+    return Random(_bernoulli, chance, mean=chance, variance=chance * (1 - chance), bounds=(0, chance > 0), bits=True)
 
 
 def pareto(mean: ArrayLike, shape: float, scale: ArrayLike = 1.0) -> Random:

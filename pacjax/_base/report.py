@@ -52,7 +52,7 @@ class AbstractReport(eqx.Module):
 
     def _printable(self) -> bool:
         leaves = jax.tree.leaves(self)
-        return bool(leaves) and all(map(eqx.is_array, leaves)) and not is_traced(leaves)
+        return all(map(eqx.is_array, leaves)) and not is_traced(leaves) and bool(leaves)
 
 
 def save(table: Table, summary: str, path: Path) -> None:
@@ -62,7 +62,9 @@ def save(table: Table, summary: str, path: Path) -> None:
         csv.writer(buffer, lineterminator="\n").writerows([columns, *zip(*columns.values(), strict=True)])
         text = buffer.getvalue()
     elif path.suffix.lower() == ".json":
-        finite = {name: [x if np.isfinite(x) else None for x in xs] for name, xs in columns.items()}
+        finite = {
+            name: [x if isinstance(x, str) or np.isfinite(x) else None for x in xs] for name, xs in columns.items()
+        }
         text = json.dumps({"summary": summary, "table": finite}, indent=1) + "\n"
     else:
         raise ValueError(f"Cannot tell the format of {path}: end its name in .csv or .json.")
@@ -100,20 +102,39 @@ def numbered(name: str, shape: tuple[int, ...]) -> dict[str, np.ndarray]:
     return {name: np.arange(size) for name, size in zip(names, shape, strict=True)}
 
 
-def draw_band(
-    ax: "Axes | None", x: Any, middle: Any, low: Any, high: Any, *, label: str | None, **style: Any
-) -> "Axes":
-    """A line inside a shaded band. The label is shown as typed."""
+def axes(ax: "Axes | None") -> "Axes":
+    """These axes, or those of a new figure."""
     if ax is None:
         from matplotlib import pyplot
 
         ax = pyplot.figure(layout="constrained").add_subplot()
+    ax.grid(alpha=0.3)
+    return ax
+
+
+def draw_band(
+    ax: "Axes | None", x: Any, middle: Any, low: Any, high: Any, *, label: str | None, **style: Any
+) -> "Axes":
+    """A line inside a shaded band. The label is shown as typed."""
+    ax = axes(ax)
     (line,) = ax.plot(x, middle, **style)
     ax.fill_between(x, low, high, color=line.get_color(), alpha=0.2, linewidth=0)
-    ax.grid(alpha=0.3)
     if label is not None:
         line.set_label(literal(label))
         ax.legend()
+    return ax
+
+
+def draw_ranked(ax: "Axes | None", value: Any, low: Any, high: Any, ylabel: str, label: str | None) -> "Axes":
+    """Values from highest to lowest, each inside its interval."""
+    order = np.argsort(-np.ravel(value), stable=True)
+    rank, (value, low, high) = np.arange(1, len(order) + 1), (np.ravel(x)[order] for x in (value, low, high))
+    few = len(order) <= 50
+    ax = draw_band(ax, rank, value, low, high, label=label, marker="o" if few else None)
+    if few:
+        ax.vlines(rank, low, high, color=ax.lines[-1].get_color())
+        ax.locator_params("x", integer=True, min_n_ticks=1)
+    ax.set(xlabel="policies, from highest value to lowest", ylabel=ylabel)
     return ax
 
 

@@ -47,6 +47,12 @@ def call_work() -> int:
     return 2**25 if on_cpu() else 2**33
 
 
+def bar(shown: bool) -> tqdm:
+    """A progress bar that runs from 0 to 1."""
+    style = "pacjax: {percentage:3.0f}%|{bar}| {elapsed}<{remaining}"
+    return tqdm(total=1 + 1e-6, bar_format=style, mininterval=0.5, leave=False, delay=PROGRESS_DELAY, disable=not shown)
+
+
 def run(job: AbstractJob, *, progress: bool) -> Any:
     small = job.work <= call_work() // (8 if on_cpu() else 1)
     if small or is_traced(job):
@@ -66,12 +72,14 @@ def run(job: AbstractJob, *, progress: bool) -> Any:
         return jax.block_until_ready(program(job, plan, size, bounds)[0])
 
     starts = range(0, plan.items, size)
-    style: Any = {"desc": "pacjax", "bar_format": "{l_bar}{bar}| {elapsed}<{remaining}", "mininterval": 0.5}
     # A batched LAPACK call waits on XLA's thread pool from inside it, so one on every core would deadlock.
     pool = ThreadPoolExecutor(1 if uses_lapack else streams)
     try:
-        parts = pool.map(call, starts)
-        parts = list(tqdm(parts, total=len(starts), leave=False, delay=PROGRESS_DELAY, disable=not progress, **style))
+        parts = []
+        with bar(progress) as meter:
+            for part in pool.map(call, starts):
+                parts.append(part)
+                meter.update(1 / len(starts))
     finally:
         pool.shutdown(cancel_futures=True)
     join = np.concatenate if on_cpu() else jnp.concatenate
@@ -95,13 +103,8 @@ def _plan(job: AbstractJob, streams: int) -> Any:
 def _some(job: AbstractJob, plan: Any, size: int, bounds: Int[Array | np.ndarray, "2"]) -> PyTree:
     """Items `bounds[0]` to `bounds[1]`, in buffers of `size` items, and whether they call LAPACK."""
     item = jax.jit(lambda index: job.item(plan, index))
-    buffers = jax.tree.map(lambda x: jnp.zeros((size, *x.shape), x.dtype), item.eval_shape(bounds[0]))
-
-    def fill(index: Int[Array, ""], buffers: PyTree) -> PyTree:
-        put = jax.lax.dynamic_update_index_in_dim
-        return jax.tree.map(lambda all_, one: put(all_, one, index - bounds[0], 0), buffers, item(index))
-
-    return jax.lax.fori_loop(bounds[0], bounds[1], fill, buffers), _factorises(item.trace(bounds[0]).jaxpr.jaxpr)
+    items = map_range(lambda index: item(bounds[0] + index), size, bounds[1] - bounds[0])
+    return items, _factorises(item.trace(bounds[0]).jaxpr.jaxpr)
 
 
 def _factorises(jaxpr: Jaxpr) -> bool:
@@ -116,6 +119,15 @@ def _finish(job: AbstractJob, plan: Any, items: PyTree) -> tuple[PyTree, list[Fa
     return job.finish(plan, items)
 
 
-def map_range(function: Any, count: int) -> PyTree:
-    """`function` of 0, 1, ... `count - 1` in turn, stacked."""
-    return jax.lax.map(function, jnp.arange(count, dtype=jnp.int32))
+def map_range(function: Any, count: int, stop: Int[Array, ""] | None = None) -> PyTree:
+    """`function` of 0, 1, ... `count - 1` in turn, stacked. From `stop` on it is not called, and the rows are zero."""
+    if stop is None:
+        return jax.lax.map(function, jnp.arange(count, dtype=jnp.int32))
+    function, first = jax.jit(function), jnp.zeros((), jnp.int32)
+    buffers = jax.tree.map(lambda x: jnp.zeros((count, *x.shape), x.dtype), function.eval_shape(first))
+
+    def fill(index: Int[Array, ""], buffers: PyTree) -> PyTree:
+        put = jax.lax.dynamic_update_index_in_dim
+        return jax.tree.map(lambda all_, one: put(all_, one, index, 0), buffers, function(index))
+
+    return jax.lax.fori_loop(first, jnp.minimum(stop, count).astype(jnp.int32), fill, buffers)

@@ -16,6 +16,7 @@ Values = Float[Array, "N P"]
 """One number for each state and policy. With policies last, a lookup by state reads a whole vector."""
 
 DENSE_UP_TO = 128
+GAINS_DENSE_UP_TO = 512
 
 
 class AbstractChain(eqx.Module):
@@ -132,6 +133,38 @@ def values(chain: AbstractChain, max_iterations: int) -> tuple[Values, Bool[Arra
             return jnp.where(converged, total, jnp.nan), converged
 
     return jax.lax.custom_linear_solve(chain.system, chain.reward, forward, backward, has_aux=True)
+
+
+def gains(chain: AbstractChain, max_iterations: int) -> tuple[Values, Bool[Array, " P"]]:
+    """The long-run reward a step of undiscounted chains, and whether it converged.
+
+    A chain that stays put half of the time has the same gain and no period, so its powers converge.
+    """
+    size, count = chain.reward.shape
+    if size <= GAINS_DENSE_UP_TO:
+        lazy = jnp.maximum(jnp.eye(size, dtype=chain.reward.dtype) - chain.matrix() / 2, 0)
+
+        def square(_: int, power: Array) -> Array:
+            power = jnp.matmul(power, power, precision="highest")
+            return power / power.sum(-1, keepdims=True)
+
+        limit = jax.lax.fori_loop(0, 64, square, lazy)
+        return jnp.einsum("pij,jp->ip", limit, chain.reward, precision="highest"), jnp.ones(count, bool)
+    # Every state's gain lies between the least and the largest entry, of this iterate and all later ones.
+    tolerance = 16 * jnp.finfo(chain.reward.dtype).eps * jnp.abs(chain.reward).max(0)
+
+    def smooth(carry: tuple[Array, Values, Values]) -> tuple[Array, Values, Values]:
+        steps, centre, rest = carry
+        rest = rest + chain.drift(rest) / 2
+        shifted = centre + rest[0]
+        return steps + 1, shifted, rest - (shifted - centre)
+
+    def settled(rest: Values) -> Array:
+        return rest.max(0) - rest.min(0) <= tolerance
+
+    start = jnp.int32(0), 0 * chain.reward[0], chain.reward
+    _, centre, rest = jax.lax.while_loop(lambda c: (c[0] < max_iterations) & ~settled(c[2]).all(), smooth, start)
+    return centre + rest, settled(rest)
 
 
 def _invert(matrices: Float[Array, "P N N"]) -> Float[Array, "P N N"]:

@@ -26,6 +26,11 @@ class Machine(NamedTuple):
     start: Float[Array, " N"]
 
 
+def dynamics(model: MDP | POMDP | MarkovGame) -> MDP:
+    model = model.joint if isinstance(model, MarkovGame) else model
+    return model.mdp if isinstance(model, POMDP) else model
+
+
 def hidden_parts(model: MDP | POMDP | MarkovGame) -> tuple[MDP, Sensor, Float[Array, "S A kinds"]]:
     """The dynamics, the observations, and the expected rewards of any tabular model."""
     if isinstance(model, MarkovGame):

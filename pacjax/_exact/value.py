@@ -13,6 +13,7 @@ from pacjax._base import schedule
 from pacjax._base.backend import ceil_div, even_size, on_cpu
 from pacjax._base.checks import Fault, as_count, find
 from pacjax._exact import chain, product
+from pacjax._models.average import ENDS, AverageReward
 from pacjax._models.game import MarkovGame
 from pacjax._models.interface import AbstractModel, as_model
 from pacjax._models.mdp import MDP, AbstractMDPView
@@ -40,7 +41,8 @@ def exact_value(
     on the sparse tables. It works under `jit`, `vmap` and `grad`.
 
     Args:
-        model: a tabular model.
+        model: a tabular model. For `AverageReward` and no horizon the result is the gain. Beyond 512 states
+            that converges only if the gain is the same from every state.
         policies: any policies with finite memory. For those with memory, or a hidden state, the
             system is over pairs of a state and a node.
         horizon: the number of rewards to count, or `None` for all, which needs a discount below 1.
@@ -50,12 +52,27 @@ def exact_value(
     """
     horizon = None if horizon is None else as_count("horizon", horizon, least=0)
     most = as_count("max_iterations", max_iterations)
-    job = _Evaluation(as_tabular(model), as_policy(policies), horizon, per_state, most)
-    return schedule.run(job, progress=progress)
+
+    def run(tables: Any, steps: int | None, average: bool = False) -> Array:
+        return schedule.run(
+            _Evaluation(tables, as_policy(policies), steps, per_state, most, average), progress=progress
+        )
+
+    if not isinstance(model, AverageReward):
+        return run(as_tabular(model), horizon)
+    tables = as_tabular(model.model).with_discount(1.0)
+    if product.dynamics(tables).terminates:
+        raise ValueError(ENDS)
+    if horizon is None:
+        return run(tables, None, average=True)
+    burn_in = model.burn_in(horizon)
+    return (run(tables, horizon) - run(tables, burn_in)) / (horizon - burn_in)
 
 
 def as_tabular(model: Any) -> MDP | POMDP | MarkovGame:
     model = model.mdp if isinstance(model, AbstractMDPView) else as_model(model)
+    if isinstance(model, AverageReward):
+        raise TypeError("This is for discounted returns, not AverageReward.")
     if not isinstance(model, MDP | POMDP | MarkovGame):
         raise TypeError(f"Exact values need transition tables, which a {type(model).__name__} lacks. Use evaluate.")
     return model
@@ -98,11 +115,15 @@ class _Evaluation(schedule.AbstractJob):
     horizon: int | None = eqx.field(static=True)
     per_state: bool = eqx.field(static=True)
     max_iterations: int = eqx.field(static=True)
+    average: bool = eqx.field(static=True)
 
     @property
     def _mdp(self) -> MDP:
-        model = self.model.joint if isinstance(self.model, MarkovGame) else self.model
-        return model.mdp if isinstance(model, POMDP) else model
+        return product.dynamics(self.model)
+
+    @property
+    def _endless(self) -> bool:
+        return self.horizon is None and not self.average
 
     @property
     def _on_states(self) -> bool:
@@ -119,13 +140,14 @@ class _Evaluation(schedule.AbstractJob):
             first = tile_policies(self.policies, jnp.int32(0), 1)[0].reshape()
             one = eqx.filter_eval_shape(lambda: product.machine(self.model, self.model.bind(first)[0]))
             size, entries = size * len(one.start), product.entries(self.model, one)
-        entries = max(entries, size**2 * (size <= chain.DENSE_UP_TO and self.horizon is None))
+        dense = chain.GAINS_DENSE_UP_TO if self.average else chain.DENSE_UP_TO
+        entries = max(entries, size**2 * (size <= dense and self.horizon is None))
         most = min(max(16, 2**17 // entries), 2**25 // entries) if on_cpu() else 2**27 // entries
         size = even_size(count, min(most, ceil_div(count, max(1, streams))))
         return _Groups(ceil_div(count, size), size)
 
     def item(self, plan: _Groups, index: Int[Array, ""]) -> PyTree:
-        mdp = self._mdp if self.horizon is not None else endless(self._mdp)[0]
+        mdp = endless(self._mdp)[0] if self._endless else self._mdp
         tables, faults = over_policies(self.model.bind, tile_policies(self.policies, index, plan.size)[0])()
         values, converged = (self._by_state if self._on_states else self._by_product)(mdp, tables)
         if converged is not None:
@@ -136,7 +158,7 @@ class _Evaluation(schedule.AbstractJob):
 
     def _values(self, process: chain.AbstractChain, spent: int = 0) -> tuple[chain.Values, Array | None]:
         if self.horizon is None:
-            return chain.values(process, self.max_iterations)
+            return (chain.gains if self.average else chain.values)(process, self.max_iterations)
         return chain.truncated_values(process, self.horizon - spent), None
 
     def _by_state(self, mdp: MDP, tables: Any) -> tuple[Float[Array, "S P"], Array | None]:
@@ -147,7 +169,7 @@ class _Evaluation(schedule.AbstractJob):
 
         def step_back(values: chain.Values, probabilities: Float[Array, "P S A"]) -> tuple[chain.Values, None]:
             process = chain.PolicyChain(mdp, probabilities)
-            return process.reward + process.ahead(values), None
+            return process.ahead(values) + (0 if self.average else process.reward), None
 
         if last:
             values = jax.lax.scan(step_back, values, stages[:, :last].swapaxes(0, 1), reverse=True)[0]
@@ -171,4 +193,4 @@ class _Evaluation(schedule.AbstractJob):
 
     def finish(self, plan: _Groups, items: PyTree) -> tuple[PyTree, list[Fault]]:
         values, faults = untile_policies(items, self.policies)
-        return values, faults if self.horizon is not None else [endless(self._mdp)[1], *faults]
+        return values, [endless(self._mdp)[1], *faults] if self._endless else faults

@@ -13,6 +13,7 @@ from pacjax._exact.solve import solve
 from pacjax._explore.agent import AbstractAgent, AbstractTabularAgent, Problem
 from pacjax._explore.runs import Runs, example_state
 from pacjax._explore.tabular import greedy_policy
+from pacjax._models.average import AverageReward
 from pacjax._models.game import MarkovGame
 from pacjax._models.interface import AbstractModel, as_model
 from pacjax._models.mdp import MDP, AbstractMDPView
@@ -143,9 +144,12 @@ def explore(
         progress: show a bar in calls that take more than two seconds.
     """
     model = model.mdp if isinstance(model, AbstractMDPView) else as_model(model)
+    if isinstance(model, AverageReward):
+        raise TypeError("The agents learn discounted values, so explore does not take AverageReward.")
     if not isinstance(agent, AbstractAgent):
         raise TypeError(f"Expected an agent, such as MedianPAC, not {type(agent).__name__}.")
     episodes, episode_length = as_count("episodes", episodes), as_count("episode_length", episode_length, most=2**24)
+    episode_length = min(episode_length, model.time_limit or episode_length)
     runs, agents, delay = as_count("runs", runs), as_count("agents", agents), as_count("delay", delay, least=0)
     if max(episodes * episode_length, delay + 1) * agents >= 2**31:
         raise ValueError("A run may take at most 2^31 - 1 steps: episodes * episode_length * agents is more.")

@@ -13,12 +13,14 @@ from pacjax._base import report, schedule
 from pacjax._base.backend import even_size
 from pacjax._base.checks import as_count
 from pacjax._exact.value import exact_value, has_exact_value
+from pacjax._guarantees import worst
 from pacjax._guarantees.horizon import default_horizon
 from pacjax._models.interface import AbstractModel, as_model
 from pacjax._sampling.scenarios import REFERENCE, Scenarios
 from pacjax._simulate.job import Simulation
 from pacjax._simulate.outputs import PrefixMoments
 from pacjax._simulate.verbs import Policies
+from pacjax.policies._combined import Mixture
 from pacjax.policies._functions import as_policy
 
 if TYPE_CHECKING:
@@ -36,6 +38,7 @@ class ErrorCurve(report.AbstractReport):
         sizes: the sample sizes.
         reference_size: `None` if `value` is exact, else the size of the independent sample behind it.
         common: whether the policies shared their noise.
+        searched: whether other mixtures were searched for a larger error.
     """
 
     sup_error: Float[Array, "repetitions sizes"]
@@ -44,6 +47,7 @@ class ErrorCurve(report.AbstractReport):
     horizon: int = eqx.field(static=True)
     reference_size: int | None = eqx.field(static=True)
     common: bool = eqx.field(static=True)
+    searched: bool = eqx.field(static=True)
 
     __repr__ = report.AbstractReport.__repr__
 
@@ -67,8 +71,9 @@ class ErrorCurve(report.AbstractReport):
         return float(np.polyfit(np.log(sizes[mean > 0]), np.log(mean[mean > 0]), 1)[0])
 
     def summary(self) -> str:
+        among = "found by a search of all mixtures" if self.searched else f"among {self.value.size:,} values"
         return (
-            f"Largest error among {self.value.size:,} values over {self.horizon:,} steps, against {self.truth}.\n"
+            f"Largest error {among} over {self.horizon:,} steps, against {self.truth}.\n"
             f"{len(self.sup_error)} repetitions with {self._noise}; log-log slope {self.slope:.3f}."
         )
 
@@ -106,6 +111,7 @@ def error_curve(
     horizon: int | None = None,
     common: bool = True,
     reference_size: int | None = None,
+    search_rounds: int = 0,
     progress: bool = True,
 ) -> ErrorCurve:
     """Measure how fast the estimates of all the policies converge together.
@@ -123,6 +129,8 @@ def error_curve(
         common: whether the policies share their noise.
         reference_size: where no exact values exist, the size of the independent sample that stands in
             for them. The default, 32 times the largest size, inflates the last error by about 2%.
+        search_rounds: for a `Mixture` on a tabular model, rounds of a search over all weights for the mixture
+            with the largest error, in each repetition and at each size. That comes nearer to the class's error.
         progress: show a bar in calls that take more than two seconds.
     """
     model, policies = as_model(model), as_policy(policies)
@@ -132,6 +140,10 @@ def error_curve(
     repetitions = as_count("repetitions", repetitions)
     horizon = default_horizon(model) if horizon is None else horizon
     scenarios = Scenarios(key, max(sizes), horizon, common=common)
+
+    rounds = as_count("search_rounds", search_rounds, least=0)
+    if rounds and not (isinstance(policies, Mixture) and has_exact_value(model, policies) and common):
+        raise ValueError("Searching for the worst policy needs a Mixture, a tabular model and common noise.")
 
     if has_exact_value(model, policies):
         value, reference_size = exact_value(model, policies, scenarios.horizon, progress=progress), None
@@ -148,11 +160,16 @@ def error_curve(
     for first in range(0, repetitions, together):
         job = Simulation(model, policies, scenarios, output, repetitions=np.arange(together, dtype=np.int32) + first)
         errors.append(_sup_error(schedule.run(job, progress=progress)[0], value, len(policies.batch_shape)))
-    sup_error = errors[0] if len(errors) == 1 else jnp.concatenate(errors)[:repetitions]
-    return ErrorCurve(sup_error, value, sizes, scenarios.horizon, reference_size, scenarios.common)
+    sup_error, places = (
+        errors[0] if len(errors) == 1 else (jnp.concatenate(x)[:repetitions] for x in zip(*errors, strict=True))
+    )
+    if rounds and isinstance(policies, Mixture):
+        sup_error = worst.pushed(model, policies, scenarios, output, sup_error, places, rounds, progress)
+    return ErrorCurve(sup_error, value, sizes, scenarios.horizon, reference_size, scenarios.common, rounds > 0)
 
 
 @eqx.filter_jit
-def _sup_error(estimates: Array, value: Array, batch_ndim: int) -> Float[Array, "repetitions sizes"]:
-    errors = jnp.abs(jnp.moveaxis(estimates, 1 + batch_ndim, 1) - value)
-    return jax.lax.collapse(errors[..., None], 2).max(-1)
+def _sup_error(estimates: Array, value: Array, batch_ndim: int) -> tuple[Array, Array]:
+    """For each repetition and size, the largest error and its place."""
+    errors = jax.lax.collapse(jnp.abs(jnp.moveaxis(estimates, 1 + batch_ndim, 1) - value)[..., None], 2)
+    return errors.max(-1), errors.argmax(-1)

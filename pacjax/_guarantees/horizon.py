@@ -3,6 +3,7 @@
 import math
 
 from pacjax._base.checks import is_traced
+from pacjax._models.average import AverageReward
 from pacjax._models.interface import AbstractModel, as_model
 
 
@@ -19,19 +20,29 @@ def horizon_for(model: AbstractModel, epsilon: float) -> int:
     bound = model.reward_bound()
     if bound is None:
         raise ValueError("The horizon depends on the size of the rewards: give the Simulator a reward_range.")
-    return 1 if bound == 0 else _steps_until(discount, epsilon * (1 - discount) / (2 * float(bound)))
+    return 1 if bound == 0 else steps_until(discount, epsilon * (1 - discount) / (2 * float(bound)))
 
 
 def default_horizon(model: AbstractModel) -> int:
     """The steps that hold 99.9% of the discount's total weight."""
-    return _steps_until(_concrete_discount(model), 1e-3)
+    return horizon_with_tail(model, 1e-3)
 
 
-def _steps_until(discount: float, weight: float) -> int:
+def horizon_with_tail(model: AbstractModel, weight: float) -> int:
+    """The fewest steps that leave at most this share of the discount's weight, or the model's time limit."""
+    limit = as_model(model).time_limit
+    if limit is not None and (is_traced(model.discount) or float(model.discount) >= 1):
+        return limit
+    return min(steps_until(_concrete_discount(model), weight), limit or 2**31 - 1)
+
+
+def steps_until(discount: float, weight: float) -> int:
     return 1 if discount == 0 else max(1, math.ceil(math.log(weight) / math.log(discount)))
 
 
 def _concrete_discount(model: AbstractModel) -> float:
+    if isinstance(model, AverageReward):
+        raise ValueError("The average reward has no discount to take a horizon from: pass horizon=.")
     if is_traced(as_model(model).discount):
         raise TypeError("A horizon fixes array shapes, so it cannot come from a traced discount: pass horizon=.")
     if float(model.discount) >= 1:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import equinox as eqx
 from jaxtyping import Array, Bool, Float, PyTree, UInt32
 
-from pacjax._base.checks import Fault, as_real
+from pacjax._base.checks import Fault, as_real, real_dtype
 from pacjax.policies._interface import AbstractPolicy
 
 
@@ -54,6 +54,15 @@ class AbstractModel(eqx.Module):
     def sign(self) -> int:
         """The factor that makes a larger value better."""
         return -1 if self.cost else 1
+
+    @property
+    def time_limit(self) -> int | None:
+        """The number of steps after which every episode is cut off, if there is one."""
+        return None
+
+    def weights(self, t: UInt32[Array, " steps"], horizon: int) -> Float[Array, " steps"]:
+        """What the rewards of these steps count for in a return."""
+        return self.discount ** t.astype(real_dtype())
 
     @abc.abstractmethod
     def init(self, noise: UInt32[Array, " init_draws"]) -> PyTree:

@@ -8,7 +8,7 @@ import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, PyTree, UInt32
 
-from pacjax._base.checks import as_array, real_dtype, require
+from pacjax._base.checks import as_array, as_count, as_real, real_dtype, require
 from pacjax._base.functions import Pure, as_parameters, as_shape, call
 from pacjax._models.interface import AbstractModel, Step, as_discount
 from pacjax._sampling.scenarios import uniform
@@ -26,7 +26,13 @@ class Simulator(AbstractModel):
         observe: `observe(state)` returns what the policy sees; by default the state.
         parameters: a pytree passed to all three functions as a first argument, unless it is `None`.
             New values of the same shapes do not recompile.
-        reward_range: `(low, high)`, bounds on any step's expected reward, for `horizon_for`.
+        reward_range: `(low, high)`, bounds on every reward. Certificates and `horizon_for` need them.
+        reward_std: for unbounded rewards, a bound on a reward's standard deviation given its state and action.
+            `reward_range` then bounds its expectation.
+        return_range: in place of `reward_range`, or to tighten it, bounds on the discounted sum of rewards from any
+            state over any number of steps. A goal that pays 1 once has `(0, 1)`.
+        time_limit: the number of steps after which every episode is cut off.
+        cost: whether the rewards are costs, so that the best policy has the least value.
         bits: hand over `u` as raw `uint32` bits, which the functions of `inverse_cdf` accept. They
             resolve 2^-32 everywhere, whereas float32 resolves only 2^-24 near 1.
     """
@@ -37,6 +43,10 @@ class Simulator(AbstractModel):
     parameters: PyTree
     discount: Float[Array, ""]
     reward_range: Float[Array, "2"] | None
+    reward_std: Float[Array, ""] | None
+    return_range: Float[Array, "2"] | None
+    limit: int | None = eqx.field(static=True)
+    minimises: bool = eqx.field(static=True)
     noise: tuple[int, ...] = eqx.field(static=True)
     init_noise: tuple[int, ...] = eqx.field(static=True)
     bits: bool = eqx.field(static=True)
@@ -52,6 +62,10 @@ class Simulator(AbstractModel):
         observe: Callable[..., PyTree] | None = None,
         parameters: PyTree = None,
         reward_range: tuple[ArrayLike, ArrayLike] | None = None,
+        reward_std: ArrayLike | None = None,
+        return_range: tuple[ArrayLike, ArrayLike] | None = None,
+        time_limit: int | None = None,
+        cost: bool = False,
         bits: bool = False,
     ) -> None:
         self.init_function = Pure("init", init)
@@ -59,10 +73,24 @@ class Simulator(AbstractModel):
         self.observe_function = None if observe is None else Pure("observe", observe)
         self.parameters = as_parameters(parameters)
         self.discount = as_discount(discount)
-        self.reward_range = None if reward_range is None else _as_range(reward_range)
+        self.reward_range = as_range("reward_range", reward_range)
+        self.return_range = as_range("return_range", return_range)
+        self.reward_std = as_std("reward_std", reward_std)
+        self.limit, self.minimises = None if time_limit is None else as_count("time_limit", time_limit), bool(cost)
         self.noise = as_shape("noise", noise)
         self.init_noise = self.noise if init_noise is None else as_shape("init_noise", init_noise)
         self.bits = bits
+
+    @property
+    def cost(self) -> bool:
+        return self.minimises
+
+    @property
+    def time_limit(self) -> int | None:
+        return self.limit
+
+    def with_discount(self, discount: ArrayLike) -> "Simulator":
+        return eqx.tree_at(lambda model: model.discount, self, as_discount(discount))
 
     @property
     def draws(self) -> int:
@@ -97,9 +125,17 @@ class Simulator(AbstractModel):
         return (noise if self.bits else uniform(noise)).reshape(shape)
 
 
-def _as_range(bounds: Any) -> Float[Array, "2"]:
-    bounds = as_array("reward_range", bounds)
+def as_range(name: str, bounds: Any) -> Float[Array, "2"] | None:
+    if bounds is None:
+        return None
+    bounds = as_array(name, bounds)
     if bounds.shape != (2,):
-        raise ValueError("reward_range must be a pair (low, high).")
+        raise ValueError(f"{name} must be a pair (low, high).")
     good = (bounds[0] <= bounds[1]) & (abs(bounds) < math.inf).all()
-    return jnp.asarray(require(bounds, good, "reward_range must be finite, with low <= high."), real_dtype())
+    return jnp.asarray(require(bounds, good, f"{name} must be finite, with low <= high."), real_dtype())
+
+
+def as_std(name: str, std: Any) -> Float[Array, ""] | None:
+    if std is not None and jnp.ndim(std):
+        raise ValueError(f"{name} must be one number.")
+    return None if std is None else as_real(name, std, lambda x: (x >= 0) & (x < math.inf), "finite and at least 0")

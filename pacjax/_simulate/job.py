@@ -1,6 +1,7 @@
 """A simulation as a job: run each tile of the table of policies by scenarios, and reduce it at once."""
 
 import abc
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -25,8 +26,10 @@ class AbstractOutput(eqx.Module):
     reduces: eqx.AbstractClassVar[bool]
 
     @abc.abstractmethod
-    def of_tile(self, returns: Float[Array, "P N ..."], records: loop.Record | None, indices: Array) -> PyTree:
-        """Summarise a tile. Indices of n and above are padding."""
+    def of_tile(
+        self, returns: Float[Array, "P N ..."], records: loop.Record | None, indices: Array, positions: Array
+    ) -> PyTree:
+        """Summarise a tile, given its scenarios' and its policies' places. Indices of n and above are padding."""
 
     @abc.abstractmethod
     def join(self, parts: PyTree) -> PyTree:
@@ -35,6 +38,16 @@ class AbstractOutput(eqx.Module):
     @abc.abstractmethod
     def final(self, whole: PyTree) -> PyTree:
         """The result, from the summary of all scenarios."""
+
+
+class Window(NamedTuple):
+    """A part of a simulation that can change without recompiling it. Tiles outside it are summarised as zeros."""
+
+    first: Any
+    """The number of the scenario that index 0 stands for."""
+    scenarios: Any
+    policies: Any
+    """How many of each are wanted, counted from the front."""
 
 
 class Simulation(AbstractJob):
@@ -50,6 +63,7 @@ class Simulation(AbstractJob):
     output: AbstractOutput
     purpose: int = eqx.field(static=True, default=REPETITION)
     repetitions: Int[Array | np.ndarray, " R"] | None = None
+    window: Window | None = None
 
     @property
     def _sets(self) -> int:
@@ -67,7 +81,7 @@ class Simulation(AbstractJob):
         return self._sets * self.policies.size * (self.scenarios.n * self._lane_work + self.model.bind_work)
 
     def plan(self, streams: int) -> Tiling:
-        stepped, lane = eqx.filter_eval_shape(self._first_lane)
+        stepped, lane = eqx.filter_eval_shape(first_lane, self.model, self.policies)
         common, horizon = self.scenarios.common, self.scenarios.horizon
         noise_bytes = 4 * loop.block_length(horizon) * max(1, self.model.draws + self.policies.draws)
         lane_bytes = nbytes(lane) + 4 * self._lane_work // horizon + (0 if common else noise_bytes)
@@ -75,18 +89,17 @@ class Simulation(AbstractJob):
         load = Load(*sizes, max(1, nbytes(stepped)), lane_bytes, noise_bytes, self.output.reduces)
         return choose(load, streams, lambda size: common and self.model.for_crowd(size) is not None)
 
-    def _first_lane(self) -> tuple[PyTree, loop.Lane]:
-        """The arrays of one policy that a step reads, and its lane."""
-        policy = map_batched(lambda x: x[(0,) * len(self.policies.batch_shape)], self.policies)
-        checked = self.model.binds(policy)
-        policy = self.model.bind(policy)[0] if checked else policy.prepared()
-        noise = jnp.zeros(policy.draws, jnp.uint32), jnp.zeros(self.model.init_draws, jnp.uint32)
-        arrays = split_batched(policy)[0]
-        arrays = eqx.filter(arrays, eqx.is_inexact_array, inverse=True) if policy.is_lookup else arrays
-        return arrays, loop.start(self.model, checked, policy, noise)
-
     def item(self, plan: Tiling, index: Int[Array, ""]) -> PyTree:
         repetition, group, span = jnp.unravel_index(index, plan.shape)
+        if self.window is None:
+            return self._span(plan, repetition, group, span, None)
+        tiles = (self.window.scenarios - 1) // plan.scenarios + 1 - span * plan.tiles
+        wanted = (tiles > 0) & (group * plan.policies < self.window.policies)
+        result = map_range(lambda _: self._span(plan, repetition, group, span, tiles), 1, wanted.astype(jnp.int32))
+        return jax.tree.map(lambda x: x[0], result)
+
+    def _span(self, plan: Tiling, repetition: Array, group: Array, span: Array, tiles: Array | None) -> PyTree:
+        offset = 0 if self.window is None else self.window.first.astype(jnp.uint32)
         model, policies = self.model, self.policies
         if model.is_tabular:
             model, policies = refuse_gradient((model, policies), loop.NO_GRADIENT)
@@ -104,14 +117,14 @@ class Simulation(AbstractJob):
                 stepper,
                 policies,
                 seeds,
-                jnp.minimum(indices, self.scenarios.n - 1),
+                offset + jnp.minimum(indices, self.scenarios.n - 1),
                 self.scenarios.horizon,
                 checked=checked,
                 record=self.output.records,
             )
-            return self.output.of_tile(returns, records, indices), misuse
+            return self.output.of_tile(returns, records, indices, positions), misuse
 
-        parts, misuse = jax.tree.map(lambda x: jnp.moveaxis(x, 0, 1), map_range(tile, plan.tiles))
+        parts, misuse = jax.tree.map(lambda x: jnp.moveaxis(x, 0, 1), map_range(tile, plan.tiles, tiles))
         return self.output.join(parts), [*faults, *(fault.first(1) for fault in misuse)]
 
     def _seeds(self, repetition: Array, positions: Array) -> UInt32[Array, "*P 2"]:
@@ -129,3 +142,14 @@ class Simulation(AbstractJob):
             results = jax.tree.map(lambda x: x[0], results)
         faults = [fault.first(3).first(0) for fault in faults]
         return results, untile_policies(faults, self.policies)
+
+
+def first_lane(model: AbstractModel, policies: AbstractPolicy) -> tuple[PyTree, loop.Lane]:
+    """The arrays of one policy that a step reads, and its lane."""
+    policy = map_batched(lambda x: x[(0,) * len(policies.batch_shape)], policies)
+    checked = model.binds(policy)
+    policy = model.bind(policy)[0] if checked else policy.prepared()
+    noise = jnp.zeros(policy.draws, jnp.uint32), jnp.zeros(model.init_draws, jnp.uint32)
+    arrays = split_batched(policy)[0]
+    arrays = eqx.filter(arrays, eqx.is_inexact_array, inverse=True) if policy.is_lookup else arrays
+    return arrays, loop.start(model, checked, policy, noise)

@@ -20,7 +20,8 @@ from pacjax.policies._interface import AbstractPolicy, over_policies
 
 NO_GRADIENT = (
     "Simulated returns are piecewise constant in whatever decides a discrete draw, so their pathwise "
-    "gradient is zero and is not the gradient of the value. For a tabular model, differentiate exact_value."
+    "gradient is zero and is not the gradient of the value. Differentiate exact_value or "
+    "score_function_value, or use search."
 )
 _UNROLL = 4  # on an accelerator: fewer launches, and fewer trips of the lanes through memory
 _MISUSE = {
@@ -153,7 +154,9 @@ def simulate(
     lanes = over_lanes(partial(start, model, checked), "noise")(draw(jnp.asarray(scenarios.RESET), model.init_draws))
     if _acts_discretely(model, policies, lanes):
         policies = refuse_gradient(policies, NO_GRADIENT)
-    length = block_length(horizon)
+    limit = min(horizon, model.time_limit or horizon)
+    run = horizon if record else limit
+    length = block_length(run)
     advance = over_lanes(partial(_advance, model, record), "lane", "noise", None, None)
 
     def steps(lanes: Lane, inputs: Any) -> tuple[Lane, Record | None]:
@@ -163,8 +166,8 @@ def simulate(
         lanes, total, lost = carry
         t = first + jnp.arange(length, dtype=jnp.uint32)
         noise = jax.tree.map(lambda x: jnp.moveaxis(x, 1, 0), draw(t, model.draws))
-        weights = model.discount ** t.astype(real_dtype())
-        lanes, records = steps(lanes, (noise, weights, t < horizon if horizon % length else None))
+        due = t < limit if run % length or limit < run else None
+        lanes, records = steps(lanes, (noise, model.weights(t, horizon), due))
         total, lost = compensated_add(total, lost, lanes.reward)
         return (lanes._replace(reward=jnp.zeros_like(total)), total, lost), records
 
@@ -172,7 +175,7 @@ def simulate(
         needed = carry[0].alive.any()
         return jax.lax.cond(needed, lambda carry: block(carry, first)[0], lambda carry: carry, carry), None
 
-    firsts = np.uint32(length) * jnp.arange(ceil_div(horizon, length), dtype=jnp.uint32)
+    firsts = np.uint32(length) * jnp.arange(ceil_div(run, length), dtype=jnp.uint32)
     body = block if record or lanes.alive is None else block_if_needed
     (lanes, total, _), records = jax.lax.scan(body, (lanes, lanes.reward, lanes.reward), firsts)
     records = jax.tree.map(lambda x: jnp.moveaxis(x.reshape(-1, *x.shape[2:])[:horizon], 0, 2), records)

@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, PyTree
 
 from pacjax._base import report, schedule
+from pacjax._models.average import AverageReward
 from pacjax._models.interface import AbstractModel, as_model
 from pacjax._sampling.scenarios import Scenarios
 from pacjax._simulate.job import AbstractOutput, Simulation
@@ -34,29 +35,31 @@ class Evaluation(report.AbstractReport):
     n: int = eqx.field(static=True)
     horizon: int = eqx.field(static=True)
     is_game: bool = eqx.field(static=True)
-    cost: bool = eqx.field(static=True)
+    quantity: str = eqx.field(static=True)
 
     __repr__ = report.AbstractReport.__repr__
 
     def summary(self) -> str:
-        return (
-            f"Mean discounted {'cost' if self.cost else 'return'} over {self.n:,} scenarios of {self.horizon:,} steps."
-        )
+        return f"Mean {self.quantity} over {self.n:,} scenarios of {self.horizon:,} steps."
 
     def table(self) -> report.Table:
-        split = self.value.ndim - self.is_game
-        batch, players = self.value.shape[:split], self.value.shape[split:]
-        axes = report.numbered("policy", batch) | report.numbered("player", players)
-        return report.long_table(axes, value=self.value, stderr=self.stderr)
+        return report.long_table(policy_axes(self.value.shape, self.is_game), value=self.value, stderr=self.stderr)
 
     def plot(self, ax: "Axes | None" = None, *, label: str | None = None) -> "Axes":
         """The values from highest to lowest, inside a band of two standard errors."""
-        order = np.argsort(-np.ravel(self.value), stable=True)
-        value, stderr = np.ravel(self.value)[order], np.ravel(self.stderr)[order]
-        rank, marker = np.arange(1, len(order) + 1), "o" if len(order) <= 50 else None
-        ax = report.draw_band(ax, rank, value, value - 2 * stderr, value + 2 * stderr, label=label, marker=marker)
-        ax.set(xlabel="policies, from highest value to lowest", ylabel="value ± 2 standard errors")
-        return ax
+        value, margin = np.asarray(self.value), 2 * np.asarray(self.stderr)
+        return report.draw_ranked(ax, value, value - margin, value + margin, "value ± 2 standard errors", label)
+
+
+def policy_axes(shape: tuple[int, ...], is_game: bool) -> dict[str, np.ndarray]:
+    split = len(shape) - is_game
+    return report.numbered("policy", shape[:split]) | report.numbered("player", shape[split:])
+
+
+def quantity_of(model: AbstractModel) -> str:
+    if isinstance(model, AverageReward):
+        return "cost a step" if model.cost else "reward a step"
+    return "discounted cost" if model.cost else "discounted return"
 
 
 class Trajectories(eqx.Module):
@@ -85,26 +88,27 @@ def evaluate(model: AbstractModel, policies: Policies, scenarios: Scenarios, *, 
     It works under `jit` and `vmap`. Outside them it uses every CPU core, and a call that takes
     more than two seconds shows a progress bar unless `progress` is false.
     """
-    sizes = np.array(_as_scenarios(scenarios).n, np.uint32)
+    sizes = np.array(as_scenarios(scenarios).n, np.uint32)
     policies = as_policy(policies)
     value, stderr = _run(model, policies, scenarios, PrefixMoments(sizes), progress)
-    return Evaluation(value, stderr, scenarios.n, scenarios.horizon, value.ndim > len(policies.batch_shape), model.cost)
+    is_game = value.ndim > len(policies.batch_shape)
+    return Evaluation(value, stderr, scenarios.n, scenarios.horizon, is_game, quantity_of(model))
 
 
 def returns(
     model: AbstractModel, policies: Policies, scenarios: Scenarios, *, progress: bool = True
 ) -> Float[Array, "*batch n"]:
     """The discounted return of every policy on every scenario."""
-    return _run(model, policies, scenarios, Everything(n=_as_scenarios(scenarios).n, records=False), progress)[0]
+    return _run(model, policies, scenarios, Everything(n=as_scenarios(scenarios).n, records=False), progress)[0]
 
 
 def rollout(model: AbstractModel, policies: Policies, scenarios: Scenarios, *, progress: bool = True) -> Trajectories:
     """The trajectories behind `returns`. They take memory in proportion to policies * n * horizon."""
-    total, steps = _run(model, policies, scenarios, Everything(n=_as_scenarios(scenarios).n, records=True), progress)
+    total, steps = _run(model, policies, scenarios, Everything(n=as_scenarios(scenarios).n, records=True), progress)
     return Trajectories(steps.state, steps.observation, steps.action, steps.reward, steps.alive, total)
 
 
-def _as_scenarios(scenarios: Any) -> Scenarios:
+def as_scenarios(scenarios: Any) -> Scenarios:
     if not isinstance(scenarios, Scenarios):
         raise TypeError(f"Expected Scenarios(key, n, horizon), not {type(scenarios).__name__}.")
     return scenarios

@@ -1,11 +1,14 @@
 """Problems without tables."""
 
+import math
+from typing import Any
+
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from pacjax import inverse_cdf
-from pacjax._base.checks import within
 from pacjax._models.simulator import Simulator
+from pacjax.rewards import pareto
 
 
 def noisy_corridor(*, scale: float = 1.0, tail: float = 2.1, discount: float = 0.9) -> Simulator:
@@ -14,8 +17,9 @@ def noisy_corridor(*, scale: float = 1.0, tail: float = 2.1, discount: float = 0
     Actions 0 and 1 move left and right by between 0.1 and 0.2. The mean reward is 0.2 at the left wall,
     nothing in the middle and 1 at the right wall, so with the default discount it is best to go right.
     """
-    within("tail", tail, lambda x: x > 1, "above 1, for the mean to exist")
-    return Simulator(_start, _move, discount, noise=2, parameters=(scale, tail), reward_range=(0, 1), bits=True)
+    variance = float(pareto(0.0, tail, scale).variance)
+    known: Any = {"reward_range": (0, 1), "reward_std": variance**0.5} if variance < math.inf else {}
+    return Simulator(_start, _move, discount, noise=2, parameters=(scale, tail), bits=True, **known)
 
 
 def _start(parameters: tuple[Array, Array], u: Array) -> Float[Array, ""]:
