@@ -1,9 +1,11 @@
 from . import bounds as bounds
 from . import domains as domains
 from . import inverse_cdf as inverse_cdf
+from . import methods as methods
 from . import policies as policies
 from . import rewards as rewards
 from . import theory as theory
+from ._base.checkpoint import checkpoint as checkpoint
 from ._exact.solve import Solution as Solution
 from ._exact.solve import solve as solve
 from ._exact.trees import enumerate_trees as enumerate_trees
@@ -49,6 +51,11 @@ from ._models.mdp import MDP as MDP
 from ._models.pomdp import POMDP as POMDP
 from ._models.simulator import Simulator as Simulator
 from ._sampling.scenarios import Scenarios as Scenarios
+from ._search.loop import Search as Search
+from ._search.loop import SearchState as SearchState
+from ._search.score import score_function_value as score_function_value
+from ._search.search import SearchResult as SearchResult
+from ._search.search import search as search
 from ._simulate.verbs import Evaluation as Evaluation
 from ._simulate.verbs import Trajectories as Trajectories
 from ._simulate.verbs import evaluate as evaluate

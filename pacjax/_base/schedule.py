@@ -1,45 +1,27 @@
-"""Run the independent items of a job: in one program under `jit`, else on every core with progress."""
+"""Run the items of a job: in one program under `jit`, else on every core or device, with progress and checkpoints."""
 
-import abc
-from concurrent.futures import ThreadPoolExecutor
+import threading
+import time
+from collections.abc import Callable
+from concurrent import futures
 from typing import Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import Jaxpr, Primitive
 from jaxtyping import Array, Int, PyTree
 from tqdm import tqdm
 
-from pacjax._base.backend import cores, even_size, on_cpu
+from pacjax._base import checkpoint
+from pacjax._base.backend import ceil_div, even_size, on_cpu
 from pacjax._base.checks import Fault, is_traced, raise_faults
-
-_LINEAR_ALGEBRA = {x for x in vars(jax.lax.linalg).values() if isinstance(x, Primitive)}
+from pacjax._base.devices import Team, on_each
+from pacjax._base.jobs import AbstractJob, AbstractStagedJob, map_range
 
 PROGRESS_DELAY = 2
 """Seconds before a call shows its progress."""
-
-
-class AbstractJob(eqx.Module):
-    """Work cut into items of one shape. A plan is any static value with an `items` count."""
-
-    @property
-    @abc.abstractmethod
-    def work(self) -> int:
-        """The cost of the whole job, in simulated transitions or their equivalent."""
-
-    @abc.abstractmethod
-    def plan(self, streams: int) -> Any:
-        """How to cut the work for this many host threads; 0 means inside one compiled program."""
-
-    @abc.abstractmethod
-    def item(self, plan: Any, index: Int[Array, ""]) -> PyTree:
-        """Compute one item."""
-
-    @abc.abstractmethod
-    def finish(self, plan: Any, items: PyTree) -> tuple[PyTree, list[Fault]]:
-        """The job's result, from the items' results stacked on a first axis."""
+_STAGE_SECONDS = 0.25
 
 
 def call_work() -> int:
@@ -54,38 +36,126 @@ def bar(shown: bool) -> tqdm:
 
 
 def run(job: AbstractJob, *, progress: bool) -> Any:
-    small = job.work <= call_work() // (8 if on_cpu() else 1)
-    if small or is_traced(job):
+    small = job.work <= min(call_work(), 2**22 if on_cpu() or isinstance(job, AbstractStagedJob) else 2**33)
+    if small or is_traced(job) or is_traced(_nothing()):
         return raise_faults(*_whole(job))
-    streams = cores() if on_cpu() else 1
-    plan = _plan(job, streams)
-    size = even_size(plan.items, min(plan.items * call_work() // job.work, plan.items // (4 * streams)))
-    # An empty call compiles. It also reveals a caller's transformation that no argument shows.
-    nothing, uses_lapack = _some(job, plan, size, np.zeros(2, np.int32))
-    if is_traced(nothing):
+    calls = _Calls(job, Team.available())
+    if calls.uses_lapack and on_cpu():
+        # A batched LAPACK call waits on XLA's thread pool from inside it, so one on every core would deadlock.
+        calls = _Calls(job, Team(None, 1))
+    if is_traced(calls.blank):  # a caller's transformation that no argument shows
         return raise_faults(*_whole(job))
-    # Threads do not inherit JAX's context managers, so they get the compiled program.
-    program = _some.lower(job, plan, size, np.zeros(2, np.int32)).compile()  # pyright: ignore[reportFunctionMemberAccess]
+    return raise_faults(*_finish(job, calls.plan, calls.run(progress)))
 
-    def call(start: int) -> PyTree:
-        bounds = np.array([start, min(start + size, plan.items)], np.int32)
-        return jax.block_until_ready(program(job, plan, size, bounds)[0])
 
-    starts = range(0, plan.items, size)
-    # A batched LAPACK call waits on XLA's thread pool from inside it, so one on every core would deadlock.
-    pool = ThreadPoolExecutor(1 if uses_lapack else streams)
-    try:
-        parts = []
-        with bar(progress) as meter:
-            for part in pool.map(call, starts):
-                parts.append(part)
-                meter.update(1 / len(starts))
-    finally:
-        pool.shutdown(cancel_futures=True)
-    join = np.concatenate if on_cpu() else jnp.concatenate
-    items = jax.tree.map(lambda *xs: join(xs)[: plan.items], *parts)
-    del parts
-    return raise_faults(*_finish(job, plan, items))
+class _Calls:
+    """A job's items as numbered tasks. In each, every device computes `size` items."""
+
+    def __init__(self, job: AbstractJob, team: Team) -> None:
+        streams, self.team, self.staged = team.threads * team.devices, team, isinstance(job, AbstractStagedJob)
+        self.plan = plan = _plan(job, streams)
+        most = min(plan.items * call_work() // job.work, plan.items // (4 * streams))
+        self.size = 1 if self.staged else even_size(plan.items, most)
+        self.count = ceil_div(plan.items, self.size * team.devices)
+        self.shared = team.share((job, plan, self.size))
+        self.programs: dict[Callable[..., PyTree], Any] = {}
+        self.uses_lapack, self.stop = False, threading.Event()
+        self.results: dict[int, PyTree] = {}
+        self.states: dict[int, PyTree] = {}
+        self.shares: dict[int, float] = {}
+        zeros = team.deal(np.zeros(team.devices, np.int32))
+        if self.staged:
+            self.state = self._prepare(_advance, zeros, self._prepare(_begin, zeros), zeros)[0]
+            self.blank = self._prepare(_end, self.state)
+        else:
+            self.blank = self._prepare(_some, zeros, zeros)
+
+    def _prepare(self, function: Callable[..., PyTree], *own: PyTree) -> PyTree:
+        """Compile by a call that does no work. Threads do not inherit JAX's contexts, so they get the program."""
+        result, lapack = on_each(function, self.team.mesh, self.shared, own)
+        self.uses_lapack |= lapack
+        if not is_traced(result):
+            lowered = on_each.lower(function, self.team.mesh, self.shared, own)  # pyright: ignore[reportFunctionMemberAccess]
+            self.programs[function] = lowered, lowered.compile()
+        return result
+
+    def _call(self, function: Callable[..., PyTree], *own: PyTree) -> PyTree:
+        return self.programs[function][1](function, self.team.mesh, self.shared, own)[0]
+
+    def _task(self, number: int) -> None:
+        team, items = self.team, self.plan.items
+        first = (number * team.devices + np.arange(team.devices, dtype=np.int32)) * self.size
+        if not self.staged:
+            counts = np.clip(items - first, 0, self.size).astype(np.int32)
+            self.results[number] = team.collect(self._call(_some, *team.deal((first, counts))))
+            return
+        index, rounds = team.deal(np.minimum(first, items - 1)), 1
+        state = team.deal(self.states[number]) if number in self.states else self._call(_begin, index)
+        while self.shares.get(number, 0) < 1:
+            if self.stop.is_set():
+                return
+            start = time.monotonic()
+            state, share = self._call(_advance, index, state, team.deal(np.full(team.devices, rounds, np.int32)))
+            self.shares[number], self.states[number] = float(np.min(team.collect(share))), state
+            # Hosts must agree on their calls, so they cannot go by their own clocks.
+            factor = 1.25 if team.spans_hosts else min(4, _STAGE_SECONDS / (time.monotonic() - start + 1e-6))
+            rounds = min(int(rounds * factor) + 1, 2**30)
+        self.results[number] = team.collect(self._call(_end, state))
+        del self.shares[number], self.states[number]
+
+    def run(self, progress: bool) -> PyTree:
+        """All the items' results, stacked."""
+        log = self._resume()
+        waiting = iter([number for number in range(self.count) if number not in self.results])
+
+        def work() -> None:
+            while not self.stop.is_set() and (number := next(waiting, None)) is not None:
+                self._task(number)
+
+        pool, known = futures.ThreadPoolExecutor(self.team.threads), len(self.results)
+        try:
+            workers = [pool.submit(work) for _ in range(self.team.threads if known < self.count else 0)]
+            with bar(progress) as meter:
+                while workers:
+                    ended, workers = futures.wait(workers, 0.1, futures.FIRST_EXCEPTION)
+                    for worker in ended:
+                        worker.result()
+                    done = len(self.results) + sum(self.shares.copy().values())
+                    meter.update(max(0, min(done / self.count, 1) - meter.n))
+                    if log and workers and time.monotonic() >= log.due:
+                        self._save(log)
+        finally:
+            self.stop.set()
+            pool.shutdown()
+            if log and known < self.count:
+                self._save(log)
+        parts = [self.results.pop(number) for number in range(self.count)]
+
+        def joined(*xs: Any) -> Any:
+            whole = (np if isinstance(xs[0], np.ndarray) else jnp).concatenate(xs)
+            return whole.reshape(len(whole) * self.size, *whole.shape[2:])[: self.plan.items]
+
+        return jax.tree.map(joined, *parts)
+
+    def _resume(self) -> checkpoint.Log | None:
+        settings = checkpoint.active.get()
+        if settings is None:
+            return None
+        programs = [repr((self.plan, self.size)), *(lowered.as_text() for lowered, _ in self.programs.values())]
+        log = checkpoint.Log(*settings, programs, self.shared)
+        self.results = log.restore("results", self.blank)
+        self.states = log.restore("states", self.state) if self.staged else {}
+        return log
+
+    def _save(self, log: checkpoint.Log) -> None:
+        states = self.states.copy()  # first, because a task stores its result before it drops its state
+        log.save(states=states, results=self.results.copy())
+
+
+@jax.jit
+def _nothing() -> Array:
+    """A tracer under a caller's `jit`."""
+    return jnp.zeros(())
 
 
 @eqx.filter_jit
@@ -100,34 +170,22 @@ def _plan(job: AbstractJob, streams: int) -> Any:
 
 
 @eqx.filter_jit
-def _some(job: AbstractJob, plan: Any, size: int, bounds: Int[Array | np.ndarray, "2"]) -> PyTree:
-    """Items `bounds[0]` to `bounds[1]`, in buffers of `size` items, and whether they call LAPACK."""
-    item = jax.jit(lambda index: job.item(plan, index))
-    items = map_range(lambda index: item(bounds[0] + index), size, bounds[1] - bounds[0])
-    return items, _factorises(item.trace(bounds[0]).jaxpr.jaxpr)
-
-
-def _factorises(jaxpr: Jaxpr) -> bool:
-    inner = (x for equation in jaxpr.eqns for x in jax.tree.leaves(equation.params))
-    return any(equation.primitive in _LINEAR_ALGEBRA for equation in jaxpr.eqns) or any(
-        _factorises(getattr(x, "jaxpr", x)) for x in inner if hasattr(x, "eqns")
-    )
-
-
-@eqx.filter_jit
 def _finish(job: AbstractJob, plan: Any, items: PyTree) -> tuple[PyTree, list[Fault]]:
     return job.finish(plan, items)
 
 
-def map_range(function: Any, count: int, stop: Int[Array, ""] | None = None) -> PyTree:
-    """`function` of 0, 1, ... `count - 1` in turn, stacked. From `stop` on it is not called, and the rows are zero."""
-    if stop is None:
-        return jax.lax.map(function, jnp.arange(count, dtype=jnp.int32))
-    function, first = jax.jit(function), jnp.zeros((), jnp.int32)
-    buffers = jax.tree.map(lambda x: jnp.zeros((count, *x.shape), x.dtype), function.eval_shape(first))
+def _some(job: AbstractJob, plan: Any, size: int, first: Int[Array, ""], count: Int[Array, ""]) -> PyTree:
+    return map_range(lambda index: job.item(plan, first + index), size, count)
 
-    def fill(index: Int[Array, ""], buffers: PyTree) -> PyTree:
-        put = jax.lax.dynamic_update_index_in_dim
-        return jax.tree.map(lambda all_, one: put(all_, one, index, 0), buffers, function(index))
 
-    return jax.lax.fori_loop(first, jnp.minimum(stop, count).astype(jnp.int32), fill, buffers)
+def _begin(job: AbstractStagedJob, plan: Any, size: int, index: Int[Array, ""]) -> PyTree:
+    return jax.tree.map(lambda x: jnp.asarray(x, jnp.result_type(x)), job.begin(plan, index))
+
+
+def _advance(job: AbstractStagedJob, plan: Any, size: int, index: Array, state: PyTree, rounds: Array) -> PyTree:
+    state = job.advance(plan, index, state, rounds)
+    return state, job.share_done(state)
+
+
+def _end(job: AbstractStagedJob, plan: Any, size: int, state: PyTree) -> PyTree:
+    return jax.tree.map(lambda x: x[None], job.end(plan, state))

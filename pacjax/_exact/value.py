@@ -1,6 +1,5 @@
 """`exact_value`: policy evaluation by dynamic programming."""
 
-import dataclasses
 from functools import partial
 from typing import Any
 
@@ -10,8 +9,9 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PyTree
 
 from pacjax._base import schedule
-from pacjax._base.backend import ceil_div, even_size, on_cpu
+from pacjax._base.backend import on_cpu
 from pacjax._base.checks import Fault, as_count, find
+from pacjax._base.jobs import AbstractJob, Groups
 from pacjax._exact import chain, product
 from pacjax._models.average import ENDS, AverageReward
 from pacjax._models.game import MarkovGame
@@ -103,13 +103,7 @@ def from_start(model: MDP, values: chain.Values) -> Float[Array, " P"]:
     return (model.initial_probability[:, None] * values).sum(0)
 
 
-@dataclasses.dataclass(frozen=True)
-class _Groups:
-    items: int
-    size: int
-
-
-class _Evaluation(schedule.AbstractJob):
+class _Evaluation(AbstractJob):
     model: MDP | POMDP | MarkovGame
     policies: AbstractPolicy
     horizon: int | None = eqx.field(static=True)
@@ -134,7 +128,7 @@ class _Evaluation(schedule.AbstractJob):
     def work(self) -> int:
         return self.policies.size * self._mdp.successor.size * (self.horizon or 64) // (8 if self._on_states else 1)
 
-    def plan(self, streams: int) -> _Groups:
+    def plan(self, streams: int) -> Groups:
         size, entries, count = self._mdp.num_states, self._mdp.successor.size, self.policies.size
         if not self._on_states:
             first = tile_policies(self.policies, jnp.int32(0), 1)[0].reshape()
@@ -143,10 +137,9 @@ class _Evaluation(schedule.AbstractJob):
         dense = chain.GAINS_DENSE_UP_TO if self.average else chain.DENSE_UP_TO
         entries = max(entries, size**2 * (size <= dense and self.horizon is None))
         most = min(max(16, 2**17 // entries), 2**25 // entries) if on_cpu() else 2**27 // entries
-        size = even_size(count, min(most, ceil_div(count, max(1, streams))))
-        return _Groups(ceil_div(count, size), size)
+        return Groups.of(count, most, streams)
 
-    def item(self, plan: _Groups, index: Int[Array, ""]) -> PyTree:
+    def item(self, plan: Groups, index: Int[Array, ""]) -> PyTree:
         mdp = endless(self._mdp)[0] if self._endless else self._mdp
         tables, faults = over_policies(self.model.bind, tile_policies(self.policies, index, plan.size)[0])()
         values, converged = (self._by_state if self._on_states else self._by_product)(mdp, tables)
@@ -191,6 +184,6 @@ class _Evaluation(schedule.AbstractJob):
             return values[..., 0], converged
         return jnp.broadcast_to(values, (*values.shape[:2], self.model.num_players)), converged
 
-    def finish(self, plan: _Groups, items: PyTree) -> tuple[PyTree, list[Fault]]:
+    def finish(self, plan: Groups, items: PyTree) -> tuple[PyTree, list[Fault]]:
         values, faults = untile_policies(items, self.policies)
         return values, [endless(self._mdp)[1], *faults] if self._endless else faults

@@ -8,7 +8,7 @@ and the order of events within a lane is that of Algorithm 1.
 import dataclasses
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import equinox as eqx
 import jax
@@ -17,7 +17,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree, UInt32
 
 from pacjax._base.backend import ceil_div, even_size, nbytes, on_cpu, stage, take
 from pacjax._base.checks import Fault, find, real_dtype
-from pacjax._base.schedule import AbstractJob
+from pacjax._base.jobs import AbstractStagedJob
 from pacjax._exact import chain
 from pacjax._exact.value import from_start, unconverged
 from pacjax._explore.agent import AbstractAgent, AbstractTabularAgent, Problem
@@ -63,7 +63,16 @@ class Plan:
     steps: int
 
 
-class Runs(AbstractJob):
+class Stage(NamedTuple):
+    learner: Learner
+    walk: Walk
+    reached: Int[Array, ""]
+    """How many checkpoints all lanes have passed."""
+    greedy: tuple[Float[Array, "checkpoints L"], Bool[Array, "checkpoints L"]] | None
+    """For an MDP, the greedy policy's value at each, and whether it converged."""
+
+
+class Runs(AbstractStagedJob):
     model: AbstractModel
     agent: AbstractAgent
     problem: Problem
@@ -103,17 +112,27 @@ class Runs(AbstractJob):
         agent = jax.tree.map(lambda x: jnp.broadcast_to(x, shape).ravel()[setting] if x.ndim else x, self.agent)
         return agent.learner(self.problem, len(setting))
 
-    def item(self, plan: Plan, index: Int[Array, ""]) -> PyTree:
+    def _lanes(self, plan: Plan, index: Int[Array, ""]) -> tuple[Int[Array, " L"], "_Stepper"]:
+        """Each lane's setting, and what moves the lanes."""
         setting, run = jnp.divmod(jnp.minimum(index * plan.lanes + jnp.arange(plan.lanes), self._count - 1), self.runs)
-        seed = scenarios.seed_of(self.key)
-        seeds = scenarios.derive(seed, scenarios.EXPLORATION, jnp.arange(2)).T
-        stepper = _Stepper(self, seeds, run.astype(jnp.uint32))
-        period = self.agents * (self.delay + 1)
+        seeds = scenarios.derive(scenarios.seed_of(self.key), scenarios.EXPLORATION, jnp.arange(2)).T
+        return setting, _Stepper(self, seeds, run.astype(jnp.uint32))
+
+    def begin(self, plan: Plan, index: Int[Array, ""]) -> Stage:
+        (setting, stepper), shape = self._lanes(plan, index), (len(self.checkpoints), plan.lanes)
+        greedy = (jnp.zeros(shape, real_dtype()), jnp.ones(shape, bool)) if isinstance(self.model, MDP) else None
+        return Stage(self._learner(setting), stepper.start(), jnp.zeros((), jnp.int32), greedy)
+
+    def advance(self, plan: Plan, index: Int[Array, ""], state: Stage, rounds: Int[Array, ""]) -> Stage:
+        stepper, period = self._lanes(plan, index)[1], self.agents * (self.delay + 1)
 
         def planning(learner: Learner, walk: Walk) -> Array:
             return walk.clock % period == 0 if period > 1 else jnp.ones_like(learner.stale)
 
-        def until(carry: tuple[Learner, Walk], last: Array) -> tuple[tuple[Learner, Walk], Any]:
+        def toward_checkpoint(outer: tuple[Array, Stage]) -> tuple[Array, Stage]:
+            left, (learner, walk, reached, greedy) = outer
+            last = jnp.array(self.checkpoints, jnp.int32)[reached]
+
             def ready(carry: tuple[Learner, Walk]) -> Array:
                 learner, walk = carry
                 return (walk.episode < last) & ~learner.waiting & ~(learner.stale & planning(learner, walk))
@@ -121,17 +140,31 @@ class Runs(AbstractJob):
             def busy(carry: tuple[Learner, Walk]) -> Array:
                 return ((carry[1].episode < last) | carry[0].stale & planning(*carry)).any()
 
-            def one_round(carry: tuple[Learner, Walk]) -> tuple[Learner, Walk]:
-                learner, walk = _repeat(lambda c: stepper.step(*c, stage(ready(c))), ready, plan.steps, carry)
+            def one_round(inner: tuple[Array, tuple[Learner, Walk]]) -> tuple[Array, tuple[Learner, Walk]]:
+                learner, walk = _repeat(lambda c: stepper.step(*c, stage(ready(c))), ready, plan.steps, inner[1])
                 learner = learner.commit()
                 wanted = planning(learner, walk)
-                return _repeat(lambda x: x.sweep(wanted), lambda x: x.stale & wanted, _SWEEPS, learner), walk
+                learner = _repeat(lambda x: x.sweep(wanted), lambda x: x.stale & wanted, _SWEEPS, learner)
+                return inner[0] - 1, (learner, walk)
 
-            carry = jax.lax.while_loop(busy, one_round, carry)
-            return carry, self._greedy_value(carry[0])
+            left, carry = jax.lax.while_loop(lambda c: (c[0] > 0) & busy(c[1]), one_round, (left, (learner, walk)))
+            there = ~busy(carry)
+            if greedy is not None:
+                now = jax.lax.cond(there, self._greedy_value, lambda _: tuple(x[0] for x in greedy), carry[0])
+                greedy = jax.tree.map(lambda all_, one: all_.at[reached].set(one), greedy, now)
+            return left - 1, Stage(*carry, reached + there.astype(jnp.int32), greedy)
 
-        start = self._learner(setting), stepper.start()
-        (learner, walk), greedy = jax.lax.scan(until, start, jnp.array(self.checkpoints, jnp.int32))
+        def unfinished(outer: tuple[Array, Stage]) -> Array:
+            return (outer[0] > 0) & (outer[1].reached < len(self.checkpoints))
+
+        return jax.lax.while_loop(unfinished, toward_checkpoint, (rounds, state))[1]
+
+    def share_done(self, state: Stage) -> Float[Array, ""]:
+        episodes = state.walk.episode.min() / self.checkpoints[-1]
+        return jnp.where(state.reached < len(self.checkpoints), 0.999 * episodes, 1)
+
+    def end(self, plan: Plan, state: Stage) -> PyTree:
+        learner, walk, _, greedy = state
         faults = learner.faults()
         if greedy is not None:
             faults.append(find(~greedy[1].all(), unconverged(_MAX_ITERATIONS)))
@@ -139,9 +172,8 @@ class Runs(AbstractJob):
         results = jnp.moveaxis(walk.totals, -1, 0), greedy and greedy[0].T, learner.space.table(learner.q), policy
         return results, faults
 
-    def _greedy_value(self, learner: Learner) -> tuple[Float[Array, " L"], Bool[Array, " L"]] | None:
-        if not isinstance(self.model, MDP):
-            return None
+    def _greedy_value(self, learner: Learner) -> tuple[Float[Array, " L"], Bool[Array, " L"]]:
+        assert isinstance(self.model, MDP)
         states = jnp.arange(self.model.num_states, dtype=jnp.int32)[:, None] + 0 * learner.sweeps
         q = jax.vmap(lambda state: learner.space.action_values(learner, state))(states).transpose(2, 0, 1)
         values, converged = chain.values(chain.PolicyChain(self.model, even_ties(q)), _MAX_ITERATIONS)

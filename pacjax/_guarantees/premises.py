@@ -40,6 +40,10 @@ _UNDECLARED = (
 )
 
 
+class Uncertifiable(ValueError):
+    """The model does not say enough for any certificate."""
+
+
 class Premises(eqx.Module):
     """Each array has one entry for each player, or none for a single one."""
 
@@ -100,6 +104,8 @@ def premises(
     sweeps = max(2**21, work / 32) // dynamics(as_tabular(inner)).successor.size if inner.is_tabular else 0
     known, variance_is_finite = _premises(model, batches, horizon, np.int32(min(sweeps, horizon)), only_these)
     message = "These rewards have infinite variance, so no interval of this kind holds for their mean."
+    if not is_traced(variance_is_finite) and not variance_is_finite:
+        raise Uncertifiable(message)
     return require(known, variance_is_finite, message)
 
 
@@ -113,7 +119,7 @@ def _premises(
     noise = 0 if steps.noise is None else steps.noise
     if isinstance(model, AverageReward):
         if steps.extremes is None or model.mixing is None:
-            raise ValueError("A certificate of the average reward needs the Simulator's reward_range.")
+            raise Uncertifiable("A certificate of the average reward needs the Simulator's reward_range.")
         (constant, rate), burn_in, returns = model.mixing, model.burn_in(horizon), steps.extremes.going
         span, size, weight = returns.sum(0), jnp.abs(returns).max(0), 1.0
         tail = jnp.stack([span, span]) * jnp.minimum(constant * rate**burn_in / (1 - rate) / (horizon - burn_in), 1)
@@ -161,18 +167,18 @@ def _of_tables(model: MDP | POMDP | MarkovGame, batches: tuple[AbstractPolicy, .
     if random.bounds is not None:
         return _Steps(extremes, None, None, start_error, step_error, 2 * _COARSEST_NOISE * extremes.size(1.0, 1))
     if random.variance is None:
-        raise ValueError("A certificate needs to know how large rewards can be: give Random its bounds or variance.")
+        raise Uncertifiable("A certificate needs to know how large rewards can be: give Random its bounds or variance.")
     noise = jnp.sqrt(jnp.where(rewards.possible_outcomes(mdp), tables.per_outcome(random.variance), 0).max())
     return _Steps(extremes, None, noise, start_error, step_error, 5 * math.sqrt(cell) * noise)
 
 
 def _declared(model: AbstractModel, ends: bool) -> _Steps:
     if not isinstance(model, Simulator) or (model.reward_range is None and model.return_range is None):
-        raise ValueError(_UNDECLARED)
+        raise Uncertifiable(_UNDECLARED)
     step, whole = (None if x is None else as_pair(*x)[:, None] for x in (model.reward_range, model.return_range))
     extremes = None if step is None else Extremes(step, step if ends else None)
     if model.reward_std is not None and extremes is None:
-        raise ValueError(_UNDECLARED)
+        raise Uncertifiable(_UNDECLARED)
     return _Steps(extremes, whole if model.reward_std is None else None, model.reward_std)
 
 
@@ -222,7 +228,7 @@ def with_mixing(model: AverageReward, batches: tuple[AbstractPolicy, ...]) -> Av
         rate = mixing_rate(inner)
         if rate < 1:
             return AverageReward(model.model, burn_in=model.fixed_burn_in, mixing=(1.0, rate))
-    raise ValueError(
+    raise Uncertifiable(
         "A rare trap can lie beyond any horizon, so a certificate of the average reward needs a mixing bound, and "
         "none follows from this model: pass AverageReward(model, mixing=(C, rho))."
     )

@@ -61,7 +61,7 @@ def as_bound(method: Any, known: Premises) -> AbstractBound:
     return method
 
 
-def goal_of(known: Premises, level: Any, *, n: int | None = None, radius: Any = None, racing: bool = False) -> Goal:
+def goal_of(known: Premises, level: Any, *, n: int | None = None, radius: Any = None, racing: int = 0) -> Goal:
     numbers = [None if x is None else namespace(x).asarray(x, real_dtype()) for x in (level, n, radius)]
     return Goal(numbers[0], known.low, known.high, known.std, numbers[1], numbers[2], racing)
 
@@ -96,7 +96,7 @@ class Sampler:
         """One policy's returns, to subtract from the others'."""
 
         def returns(window: Window) -> Array:
-            output = Everything(n=self.scenarios.n, records=False)
+            output = Everything(n=self.scenarios.n, records=0)
             job = Simulation(self.model, policy, self.scenarios, output, window=window._replace(policies=np.int32(1)))
             return self.checked(schedule.run(job, progress=False)[0], window.scenarios, "The baseline")
 

@@ -11,7 +11,7 @@ from jaxtyping import Array, Float, Int, PyTree, UInt32
 
 from pacjax._base.backend import nbytes
 from pacjax._base.checks import Fault, refuse_gradient
-from pacjax._base.schedule import AbstractJob, map_range
+from pacjax._base.jobs import AbstractJob, map_range
 from pacjax._models.interface import AbstractModel
 from pacjax._sampling.scenarios import POLICY, REPETITION, Scenarios, derive, seed_of
 from pacjax._simulate import loop
@@ -22,7 +22,8 @@ from pacjax.policies._interface import AbstractPolicy, map_batched, over_policie
 class AbstractOutput(eqx.Module):
     """What to keep of each tile. Every array that it makes has the policies as its first axis."""
 
-    records: eqx.AbstractVar[bool]
+    records: eqx.AbstractVar[int]
+    """0 for none, or `loop.STEPS` or `loop.MEMORY`."""
     reduces: eqx.AbstractClassVar[bool]
 
     @abc.abstractmethod
@@ -106,7 +107,7 @@ class Simulation(AbstractJob):
         policies, positions = tile_policies(policies, group, plan.policies)
         checked = model.binds(policies)
         policies, faults = over_policies(model.bind, policies)() if checked else (policies.prepared(), [])
-        policies = policies.packed(model.bind_work) if checked else policies
+        policies = policies.packed(model.bind_work) if checked and self.output.records < loop.MEMORY else policies
         stepper = (model.for_crowd(plan.policies) if plan.crowd else None) or model
         seeds = self._seeds(repetition, positions)
 

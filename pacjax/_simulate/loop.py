@@ -4,7 +4,6 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -16,13 +15,15 @@ from pacjax._base.functions import as_parameters
 from pacjax._models.interface import AbstractModel
 from pacjax._sampling import scenarios
 from pacjax._stats.moments import compensated_add
-from pacjax.policies._interface import AbstractPolicy, over_policies
+from pacjax.policies._interface import AbstractPolicy, map_batched, over_policies
 
 NO_GRADIENT = (
     "Simulated returns are piecewise constant in whatever decides a discrete draw, so their pathwise "
     "gradient is zero and is not the gradient of the value. Differentiate exact_value or "
     "score_function_value, or use search."
 )
+STEPS, MEMORY = 1, 2
+"""What to record: each step, or the policy's memory as well."""
 _UNROLL = 4  # on an accelerator: fewer launches, and fewer trips of the lanes through memory
 _MISUSE = {
     "observation": "It met an observation at which it is not defined: one outside its table, or with logits "
@@ -48,7 +49,9 @@ class Record(NamedTuple):
     action: PyTree
     reward: Float[Array, "*players"]
     alive: Bool[Array, ""]
-    next_state: PyTree
+    memory: PyTree
+    after: PyTree
+    """The next state and memory."""
 
 
 def _transition(model: AbstractModel, policy: AbstractPolicy, state: PyTree, memory: PyTree, noise: Any) -> Any:
@@ -91,7 +94,7 @@ def _widen(name: str, first: PyTree, later: PyTree) -> PyTree:
 
 
 def _advance(
-    model: AbstractModel, record: bool, policy: AbstractPolicy, lane: Lane, noise: Any, weight: Array, due: Any
+    model: AbstractModel, record: int, policy: AbstractPolicy, lane: Lane, noise: Any, weight: Array, due: Any
 ) -> tuple[Lane, Record | None]:
     """One step of one lane. `due` is false for the steps that pad the last block, or `None`."""
     step, memory, observation, checks = _transition(model, policy, lane.state, lane.memory, noise)
@@ -106,9 +109,9 @@ def _advance(
     after = Lane(state, memory, alive, misuse, lane.reward + weight * reward)
     if not record:
         return after, None
-    return after, Record(
-        lane.state, observation, step.action, reward, jnp.asarray(True if counts is None else counts), state
-    )
+    memories = (lane.memory, memory) if record == MEMORY else (None, None)
+    counted = jnp.asarray(True if counts is None else counts)
+    return after, Record(lane.state, observation, step.action, reward, counted, memories[0], (state, memories[1]))
 
 
 def block_length(horizon: int) -> int:
@@ -125,7 +128,7 @@ def simulate(
     horizon: int,
     *,
     checked: bool,
-    record: bool = False,
+    record: int = 0,
 ) -> tuple[Float[Array, "P N *players"], Record | None, list[Fault]]:
     """Returns, records with axes (P, N, horizon) if wanted, and faults with one entry a policy.
 
@@ -136,7 +139,7 @@ def simulate(
         indices: which scenarios to run.
         horizon: the number of steps.
         checked: whether the policies are known to fit the model.
-        record: whether to keep every step.
+        record: what to keep of every step.
     """
     noise_axis = 0 if seeds.ndim == 2 else None
 
@@ -152,8 +155,9 @@ def simulate(
         return over_policies(lambda policy, *xs: jax.vmap(partial(function, policy), inner)(*xs), policies, outer)
 
     lanes = over_lanes(partial(start, model, checked), "noise")(draw(jnp.asarray(scenarios.RESET), model.init_draws))
-    if _acts_discretely(model, policies, lanes):
-        policies = refuse_gradient(policies, NO_GRADIENT)
+    if is_traced(policies) and not model.is_tabular:
+        first = map_batched(lambda x: x[0], policies), jax.tree.map(lambda x: x[0, 0], lanes)
+        policies = refuse_gradient(policies, NO_GRADIENT) if acts_discretely(model, *first) else policies
     limit = min(horizon, model.time_limit or horizon)
     run = horizon if record else limit
     length = block_length(run)
@@ -183,15 +187,10 @@ def simulate(
     return total, records, faults
 
 
-def _acts_discretely(model: AbstractModel, policies: AbstractPolicy, lanes: Lane) -> bool:
-    """Whether traced parameters decide an integer action."""
-    if model.is_tabular or not is_traced(policies):
-        return False
-    blank = jnp.zeros(policies.draws, jnp.uint32)
-
-    def first_action(policy: AbstractPolicy, lane: Lane) -> PyTree:
-        lane = jax.tree.map(lambda x: x[0], lane)
-        return policy.step(lane.memory, model.observe(lane.state), blank)[0]
-
-    actions = jax.tree.leaves(eqx.filter_eval_shape(over_policies(first_action, policies, (0,)), lanes))
-    return not all(jnp.issubdtype(action.dtype, jnp.inexact) for action in actions)
+def acts_discretely(model: AbstractModel, policy: AbstractPolicy, lane: Lane) -> bool:
+    """Whether some part of the action is an integer."""
+    blank = jnp.zeros(policy.draws, jnp.uint32)
+    actions = jax.eval_shape(
+        lambda lane: as_parameters(policy.step(lane.memory, model.observe(lane.state), blank)[0]), lane
+    )
+    return not all(jnp.issubdtype(action.dtype, jnp.inexact) for action in jax.tree.leaves(actions))

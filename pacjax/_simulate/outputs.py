@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, Float, PyTree, UInt32
 
 from pacjax._base.backend import on_cpu
-from pacjax._base.schedule import map_range
+from pacjax._base.jobs import map_range
 from pacjax._simulate.job import AbstractOutput
 from pacjax._simulate.loop import Record
 from pacjax._stats.moments import Moments, pool
@@ -19,7 +19,7 @@ from pacjax._stats.summary import Summary, Tilt, merge, singletons
 class PrefixMoments(AbstractOutput):
     """The mean return and its standard error on the first `sizes` scenarios: (P, *sizes, *players)."""
 
-    records: ClassVar[bool] = False
+    records: ClassVar[int] = 0
     reduces: ClassVar[bool] = True
     sizes: UInt32[Array | np.ndarray, "*sizes"]
 
@@ -43,7 +43,7 @@ class Segments(AbstractOutput):
     What is summarised is the return, less that of the same scenario in `reference` if there is one.
     """
 
-    records: ClassVar[bool] = False
+    records: ClassVar[int] = 0
     reduces: ClassVar[bool] = True
     edges: UInt32[Array | np.ndarray, " edges"]
     reference: Float[Array, "n *players"] | None
@@ -80,18 +80,19 @@ class Segments(AbstractOutput):
 
 
 class Everything(AbstractOutput):
-    """The returns on `n` scenarios, and their records if wanted, with the last state appended."""
+    """The returns on `n` scenarios, and their records if wanted, with the last state and memory appended."""
 
     reduces: ClassVar[bool] = False
     n: int = eqx.field(static=True)
-    records: bool = eqx.field(static=True)
+    records: int = eqx.field(static=True)
 
     def of_tile(
         self, returns: Float[Array, "P N ..."], records: Record | None, indices: Array, positions: Array
     ) -> PyTree:
         if records is not None:
-            states = jax.tree.map(lambda x, y: jnp.concatenate([x[:, :, :1], y], 2), records.state, records.next_state)
-            records = records._replace(state=states, next_state=None)
+            first = records.state, records.memory
+            state, memory = jax.tree.map(lambda x, y: jnp.concatenate([x[:, :, :1], y], 2), first, records.after)
+            records = records._replace(state=state, memory=memory, after=None)
         return returns, records
 
     def join(self, parts: PyTree) -> PyTree:

@@ -11,6 +11,7 @@ from pacjax._base import report, schedule
 from pacjax._models.average import AverageReward
 from pacjax._models.interface import AbstractModel, as_model
 from pacjax._sampling.scenarios import Scenarios
+from pacjax._simulate import loop
 from pacjax._simulate.job import AbstractOutput, Simulation
 from pacjax._simulate.outputs import Everything, PrefixMoments
 from pacjax.policies._functions import as_policy
@@ -99,13 +100,20 @@ def returns(
     model: AbstractModel, policies: Policies, scenarios: Scenarios, *, progress: bool = True
 ) -> Float[Array, "*batch n"]:
     """The discounted return of every policy on every scenario."""
-    return _run(model, policies, scenarios, Everything(n=as_scenarios(scenarios).n, records=False), progress)[0]
+    return _run(model, policies, scenarios, Everything(n=as_scenarios(scenarios).n, records=0), progress)[0]
 
 
 def rollout(model: AbstractModel, policies: Policies, scenarios: Scenarios, *, progress: bool = True) -> Trajectories:
     """The trajectories behind `returns`. They take memory in proportion to policies * n * horizon."""
-    total, steps = _run(model, policies, scenarios, Everything(n=as_scenarios(scenarios).n, records=True), progress)
+    total, steps = recorded(model, policies, scenarios, progress)
     return Trajectories(steps.state, steps.observation, steps.action, steps.reward, steps.alive, total)
+
+
+def recorded(
+    model: AbstractModel, policies: Policies, scenarios: Scenarios, progress: bool, *, memory: bool = False
+) -> tuple[Float[Array, "*batch n"], loop.Record]:
+    output = Everything(n=as_scenarios(scenarios).n, records=loop.MEMORY if memory else loop.STEPS)
+    return _run(model, policies, scenarios, output, progress)
 
 
 def as_scenarios(scenarios: Any) -> Scenarios:

@@ -114,7 +114,7 @@ class Betting(_AbstractAdaptive):
 
 
 def _two_points(sample: Summary) -> tuple[Array, Array, Array]:
-    """The law on two values with this mean, variance and minimum: how far down and up they lie, and the lower's mass."""
+    """The two-valued law with this mean, variance and minimum: how far down and up it goes, and the lower's mass."""
     variance = sample.squares / jnp.maximum(sample.size, 1)
     down = jnp.maximum(sample.mean - sample.least, jnp.maximum(variance, 1e-12))  # only rounding can make it less
     return down, variance / down, variance / (variance + down**2)
@@ -128,7 +128,6 @@ def _log_gap(x: Array) -> Array:
 def _best_bet(n: Any, level: float, span: float, std: float, most: float) -> Any:
     """The half-width from one bet that knows the variance, with losses as large as the range allows."""
     variance = max(std / span, 1e-15) ** 2 if span else 1.0
-    rate = np.sqrt(2 * level / (n * variance))
-    rate = np.minimum(rate / (1 + rate / 3), most)
-    gap = np.where(rate < 1e-4, rate**2 / 2, -np.log1p(-rate) - rate)
-    return span * (level / n + variance * gap) / rate
+    rates = np.minimum(np.sqrt(2 * level / (n * variance)), most) * np.linspace(0.4, 1, 25)
+    gaps = np.where(rates < 1e-4, rates**2 / 2, -np.log1p(-rates) - rates)
+    return span * ((level / n + variance * gaps) / rates).min()

@@ -68,7 +68,7 @@ class AbstractBound(eqx.Module):
 
     @abc.abstractmethod
     def radius(self, n: Any, level: float, span: float, std: float) -> Any:
-        """The half-width to expect from `n` samples of this range and standard deviation, in NumPy."""
+        """The half-width to expect from `n` samples of this range and standard deviation."""
 
 
 def least_size(radius: Callable[[float], Any], wanted: float) -> float:

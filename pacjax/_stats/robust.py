@@ -91,7 +91,7 @@ class MedianOfMeans(AbstractBound):
         return Interval(value, value - radius, value + radius)
 
     def radius(self, n: Any, level: float, span: float, std: float) -> Any:
-        return std * np.vectorize(lambda size: _blocks(size, level)[1])(n)
+        return std * _blocks(n, level)[1]
 
 
 def _blocks(n: float, level: float) -> tuple[int, float]:

@@ -1,0 +1,87 @@
+"""Work that is cut into independent items of one shape."""
+
+import abc
+import dataclasses
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int, PyTree
+
+from pacjax._base.backend import ceil_div, even_size
+from pacjax._base.checks import Fault
+
+
+@dataclasses.dataclass(frozen=True)
+class Groups:
+    """A plan whose items are groups of one size."""
+
+    items: int
+    size: int
+
+    @classmethod
+    def of(cls, count: int, most: int, streams: int) -> "Groups":
+        size = even_size(count, min(most, ceil_div(count, max(1, streams))))
+        return cls(ceil_div(count, size), size)
+
+
+class AbstractJob(eqx.Module):
+    """A plan is any static value with an `items` count."""
+
+    @property
+    @abc.abstractmethod
+    def work(self) -> int:
+        """The cost of the whole job, in simulated transitions or their equivalent."""
+
+    @abc.abstractmethod
+    def plan(self, streams: int) -> Any:
+        """How to cut the work for this many host threads or devices; 0 means inside one compiled program."""
+
+    @abc.abstractmethod
+    def item(self, plan: Any, index: Int[Array, ""]) -> PyTree:
+        """Compute one item."""
+
+    @abc.abstractmethod
+    def finish(self, plan: Any, items: PyTree) -> tuple[PyTree, list[Fault]]:
+        """The job's result, from the items' results stacked on a first axis."""
+
+
+class AbstractStagedJob(AbstractJob):
+    """A job whose items can take any time, and so can pause. Where they pause must not change their results."""
+
+    @abc.abstractmethod
+    def begin(self, plan: Any, index: Int[Array, ""]) -> PyTree:
+        """An item's first state."""
+
+    @abc.abstractmethod
+    def advance(self, plan: Any, index: Int[Array, ""], state: PyTree, rounds: Int[Array, ""]) -> PyTree:
+        """The state after at most this many short rounds of work."""
+
+    @abc.abstractmethod
+    def share_done(self, state: PyTree) -> Float[Array, ""]:
+        """From 0 up to 1, which it reaches only when the item is complete."""
+
+    @abc.abstractmethod
+    def end(self, plan: Any, state: PyTree) -> PyTree:
+        """The item's result."""
+
+    def item(self, plan: Any, index: Int[Array, ""]) -> PyTree:
+        def go(state: PyTree) -> PyTree:
+            return self.advance(plan, index, state, jnp.int32(2**30))
+
+        return self.end(plan, jax.lax.while_loop(lambda state: self.share_done(state) < 1, go, self.begin(plan, index)))
+
+
+def map_range(function: Any, count: int, stop: Int[Array, ""] | None = None) -> PyTree:
+    """`function` of 0, 1, ... `count - 1` in turn, stacked. From `stop` on it is not called, and the rows are zero."""
+    if stop is None:
+        return jax.lax.map(function, jnp.arange(count, dtype=jnp.int32))
+    function, first = jax.jit(function), jnp.zeros((), jnp.int32)
+    buffers = jax.tree.map(lambda x: jnp.zeros((count, *x.shape), x.dtype), function.eval_shape(first))
+
+    def fill(index: Int[Array, ""], buffers: PyTree) -> PyTree:
+        put = jax.lax.dynamic_update_index_in_dim
+        return jax.tree.map(lambda all_, one: put(all_, one, index, 0), buffers, function(index))
+
+    return jax.lax.fori_loop(first, jnp.minimum(stop, count).astype(jnp.int32), fill, buffers)
