@@ -8,6 +8,7 @@ which is what keeps different policies close on one scenario. `u` is uniform on 
 from collections.abc import Callable
 from typing import Any
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax.scipy.special import ndtri
@@ -17,6 +18,7 @@ from pacjax._base.checks import as_array, as_count, as_real, real_dtype, refuse_
 from pacjax._sampling import distribution, scenarios
 
 __all__ = [
+    "Table",
     "bernoulli",
     "binomial",
     "categorical",
@@ -92,6 +94,24 @@ def categorical(u: ArrayLike, probabilities: Float[ArrayLike, "... outcomes"]) -
     table = distribution.checked(probabilities, "The probabilities of a categorical draw").thresholds
     draw = jnp.vectorize(lambda row, bits: distribution.search(row, 0, bits), signature="(w),()->()")
     return draw(table, _bits(u)).astype(jnp.int32)
+
+
+class Table(eqx.Module):
+    """A fixed law on 0, 1, ..., checked and prepared once. `table(u)` is `categorical(u, probabilities)`, but faster.
+
+    Build it outside `step`, and pass it in a simulator's `parameters`.
+    """
+
+    law: distribution.Distribution
+
+    def __init__(self, probabilities: Float[ArrayLike, " outcomes"] | Any) -> None:
+        chances = refuse_gradient(as_array("probabilities", probabilities), _NO_GRADIENT)
+        if chances.ndim != 1:
+            raise ValueError(f"probabilities must be a vector, not of shape {chances.shape}.")
+        self.law = distribution.checked(chances, "The probabilities of a table")
+
+    def __call__(self, u: ArrayLike) -> Int[Array, "..."]:
+        return self.law.draw(0, _bits(u)).astype(jnp.int32)
 
 
 def geometric(u: ArrayLike, p: ArrayLike) -> Int[Array, "..."]:

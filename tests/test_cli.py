@@ -71,3 +71,18 @@ def test_explore_compares_agents(capsys):
     assert "q_max=5000" in capsys.readouterr().out
     last = pandas.read_csv("explore.csv").iloc[-1]
     assert last["median_greedy_value"] > 68 and last["random_greedy_value"] == pytest.approx(51.8046, abs=1e-3)
+
+
+def test_a_searched_policy_is_saved_and_certified(capsys):
+    assert pacjax("search river_swim --steps 60 --held-out 100") == 0
+    assert "certified interval" in capsys.readouterr().out
+    assert pacjax("certify river_swim --policy search.npz --baseline optimal -n 1000 --out gap.csv") == 0
+    row = pandas.read_csv("gap.csv").iloc[0]
+    assert row["lower"] < 0 < row["upper"] and row["value"] == 0 and "baseline" in capsys.readouterr().out
+
+
+def test_select_saves_its_choice_among_a_simulators_rules(capsys):
+    assert pacjax("select queue_admission --policies 7 --epsilon 1 --discount 0.9") == 0
+    assert "within 1 of the best" in capsys.readouterr().out
+    assert pacjax("certify queue_admission --policy select.npz --epsilon 1 --discount 0.9 --out best.csv") == 0
+    assert abs(pandas.read_csv("best.csv")["value"][0] - pandas.read_csv("select.csv")["value"].max()) < 3

@@ -15,7 +15,7 @@ import numpy as np
 from jaxtyping import PyTree
 
 from pacjax._base import archive
-from pacjax._base.checks import within
+from pacjax._base.checks import is_key, within
 
 _KIND = "a checkpoint"
 active: contextvars.ContextVar[tuple[Path, float] | None] = contextvars.ContextVar("checkpoint", default=None)
@@ -50,8 +50,7 @@ class Log:
     def __init__(self, folder: Path, every: float, programs: list[str], inputs: PyTree) -> None:
         digest = hashlib.sha256("\n".join(programs).encode())
         for leaf in jax.tree.leaves(eqx.filter(inputs, eqx.is_array)):
-            is_key = jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
-            digest.update(np.ascontiguousarray(jax.random.key_data(leaf) if is_key else leaf).tobytes())
+            digest.update(np.ascontiguousarray(jax.random.key_data(leaf) if is_key(leaf) else leaf).tobytes())
         self.path, self.every = folder / f"{digest.hexdigest()[:32]}.npz", every
         self.saved = archive.read(self.path, _KIND) if self.path.exists() else {}
         self.due = time.monotonic() + every

@@ -56,11 +56,15 @@ def as_count(name: str, value: Any, *, least: int = 1, most: int = 2**31 - 1) ->
     return count
 
 
+def is_key(x: Any) -> bool:
+    return eqx.is_array(x) and jnp.issubdtype(x.dtype, jax.dtypes.prng_key)
+
+
 def as_key(key: Any) -> PRNGKeyArray:
     """One typed random key, from a typed or a raw one."""
     if eqx.is_array(key) and key.dtype == np.uint32 and key.ndim == 1:
         key = jax.random.wrap_key_data(key)
-    if not (eqx.is_array(key) and jnp.issubdtype(key.dtype, jax.dtypes.prng_key) and key.ndim == 0):
+    if not (is_key(key) and key.ndim == 0):
         raise TypeError(f"key must be one JAX random key, such as jax.random.key(0), not {key!r}.")
     return key
 

@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax.experimental import multihost_utils
 from jax.extend.core import Jaxpr, Primitive
@@ -13,6 +12,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import PyTree
 
 from pacjax._base.backend import cores, on_cpu
+from pacjax._base.checks import is_key
 
 _LINEAR_ALGEBRA = {x for x in vars(jax.lax.linalg).values() if isinstance(x, Primitive)}
 _EACH, _ALL = PartitionSpec("pacjax"), PartitionSpec()
@@ -53,7 +53,7 @@ class Team(NamedTuple):
         sharding = NamedSharding(self.mesh, how)
 
         def put(x: Any) -> Any:
-            if jnp.issubdtype(x.dtype, jax.dtypes.prng_key):
+            if is_key(x):
                 return jax.random.wrap_key_data(put(jax.random.key_data(x)), impl=jax.random.key_impl(x))
             return jax.device_put(np.asarray(x) if self.spans_hosts else x, sharding)
 

@@ -1,23 +1,23 @@
 """What each command does."""
 
+import contextlib
 import dataclasses
 import itertools
-import math
 from argparse import Namespace
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 from jaxtyping import PRNGKeyArray
-from matplotlib.figure import Figure
 
 import pacjax as pj
 from pacjax._base import report
+from pacjax._cli.inputs import horizon_of, load_model, load_policies, named_policy, sampled
+from pacjax._cli.main import BOUNDS, METHODS
 from pacjax._exact.product import hidden_parts
 from pacjax._exact.value import has_exact_value
-from pacjax._guarantees.horizon import default_horizon
 
 
 @dataclasses.dataclass
@@ -30,13 +30,20 @@ class Outcome:
 
 
 def run(options: Namespace) -> None:
-    commands: dict[str, Callable[..., Outcome]] = {"curve": curve, "evaluate": evaluate, "explore": explore}
-    outcome = commands[options.command](options, load_model(options), *jax.random.split(jax.random.key(options.seed)))
+    command = {function.__name__: function for function in (curve, evaluate, certify, select, search, explore)}
+    with pj.checkpoint(options.checkpoint) if options.checkpoint else contextlib.nullcontext():
+        outcome = command[options.command](
+            options, load_model(options), *jax.random.split(jax.random.key(options.seed))
+        )
     print(f"{outcome.summary}\n{report.render(outcome.table, 'simple')}")
     for path in options.out or unused_names(options.command):
         if path.suffix.lower() in (".csv", ".json"):
             report.save(outcome.table, outcome.summary, path)
+        elif path.suffix.lower() == ".npz":
+            pj.save(next(iter(outcome.pictures.values())), path)
         else:
+            from matplotlib.figure import Figure
+
             figure = Figure(layout="constrained")
             figure.suptitle(report.literal(Path(options.model).name))
             ax = figure.add_subplot()
@@ -47,55 +54,14 @@ def run(options: Namespace) -> None:
 
 
 def unused_names(command: str) -> list[Path]:
+    suffixes = ["npz"] * (command in ("select", "search")) + ["png", "csv"]
     stems = itertools.chain([command], (f"{command}-{number}" for number in itertools.count(2)))
-    pairs = ([Path(f"{stem}.png"), Path(f"{stem}.csv")] for stem in stems)
-    return next(pair for pair in pairs if not any(path.exists() for path in pair))
+    names = ([Path(f"{stem}.{suffix}") for suffix in suffixes] for stem in stems)
+    return next(paths for paths in names if not any(path.exists() for path in paths))
 
 
-def load_model(options: Namespace) -> Any:
-    name = options.model.lower().replace("-", "_")
-    if name in pj.domains.__all__:
-        model = getattr(pj.domains, name)()
-        if not model.is_tabular:
-            raise ValueError(f"{name} has no tables, so it can be used only from Python.")
-    elif Path(options.model).suffix.lower() in (".pomdp", ".mdp", ".dpomdp") or Path(options.model).is_file():
-        model = pj.load(options.model)
-    else:
-        try:
-            model = pj.from_gymnasium(options.model)
-        except (ValueError, ImportError) as error:
-            raise ValueError(f"{error}\nThe built-in domains are {', '.join(pj.domains.__all__)}.") from None
-    return model if options.discount is None else model.with_discount(options.discount)
-
-
-def load_policies(options: Namespace, model: Any, key: PRNGKeyArray) -> pj.policies.AbstractPolicy:
-    if not isinstance(model, pj.MarkovGame):
-        return load_class(options, model, key, options.policies)
-    each, keys = math.ceil(options.policies ** (1 / model.num_players) - 1e-9), jax.random.split(key, model.num_players)
-    return pj.policies.Profile(*(load_class(options, model.player(i), own, each) for i, own in enumerate(keys)))
-
-
-def load_class(options: Namespace, model: Any, key: PRNGKeyArray, count: int) -> pj.policies.AbstractPolicy:
-    name = options.policy
-    if name is None:
-        return pj.policies.sample(model, key, count, deterministic=options.deterministic, nodes=options.nodes)
-    if name.lower() == "optimal":
-        return pj.solve(model, options.horizon if getattr(model, "discount", 0) == 1 else None).policy
-    if name.lower() == "uniform":
-        return pj.policies.Tabular(model.available / model.available.sum(-1, keepdims=True))
-    if not Path(name).suffix:
-        raise ValueError(f"--policy must be a file, 'optimal' or 'uniform', not {name!r}.")
-    return pj.load_policy(name, model, start=options.start_node)
-
-
-def sampled(options: Namespace, model: Any) -> pj.AbstractModel:
-    return pj.InducedChain(model) if options.sampler == "chain" else model
-
-
-def horizon_of(options: Namespace, model: Any) -> int:
-    if options.horizon is None and model.discount == 1:
-        raise ValueError("The discount is 1, so give --horizon.")
-    return options.horizon or default_horizon(model)
+def alone(result: report.AbstractReport) -> Outcome:
+    return Outcome({None: result}, result.summary(), result.table())
 
 
 def side_by_side(reports: Mapping[str, report.AbstractReport], shared: str) -> report.Table:
@@ -128,7 +94,36 @@ def evaluate(options: Namespace, model: Any, policy_key: PRNGKeyArray, key: PRNG
     return Outcome({None: result}, result.summary(), table)
 
 
+def given_horizon(options: Namespace, model: Any) -> int | None:
+    """`--horizon`, which only a discount of 1 requires."""
+    return horizon_of(options, model) if model.discount == 1 else options.horizon
+
+
+def certify(options: Namespace, model: Any, policy_key: PRNGKeyArray, key: PRNGKeyArray) -> Outcome:
+    job = sampled(options, model), load_policies(options, model, policy_key), key, options.n, options.delta
+    baseline = options.baseline and named_policy(options.baseline, options, model)
+    method = options.method and getattr(pj.bounds, BOUNDS[options.method])()
+    horizon = given_horizon(options, model)
+    return alone(pj.certify(*job, epsilon=options.epsilon, baseline=baseline, method=method, horizon=horizon))
+
+
+def select(options: Namespace, model: Any, policy_key: PRNGKeyArray, key: PRNGKeyArray) -> Outcome:
+    job = sampled(options, model), load_policies(options, model, policy_key), key, options.epsilon, options.delta
+    return alone(pj.select(*job, horizon=given_horizon(options, model)))
+
+
+def search(options: Namespace, model: Any, policy_key: PRNGKeyArray, key: PRNGKeyArray) -> Outcome:
+    if options.nodes is None and isinstance(model, pj.POMDP | pj.MarkovGame):
+        options.nodes = 8 if isinstance(model, pj.POMDP) else 3
+    settings = {name: getattr(options, name) for name in ("restarts", "steps", "n", "held_out", "delta")}
+    method = options.method and getattr(pj.methods, METHODS[options.method])()
+    start, horizon = load_policies(options, model, policy_key), given_horizon(options, model)
+    return alone(pj.search(model, start, key, method=method, horizon=horizon, fresh=not options.fixed, **settings))
+
+
 def explore(options: Namespace, model: Any, policy_key: PRNGKeyArray, key: PRNGKeyArray) -> Outcome:
+    if not model.is_tabular:
+        raise ValueError("From the command line, exploration needs a tabular model.")
     if model.discount == 1:
         raise ValueError("Exploration needs a --discount below 1.")
     mdp = hidden_parts(model)[0]

@@ -5,6 +5,15 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+BOUNDS = {
+    "betting": "Betting",
+    "bernstein": "EmpiricalBernstein",
+    "hoeffding": "Hoeffding",
+    "catoni": "Catoni",
+    "median": "MedianOfMeans",
+}
+METHODS = {"exact": "Exact", "score": "ScoreFunction", "cross-entropy": "CrossEntropy"}
+
 
 def count(text: str) -> int:
     """A positive whole number, which may be written as 1e5 or 100_000."""
@@ -16,8 +25,8 @@ def count(text: str) -> int:
 
 def output(text: str) -> Path:
     path = Path(text)
-    if path.suffix.lower() not in (".png", ".pdf", ".svg", ".csv", ".json"):
-        raise argparse.ArgumentTypeError(f"{text} must end in .png, .pdf, .svg, .csv or .json")
+    if path.suffix.lower() not in (".png", ".pdf", ".svg", ".csv", ".json", ".npz"):
+        raise argparse.ArgumentTypeError(f"{text} must end in .png, .pdf, .svg, .csv, .json or .npz")
     if not path.parent.is_dir():
         raise argparse.ArgumentTypeError(f"the folder {path.parent} does not exist")
     return path
@@ -36,17 +45,20 @@ def parser() -> argparse.ArgumentParser:
         nargs="+",
         action="extend",
         metavar="FILE",
-        help="pictures (.png, .pdf, .svg) and tables (.csv, .json) to write; "
-        "default: COMMAND.png and COMMAND.csv, numbered if those exist",
+        help="pictures (.png, .pdf, .svg), tables (.csv, .json) and whole results (.npz) to write; default: "
+        "COMMAND.png and COMMAND.csv, and COMMAND.npz for a chosen policy, numbered if those exist",
     )
+    every.add_argument("--checkpoint", type=Path, metavar="FOLDER", help="save progress here, and resume from it")
 
     batch = argparse.ArgumentParser(add_help=False)
     batch.add_argument("--policies", type=count, default=100, help="how many random policies (default: 100)")
-    batch.add_argument("--policy", help="in place of those: a .pg, .alpha or .policy file, 'optimal' or 'uniform'")
+    batch.add_argument(
+        "--policy", help="in place of those: a .npz, .pg, .alpha or .policy file, 'optimal' or 'uniform'"
+    )
     batch.add_argument("--start-node", type=int, help="run a .pg file as it stands, from this node")
     batch.add_argument("--nodes", type=count, help="draw controllers of this size, not memoryless policies")
     batch.add_argument("--deterministic", action="store_true", help="draw deterministic policies")
-    batch.add_argument("--horizon", type=count, help="steps; default: those with 99.9%% of the discount's weight")
+    batch.add_argument("--horizon", type=count, help="steps; default: enough to make the rest negligible")
     batch.add_argument(
         "--sampler",
         choices=["action", "chain"],
@@ -54,7 +66,11 @@ def parser() -> argparse.ArgumentParser:
         help="draw the action and then the successor (default), or use one uniform on the induced chain",
     )
 
-    top = argparse.ArgumentParser(prog="pacjax", description="Simulate many policies, or explore an MDP.")
+    sure = argparse.ArgumentParser(add_help=False)
+    sure.add_argument("--delta", type=float, default=0.05, help="the chance that the claim is false (default: 0.05)")
+
+    about = "Simulate, certify and search for policies, or explore an MDP."
+    top = argparse.ArgumentParser(prog="pacjax", description=about)
     commands = top.add_subparsers(dest="command", required=True)
 
     about = "the largest estimation error over the policies, against the sample size"
@@ -67,6 +83,31 @@ def parser() -> argparse.ArgumentParser:
     about = "each policy's estimated and exact value"
     evaluate = commands.add_parser("evaluate", parents=[every, batch], help=about, description=about)
     evaluate.add_argument("-n", "--n", type=count, default=10_000, help="scenarios (default: 10000)")
+
+    about = "intervals that hold every policy's value at once"
+    certify = commands.add_parser("certify", parents=[every, batch, sure], help=about, description=about)
+    size = certify.add_mutually_exclusive_group()
+    size.add_argument("-n", "--n", type=count, help="scenarios (default: 10000)")
+    size.add_argument("--epsilon", type=float, help="sample until every limit is within this of its estimate")
+    certify.add_argument("--baseline", metavar="POLICY", help="certify differences from this one, named like --policy")
+    certify.add_argument("--method", choices=list(BOUNDS), help="default: betting, or catoni for unbounded rewards")
+
+    about = "a policy within epsilon of the best, by racing"
+    select = commands.add_parser("select", parents=[every, batch, sure], help=about, description=about)
+    select.add_argument("--epsilon", type=float, default=0.1, help="default: 0.1")
+
+    about = "search for a good policy, certify it and save it"
+    search = commands.add_parser("search", parents=[every, sure], help=about, description=about)
+    search.add_argument("--policy", help="where to start, named as for evaluate; default: a random policy")
+    search.add_argument("--nodes", type=count, help="the size of a controller (default: 8 if the state is hidden)")
+    search.add_argument("--method", choices=list(METHODS), help="default: exact where possible")
+    search.add_argument("--restarts", type=count, help="default: the method's own")
+    search.add_argument("--steps", type=count, help="default: the method's own")
+    search.add_argument("-n", "--n", type=count, help="scenarios in each step; default: the method's own")
+    search.add_argument("--horizon", type=count, help="steps; default: those with 99.9%% of the discount's weight")
+    search.add_argument("--fixed", action="store_true", help="train on one fixed set of scenarios")
+    search.add_argument("--held-out", type=count, default=10_000, help="scenarios to certify on (default: 10000)")
+    search.set_defaults(policies=1, start_node=None, deterministic=False)
 
     about = "learning curves of an agent that explores the model from scratch"
     explore = commands.add_parser("explore", parents=[every], help=about, description=about)

@@ -53,11 +53,16 @@ class AbstractChain(eqx.Module):
 
 def action_drift(model: MDP, values: Float[Array, "S P"]) -> Float[Array, "S A P"]:
     def of_outcomes(next_state: Array, terminal: Array, probability: Array) -> Array:
-        later = rows(values, next_state)
+        later = rows(reached, next_state)
         later = jnp.where(terminal[..., None], 0, later) if model.terminates else later
         return probability[..., None] * (later - values[:, None])
 
-    tables = model.next_state, model.terminal, model.probability
+    reached, wide = values, model.wide
+    if wide is not None:
+        ends = jnp.where((wide.successor < 0)[..., None], 0, rows(values, wide.successor & (2**31 - 1)))
+        own = rows(values, wide.row // model.num_actions)
+        reached = jnp.concatenate([values, own + (wide.moves.probability[..., None] * (ends - own[:, None])).sum(1)])
+    tables = model.next_state if wide is None else model.successor & (2**31 - 1), model.terminal, model.probability
     width = model.successor.shape[-1]
     if width > 8:
         return jax.vmap(of_outcomes, -1, -2)(*tables).sum(-2)

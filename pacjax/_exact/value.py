@@ -103,6 +103,27 @@ def from_start(model: MDP, values: chain.Values) -> Float[Array, " P"]:
     return (model.initial_probability[:, None] * values).sum(0)
 
 
+def _on_states(model: AbstractModel, policies: AbstractPolicy) -> bool:
+    """Whether the state alone, with the time, decides what happens next."""
+    return isinstance(model, MDP) and not isinstance(policies, Controller)
+
+
+def _dimensions(model: MDP | POMDP | MarkovGame, policies: AbstractPolicy) -> tuple[int, int]:
+    """The number of unknowns for one policy, and the size of the largest array in a sweep."""
+    mdp = product.dynamics(model)
+    if _on_states(model, policies):
+        return mdp.num_states, mdp.successor.size
+    first = tile_policies(policies, jnp.int32(0), 1)[0].reshape()
+    one = eqx.filter_eval_shape(lambda: product.machine(model, model.bind(first)[0]))
+    return mdp.num_states * len(one.start), product.entries(model, one)
+
+
+def exact_work(model: MDP | POMDP | MarkovGame, policy: AbstractPolicy) -> int:
+    """About how many operations one policy's value takes."""
+    size, entries = _dimensions(model, policy)
+    return size * (size**2 + entries) if size <= chain.DENSE_UP_TO else 400 * entries
+
+
 class _Evaluation(AbstractJob):
     model: MDP | POMDP | MarkovGame
     policies: AbstractPolicy
@@ -121,19 +142,14 @@ class _Evaluation(AbstractJob):
 
     @property
     def _on_states(self) -> bool:
-        """Whether the state alone, with the time, decides what happens next."""
-        return isinstance(self.model, MDP) and not isinstance(self.policies, Controller)
+        return _on_states(self.model, self.policies)
 
     @property
     def work(self) -> int:
         return self.policies.size * self._mdp.successor.size * (self.horizon or 64) // (8 if self._on_states else 1)
 
     def plan(self, streams: int) -> Groups:
-        size, entries, count = self._mdp.num_states, self._mdp.successor.size, self.policies.size
-        if not self._on_states:
-            first = tile_policies(self.policies, jnp.int32(0), 1)[0].reshape()
-            one = eqx.filter_eval_shape(lambda: product.machine(self.model, self.model.bind(first)[0]))
-            size, entries = size * len(one.start), product.entries(self.model, one)
+        (size, entries), count = _dimensions(self.model, self.policies), self.policies.size
         dense = chain.GAINS_DENSE_UP_TO if self.average else chain.DENSE_UP_TO
         entries = max(entries, size**2 * (size <= dense and self.horizon is None))
         most = min(max(16, 2**17 // entries), 2**25 // entries) if on_cpu() else 2**27 // entries

@@ -85,7 +85,7 @@ class Problem(eqx.Module):
 
     @classmethod
     def of_model(cls, model: MDP) -> "Problem":
-        successors = jnp.where(model.terminal, model.num_states, model.next_state)
+        successors = None if model.wide else jnp.where(model.terminal, model.num_states, model.next_state)
         return cls(_below_one(model.discount), jnp.int32(0), model.available, successors, model.num_actions)
 
     @classmethod

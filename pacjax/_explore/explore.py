@@ -140,7 +140,7 @@ def explore(
         delay: how many further steps the agents take between updates of the values.
         checkpoints: how many times, evenly spaced, to compute the greedy policy's exact value.
         num_states: for a tabular agent on a `Simulator`, the number of its observations.
-        num_actions: for a `Simulator`, the number of actions.
+        num_actions: for a `Simulator` that does not tell it, the number of actions.
         progress: show a bar in calls that take more than two seconds.
     """
     model = model.mdp if isinstance(model, AbstractMDPView) else as_model(model)
@@ -168,7 +168,7 @@ def explore(
         problem = Problem.of_sizes(np.int32(0), len(model.available), model.num_actions, model.discount)
     elif isinstance(model, MarkovGame):
         raise TypeError("explore runs one learner, so it cannot play a game.")
-    elif num_actions is None:
+    elif (num_actions := num_actions or getattr(model, "num_actions", None)) is None:
         raise TypeError("explore needs num_actions for a model without tables.")
     else:
         problem = Problem.of_sizes(model.observe(example_state(model)), num_states, num_actions, model.discount)

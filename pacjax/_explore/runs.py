@@ -149,9 +149,9 @@ class Runs(AbstractStagedJob):
 
             left, carry = jax.lax.while_loop(lambda c: (c[0] > 0) & busy(c[1]), one_round, (left, (learner, walk)))
             there = ~busy(carry)
-            if greedy is not None:
-                now = jax.lax.cond(there, self._greedy_value, lambda _: tuple(x[0] for x in greedy), carry[0])
-                greedy = jax.tree.map(lambda all_, one: all_.at[reached].set(one), greedy, now)
+            if (kept := greedy) is not None:
+                now = jax.lax.cond(there, lambda: self._greedy_value(carry[0]), lambda: (kept[0][0], kept[1][0]))
+                greedy = jax.tree.map(lambda all_, one: all_.at[reached].set(one), kept, now)
             return left - 1, Stage(*carry, reached + there.astype(jnp.int32), greedy)
 
         def unfinished(outer: tuple[Array, Stage]) -> Array:

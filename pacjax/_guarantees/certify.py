@@ -50,7 +50,7 @@ def certify(
     Args:
         model: a tabular model, whose tables give the range of a return, or a `Simulator` that declares it.
         policies: the batch. It must not depend on the scenarios that this key gives `certify`. Those are
-            independent of `Scenarios(key, ...)`, so one key may serve first `evaluate` and then `certify`.
+            independent of those that `evaluate`, `select` and a search's training get from it.
         key: a JAX random key.
         n: the number of scenarios; by default 10,000.
         delta: the probability that any interval misses.

@@ -26,15 +26,12 @@ class Counting(eqx.Module):
         dimension: the pseudo-dimension of the class's cumulative action probabilities. For a convex class that is
             its affine dimension. For a `Mixture` the default is one less than the number of base policies, and
             the class is all their mixtures. The number of a softmax's parameters does not qualify.
-        num_actions: needed for a `Simulator`.
     """
 
     dimension: int | None = eqx.field(static=True)
-    num_actions: int | None = eqx.field(static=True)
 
-    def __init__(self, dimension: int | None = None, *, num_actions: int | None = None) -> None:
+    def __init__(self, dimension: int | None = None) -> None:
         self.dimension = None if dimension is None else as_count("dimension", dimension, least=0)
-        self.num_actions = None if num_actions is None else as_count("num_actions", num_actions)
 
     def fitted(self, model: AbstractModel, policies: AbstractPolicy, horizon: int) -> "Counted":
         dimension = self.dimension
@@ -48,9 +45,9 @@ class Counting(eqx.Module):
             return Counted(dimension, math.log(horizon * inner.order.size))
         if inner.is_tabular and is_markov(policies):
             return Counted(dimension, math.log(horizon * inner.available.size))
-        actions = inner.num_actions if inner.is_tabular else self.num_actions or getattr(policies, "num_actions", None)
+        actions = getattr(inner, "num_actions", None) or getattr(policies, "num_actions", None)
         if actions is None:
-            raise ValueError("On a Simulator the counting bound needs Counting(..., num_actions=...).")
+            raise ValueError("The counting bound needs the Simulator's num_actions.")
         return Counted(dimension, (horizon + 1) * math.log(actions))
 
 

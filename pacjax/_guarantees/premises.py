@@ -111,7 +111,7 @@ def premises(
 
 @eqx.filter_jit
 def _premises(
-    model: AbstractModel, batches: tuple[AbstractPolicy, ...], horizon: int, sweeps: Array, only_these: bool
+    model: AbstractModel, batches: tuple[AbstractPolicy, ...], horizon: int, sweeps: Any, only_these: bool
 ) -> tuple[Premises, Array]:
     inner, eps = undecorated(model), float(np.finfo(real_dtype()).eps)
     lane = eqx.filter_eval_shape(first_lane, model, batches[0])[1]
@@ -148,8 +148,10 @@ def _premises(
     std = jnp.hypot((high - low) / 2, noise) if inner.is_tabular else (high - low) / 2 + noise
     numbers = low, high, std, -tail[0] - slack, tail[1] + slack, sensitivity
     players = lane.reward.shape
-    numbers = [jnp.broadcast_to(x, players) if players else x[0] for x in numbers]
-    return Premises(*numbers, steps.noise is None, _assumptions(model, steps)), jnp.isfinite(std).all()
+    low, high, std, below, above, sensitivity = (jnp.broadcast_to(x, players) if players else x[0] for x in numbers)
+    return Premises(
+        low, high, std, below, above, sensitivity, steps.noise is None, _assumptions(model, steps)
+    ), jnp.isfinite(std).all()
 
 
 def _of_tables(model: MDP | POMDP | MarkovGame, batches: tuple[AbstractPolicy, ...]) -> _Steps:
@@ -160,12 +162,14 @@ def _of_tables(model: MDP | POMDP | MarkovGame, batches: tuple[AbstractPolicy, .
     nodes = sum(part.num_nodes for part in parts if isinstance(part, Controller))
     first = (mdp.initial.probability > 0).sum() - 1 if isinstance(mdp.initial, Distribution) else 0
     start_error = _OUTCOME_ERROR * jnp.asarray(first + signals + nodes, real_dtype())
-    step_error = _OUTCOME_ERROR * (mdp.num_actions + mdp.successor.shape[-1] - 2 + signals + nodes)
+    step_error = _OUTCOME_ERROR * (mdp.num_actions + (mdp.wide or mdp).successor.shape[-1] - 2 + signals + nodes)
     if random is None:
         return _Steps(extremes, None, None, start_error, step_error)
     cell = 2.0**-32 if random.bits else _COARSEST_NOISE
     if random.bounds is not None:
-        return _Steps(extremes, None, None, start_error, step_error, 2 * _COARSEST_NOISE * extremes.size(1.0, 1))
+        return _Steps(
+            extremes, None, None, start_error, step_error, 2 * _COARSEST_NOISE * extremes.size(mdp.discount, 1)
+        )
     if random.variance is None:
         raise Uncertifiable("A certificate needs to know how large rewards can be: give Random its bounds or variance.")
     noise = jnp.sqrt(jnp.where(rewards.possible_outcomes(mdp), tables.per_outcome(random.variance), 0).max())

@@ -79,13 +79,19 @@ def possible_outcomes(mdp: MDP, actions: Bool[Array, "S A"] | None = None) -> Bo
 
 def table_extremes(model: MDP | POMDP | MarkovGame) -> Extremes:
     mdp, bounds = dynamics(model), outcome_bounds(model)
-    possible = possible_outcomes(mdp)
+    possible, ends = possible_outcomes(mdp), mdp.terminal
+    if mdp.wide is not None:
+        more = jnp.stack([-mdp.wide.rewards, mdp.wide.rewards], -1)[..., None]
+        pairs = (bounds, more), (possible, mdp.wide.moves.probability > 0), (ends, mdp.wide.successor < 0)
+        bounds, possible, ends = (
+            jnp.concatenate([jax.lax.collapse(x, 0, 3), jax.lax.collapse(y, 0, 2)]) for x, y in pairs
+        )
 
     def largest(among: Array) -> Pair:
-        found = jnp.where(among[..., None, None], bounds, -jnp.inf).max((0, 1, 2))
+        found = jnp.where(among[..., None, None], bounds, -jnp.inf).max(tuple(range(among.ndim)))
         return jnp.where(among.any(), found, 0)
 
-    return Extremes(largest(possible & ~mdp.terminal), largest(possible & mdp.terminal) if mdp.terminates else None)
+    return Extremes(largest(possible & ~ends), largest(possible & ends) if mdp.terminates else None)
 
 
 def return_bounds(model: MDP | POMDP | MarkovGame, actions: Array | None, horizon: int, sweeps: Any) -> Pair:
@@ -94,6 +100,9 @@ def return_bounds(model: MDP | POMDP | MarkovGame, actions: Array | None, horizo
     The first `sweeps` steps are optimised by dynamic programming, and the rest is bounded by the extreme rewards.
     """
     mdp, sweeps = dynamics(model), jnp.minimum(sweeps, horizon)
+
+    if mdp.wide is not None:
+        return table_extremes(model).total(mdp.discount, horizon)
 
     def by_choice(x: Array) -> Array:
         return jnp.moveaxis(x.reshape(mdp.num_states, -1, *x.shape[3:]), 1, 0)

@@ -12,7 +12,7 @@ import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
 from pacjax._base import schedule
-from pacjax._base.checks import as_key, find, namespace, raise_faults, real_dtype, within
+from pacjax._base.checks import as_key, find, is_traced, namespace, raise_faults, real_dtype, within
 from pacjax._guarantees.premises import Premises
 from pacjax._models.interface import AbstractModel
 from pacjax._sampling.scenarios import Scenarios
@@ -31,9 +31,9 @@ _STREAM = 0x63657274
 Reference = Callable[[Window], Array]
 
 
-def fresh_key(key: PRNGKeyArray) -> PRNGKeyArray:
-    """A key whose scenarios are independent of `Scenarios(key, ...)`, on which the policies may have been chosen."""
-    return jax.random.fold_in(as_key(key), _STREAM)
+def fresh_key(key: PRNGKeyArray, *, racing: bool = False) -> PRNGKeyArray:
+    """Keys for certificates and for races, so that a policy chosen with `key` elsewhere has not met their scenarios."""
+    return jax.random.fold_in(as_key(key), _STREAM + racing)
 
 
 def as_delta(delta: Any) -> Any:
@@ -44,7 +44,7 @@ def as_delta(delta: Any) -> Any:
 
 
 def as_epsilon(epsilon: Any) -> float:
-    if isinstance(epsilon, jax.core.Tracer):
+    if is_traced(epsilon):
         raise TypeError("epsilon decides when to stop, so it cannot be traced.")
     return float(within("epsilon", epsilon, lambda x: (x > 0) & (x < math.inf), "positive and finite"))
 

@@ -106,7 +106,7 @@ def select(
     better. Memory is linear in their number, and the confidence bound does not depend on it. In a cost model
     the best policy is the cheapest. The arguments are those of `certify`. It does not run under `jit`.
     """
-    model, policies, key = as_model(model), as_policy(policies), sampling.fresh_key(key)
+    model, policies, key = as_model(model), as_policy(policies), sampling.fresh_key(key, racing=True)
     if is_traced((model, policies, key, delta)):
         raise TypeError("A race has no fixed size, so select cannot run under jit or vmap.")
     if not policies.batch_shape:

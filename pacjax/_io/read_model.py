@@ -22,12 +22,7 @@ _IGNORED = "pi_phi"
 _MOST_PATTERNS = 2**24
 
 
-def load(path: str | os.PathLike[str]) -> Any:
-    """Read a model in Cassandra's format, or a Dec-POMDP if the name ends in `.dpomdp`.
-
-    Returns an `MDP` if the file declares no observations, else a `POMDP` or a `MarkovGame`. Names are
-    kept, and `values: cost` gives a model with `cost=True`. A fault raises `FormatError`.
-    """
+def read(path: str | os.PathLike[str]) -> Any:
     path = Path(path)
     decentralised = path.suffix.lower() == ".dpomdp"
     found: dict[str, Statement] = {}

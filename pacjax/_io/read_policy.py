@@ -1,6 +1,5 @@
-"""`load_policy`: the solutions that pomdp-solve and SARSOP write."""
+"""Read the solutions that pomdp-solve and SARSOP write."""
 
-import os
 import re
 from pathlib import Path
 from xml.parsers import expat
@@ -18,25 +17,16 @@ _AGREEMENT = 1e-4
 Vectors = tuple[list[list[float]], list[int]]
 
 
-def load_policy(path: str | os.PathLike[str], model: POMDP, *, start: int | None = None) -> Controller | AlphaVectors:
-    """Read a `.pg` policy graph as a `Controller`, or `.alpha` or SARSOP `.policy` vectors as `AlphaVectors`.
-
-    A graph starts at the node whose vector, in the `.alpha` file beside it, is best at the model's start.
-    If the graph's exact value differs from that vector's, the solver stopped early and the graph is
-    not its solution, so this raises. Pass `start` to take the graph as it stands, from that node.
-    """
-    path = Path(path)
+def read(path: Path, model: POMDP, start: int | None) -> Controller | AlphaVectors:
     if not isinstance(model, POMDP):
-        raise TypeError(f"Policy files are for POMDPs, but the model is a {type(model).__name__}.")
+        raise TypeError(f"Solvers' policy files are for POMDPs, but the model is a {type(model).__name__}.")
     suffix = path.suffix.lower()
     if suffix == ".pg":
         return _graph(path, model, start)
-    if start is not None:
-        raise TypeError("start applies only to a .pg file.")
     if suffix == ".alpha":
         return _as_policy(path, model, _alpha(path, model))
     if suffix not in (".policy", ".xml"):
-        raise ValueError(f"Cannot tell the format of {path}: expected .pg, .alpha, .policy or .xml.")
+        raise ValueError(f"Cannot tell the format of {path}: expected .npz, .pg, .alpha, .policy or .xml.")
     if model.cost:
         raise ValueError(f"SARSOP ignores 'values: cost', so {path} maximises the cost. Solve the model with rewards.")
     text = "\n".join(read_lines(path))

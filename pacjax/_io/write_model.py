@@ -1,4 +1,4 @@
-"""`save`: models as `.POMDP` and `.mdp` files."""
+"""Write models as `.POMDP` and `.mdp` files."""
 
 import os
 import re
@@ -18,12 +18,7 @@ _RESERVED = {"discount", "values", "states", "actions", "observations", "T", "O"
 _RESERVED |= {"reward", "cost", "start", "include", "exclude", "reset"}
 
 
-def save(model: MDP | POMDP, path: str | os.PathLike[str]) -> None:
-    """Write an MDP or a POMDP in Cassandra's format, which pomdp-solve and SARSOP read.
-
-    What the format cannot express is refused: terminal flags, masks, random rewards, two rewards
-    for one transition, and an observation before the first action.
-    """
+def write(model: Any, path: str | os.PathLike[str]) -> None:
     if not isinstance(model, MDP | POMDP):
         raise TypeError(f"Only an MDP or a POMDP can be saved, not a {type(model).__name__}.")
     if Path(path).suffix.lower() not in (".pomdp", ".mdp"):

@@ -1,23 +1,48 @@
 """Tabular Markov decision processes."""
 
+import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, UInt32
 
 from pacjax._base.backend import on_cpu, stage, take
 from pacjax._base.checks import Fault, as_array, find, real_dtype
 from pacjax._models import tables
 from pacjax._models.interface import AbstractModel, Step, as_discount
+from pacjax._sampling import distribution
 from pacjax._sampling.distribution import Distribution
 from pacjax._sampling.scenarios import uniform
 from pacjax.policies._controller import fit_to
 from pacjax.policies._interface import AbstractPolicy
 from pacjax.policies._tables import is_index
 from pacjax.rewards import Random
+
+
+class WideRows(eqx.Module):
+    """Rows too wide for the main table. There, the w-th has one outcome: to state S + w, with its mean reward."""
+
+    row: Int[Array, " W"]
+    successor: Int[Array, "W C"]
+    moves: Distribution
+    rewards: Float[Array, "W C"]
+
+    def resolve(self, place: Array, bits: Array, successor: Array, reward: Array) -> tuple[Array, Array]:
+        """The outcome drawn from the row at `place`, or where that is negative, the one given."""
+        if len(self.row) <= 4:  # Every policy on a scenario shares these draws.
+            drawn = self.moves.draw(jnp.arange(len(self.row)), bits)
+            outcomes = [(take(self.successor, index), take(self.rewards, index)) for index in drawn]
+            for number, outcome in enumerate(stage(outcomes)):
+                successor, reward = jax.tree.map(partial(jnp.where, place == number), outcome, (successor, reward))
+            return successor, reward
+        index = self.moves.draw(jnp.maximum(place, 0), bits)
+        outcome = take(self.successor, index), take(self.rewards, index)
+        return jax.tree.map(partial(jnp.where, place >= 0), outcome, (successor, reward))
 
 
 class MDP(AbstractModel):
@@ -46,6 +71,7 @@ class MDP(AbstractModel):
     mask: Bool[Array, "S A"] | None
     initial: Int[Array, ""] | Distribution
     discount: Float[Array, ""]
+    wide: WideRows | None
     terminates: bool = eqx.field(static=True)
     minimises: bool = eqx.field(static=True)
     state_names: tuple[str, ...] | None = eqx.field(static=True)
@@ -64,7 +90,7 @@ class MDP(AbstractModel):
         state_names: Sequence[str] | None = None,
         action_names: Sequence[str] | None = None,
     ) -> None:
-        self.discount = as_discount(discount)
+        self.discount, self.wide = as_discount(discount), None
         sparse = isinstance(transitions, tables.Outcomes)
         outcomes = transitions if sparse else tables.from_dense(transitions, rewards, terminal)
         self.successor, self.moves, self.rewards, self.mask = tables.build(outcomes, mask)
@@ -98,6 +124,60 @@ class MDP(AbstractModel):
         outcomes = tables.read(successors, chances, rewards, terminal, "B")
         return cls(outcomes, rewards, discount, initial, terminal=terminal, **options)
 
+    def with_wide_rows(
+        self, row: np.ndarray, next_state: np.ndarray, chances: np.ndarray, paid: Any, ends: Any
+    ) -> "MDP":
+        """Put checked rows in place of the single outcomes that stand for them, unless they are never used."""
+        state, action = np.divmod(row, self.num_actions)
+        unused = ~np.asarray(self.available)[state, action]
+        if ends is not None:
+            ends = np.asarray(ends)
+            unused |= ends[state] if ends.ndim == 1 else False
+            next_state = (
+                next_state | (ends[next_state] if ends.ndim == 1 else ends[state, action, None]).astype(np.int32) << 31
+            )
+        if unused.all():
+            return self
+        paid = np.broadcast_to(
+            np.asarray(self.outcome_reward)[state, action, :1] if paid is None else paid, chances.shape
+        )
+        row, next_state, chances, paid = (x[~unused] for x in (row, next_state, chances, paid))
+        moves = distribution.checked(chances, "The probabilities of wide row {}")
+        wide = WideRows(jnp.asarray(row, jnp.int32), jnp.asarray(next_state), moves, jnp.asarray(paid, real_dtype()))
+        successor = self.successor.at[state[~unused], action[~unused]].set(
+            self.num_states + jnp.arange(len(row), dtype=jnp.int32)[:, None]
+        )
+        return eqx.tree_at(lambda m: (m.successor, m.wide), self, (successor, wide), is_leaf=lambda x: x is None)
+
+    def padded(self) -> "MDP":
+        """The same model with every row as wide as the widest.
+
+        `from_sparse` may keep a few wide rows apart. Simulation, exact values of memoryless policies, `solve`,
+        certificates, search and exploration take such a model as it is. The rest asks for this form.
+        """
+        wide = self.wide
+        if wide is None:
+            return self
+        shape = *self.successor.shape[:2], wide.successor.shape[-1]
+        if math.prod(shape) > 2**28:
+            raise ValueError(f"Padded rows would have the shape {shape}, which is more than 2^28 outcomes.")
+
+        def merged(main: Array, own: Array, mode: str) -> Array:
+            main = jnp.pad(jax.lax.collapse(main, 0, 2), [(0, 0), (0, shape[2] - main.shape[2])], mode)
+            return main.at[wide.row].set(own).reshape(shape)
+
+        moves = Distribution(
+            merged(self.probability, wide.moves.probability, "constant"),
+            merged(self.moves.thresholds, wide.moves.thresholds, "edge"),
+        )
+        parts = (
+            merged(self.successor, wide.successor, "edge"),
+            moves,
+            merged(self.outcome_reward, wide.rewards, "edge"),
+            None,
+        )
+        return eqx.tree_at(lambda m: (m.successor, m.moves, m.rewards, m.wide), self, parts)
+
     @property
     def cost(self) -> bool:
         return self.minimises
@@ -112,6 +192,10 @@ class MDP(AbstractModel):
 
     @property
     def next_state(self) -> Int[Array, "S A B"]:
+        if self.wide is not None:
+            raise ValueError(
+                "This needs rows of one width, and the model keeps a few wide ones apart: use its padded()."
+            )
         return self.successor & (2**31 - 1) if self.terminates else self.successor
 
     @property
@@ -159,7 +243,13 @@ class MDP(AbstractModel):
 
     def step(self, state: Int[Array, ""], action: Int[Array, ""], noise: UInt32[Array, " draws"]) -> Step:
         row = self.row(state, action)
-        return self.unpack(*self.outcome(row, self.moves.draw(row, noise[0]), noise, state))
+        successor, reward = self.outcome(row, self.moves.draw(row, noise[0]), noise, state)
+        if self.wide is not None:
+            successor = stage(successor)
+            successor, reward = self.wide.resolve(
+                jnp.maximum(successor, 0) - self.num_states, noise[0], successor, reward
+            )
+        return self.unpack(successor, reward)
 
     def row(self, state: Int[Array, ""], action: Int[Array, ""]) -> Int[Array, ""]:
         return state * self.num_actions + jnp.asarray(action, jnp.int32)
@@ -214,7 +304,7 @@ class MDP(AbstractModel):
     def for_crowd(self, policies: int) -> AbstractModel | None:
         searches = (self.successor.shape[-1] - 1).bit_length()
         pays = (searches + 2) * self.num_states * self.num_actions <= (searches - 2) * 0.7 * policies
-        return _Resolved(self) if pays and on_cpu() else None
+        return _Resolved(self) if pays and on_cpu() and self.wide is None else None
 
 
 class AbstractOverMDP(AbstractModel):
@@ -252,6 +342,10 @@ class AbstractMDPView(AbstractOverMDP):
     @property
     def available(self) -> Bool[Array, "S A"]:
         return self.mdp.available
+
+    @property
+    def num_actions(self) -> int:
+        return self.mdp.num_actions
 
     def init(self, noise: UInt32[Array, "1"]) -> Int[Array, ""]:
         return self.mdp.init(noise)

@@ -133,6 +133,7 @@ class POMDP(AbstractOverMDP):
             rewards = rewards if isinstance(rewards, Random) else as_array("rewards", rewards)
             observed = rewards if getattr(rewards, "ndim", 0) == 4 else None
             mdp = MDP(transitions, rewards if observed is None else 0.0, discount, initial, **options)
+        mdp = mdp.padded()
         if mdp.mask is not None:
             raise ValueError("A POMDP cannot have a mask, because its policies do not know the state.")
         ready = isinstance(observations, Sensor)

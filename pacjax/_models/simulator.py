@@ -5,13 +5,15 @@ from collections.abc import Callable
 from typing import Any
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Float, PyTree, UInt32
+from jaxtyping import Array, ArrayLike, Bool, Float, PyTree, UInt32
 
 from pacjax._base.checks import as_array, as_count, as_real, real_dtype, require
 from pacjax._base.functions import Pure, as_parameters, as_shape, call
 from pacjax._models.interface import AbstractModel, Step, as_discount
 from pacjax._sampling.scenarios import uniform
+from pacjax.policies._tables import is_index
 
 
 class Simulator(AbstractModel):
@@ -32,6 +34,7 @@ class Simulator(AbstractModel):
         return_range: in place of `reward_range`, or to tighten it, bounds on the discounted sum of rewards from any
             state over any number of steps. A goal that pays 1 once has `(0, 1)`.
         time_limit: the number of steps after which every episode is cut off.
+        num_actions: if actions are the integers from 0 up, their number. Any other action then raises.
         cost: whether the rewards are costs, so that the best policy has the least value.
         bits: hand over `u` as raw `uint32` bits, which the functions of `inverse_cdf` accept. They
             resolve 2^-32 everywhere, whereas float32 resolves only 2^-24 near 1.
@@ -46,6 +49,7 @@ class Simulator(AbstractModel):
     reward_std: Float[Array, ""] | None
     return_range: Float[Array, "2"] | None
     limit: int | None = eqx.field(static=True)
+    num_actions: int | None = eqx.field(static=True)
     minimises: bool = eqx.field(static=True)
     noise: tuple[int, ...] = eqx.field(static=True)
     init_noise: tuple[int, ...] = eqx.field(static=True)
@@ -65,6 +69,7 @@ class Simulator(AbstractModel):
         reward_std: ArrayLike | None = None,
         return_range: tuple[ArrayLike, ArrayLike] | None = None,
         time_limit: int | None = None,
+        num_actions: int | None = None,
         cost: bool = False,
         bits: bool = False,
     ) -> None:
@@ -75,6 +80,7 @@ class Simulator(AbstractModel):
         self.discount = as_discount(discount)
         self.reward_range = as_range("reward_range", reward_range)
         self.return_range = as_range("return_range", return_range)
+        self.num_actions = None if num_actions is None else as_count("num_actions", num_actions)
         self.reward_std = as_std("reward_std", reward_std)
         self.limit, self.minimises = None if time_limit is None else as_count("time_limit", time_limit), bool(cost)
         self.noise = as_shape("noise", noise)
@@ -117,6 +123,16 @@ class Simulator(AbstractModel):
         if self.observe_function is None:
             return state
         return as_parameters(call(self.observe_function, self.parameters, state))
+
+    def allows(self, state: PyTree, action: PyTree) -> Bool[Array, ""] | None:
+        if self.num_actions is None:
+            return None
+        if not is_index(action):
+            raise TypeError(
+                f"This model's action is one integer, not {jax.tree.map(jax.typeof, action)}. "
+                "If the policy returns logits, wrap it in policies.Categorical."
+            )
+        return (action >= 0) & (action.astype(jnp.int32) < self.num_actions)
 
     def reward_bound(self) -> Float[Array, ""] | None:
         return None if self.reward_range is None else jnp.abs(self.reward_range).max()

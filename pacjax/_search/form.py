@@ -9,7 +9,6 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, PyTree
 
 from pacjax._base.checks import real_dtype
-from pacjax._exact.value import as_tabular
 from pacjax._models.average import undecorated
 from pacjax._models.game import MarkovGame
 from pacjax._models.interface import AbstractModel
@@ -124,14 +123,14 @@ def form_of(model: AbstractModel, policies: AbstractPolicy) -> tuple[Form, Param
             raise TypeError("Players with different rewards have no best profile. Use certify_nash.")
         seats = [(member, inner.player(seat).available) for seat, member in enumerate(policies.members)]
     else:
-        tables: Any = as_tabular(inner) if inner.is_tabular else None
-        seats = [(policies, None if tables is None else tables.available)]
+        count = getattr(inner, "num_actions", None)
+        seats = [(policies, getattr(inner, "available", count and np.ones((1, count), bool)))]
 
     def choice(table: Any, available: Any) -> _Choice:
         """`available` has the table's last two axes, or broadcasts to them; `None` if it is unknown."""
         if isinstance(table, Deterministic):
             if available is None:
-                raise TypeError("A Simulator does not tell its actions, so start from a Softmax or a Tabular policy.")
+                raise TypeError("Give the Simulator its num_actions, or start from a Softmax or a Tabular policy.")
             logits = _LEAD * one_hot(table.actions, available.shape[-1])
         else:
             logits = table.logits if isinstance(table, Softmax) else jnp.log(table.probabilities)

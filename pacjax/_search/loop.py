@@ -10,11 +10,11 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree, UInt32
 from pacjax._base.backend import on_cpu
 from pacjax._base.checks import Fault, as_count, as_key, is_traced, real_dtype
 from pacjax._base.jobs import AbstractStagedJob, Groups
-from pacjax._exact.product import dynamics
-from pacjax._exact.value import as_tabular, has_exact_value
+from pacjax._exact.value import as_tabular, exact_work, has_exact_value
 from pacjax._guarantees.horizon import default_horizon
 from pacjax._models.average import AverageReward, undecorated
 from pacjax._models.interface import AbstractModel, as_model
+from pacjax._models.mdp import MDP
 from pacjax._sampling.scenarios import Scenarios, seed_of
 from pacjax._search.form import Form, Parameters, form_of
 from pacjax._search.methods import AbstractMethod, CrossEntropy, Exact, Objective, Pathwise, ScoreFunction
@@ -24,6 +24,7 @@ from pacjax._simulate.loop import acts_discretely
 from pacjax._simulate.verbs import Policies
 from pacjax.policies._functions import as_policy
 from pacjax.policies._interface import AbstractPolicy
+from pacjax.policies._tables import Softmax, Tabular
 
 _FEW_PARAMETERS = 32
 _START, _TRIALS, _TRAINING, VALIDATION = range(4)
@@ -56,7 +57,8 @@ class Search(eqx.Module):
         method: one of `methods`. The default is `Exact` on a small tabular model, and else `ScoreFunction` for a
             policy that draws its actions, `Pathwise` for continuous actions with more than 32 parameters, and
             `CrossEntropy` for the rest.
-        restarts: how many searches to run side by side. This and the next two default to the method's own.
+        restarts: how many searches to run side by side. This and the next two default to the method's own, but
+            `Exact` takes fewer restarts on a larger model, and one for a table over an MDP's states.
         steps: how many steps are planned. The default optimiser slows down over them.
         n: the scenarios in each step.
         horizon: their steps. By default these hold 99.9% of the discount's weight, and `Exact` counts all steps.
@@ -91,12 +93,13 @@ class Search(eqx.Module):
         if not isinstance(self.method, AbstractMethod):
             raise TypeError(f"method must be one of pacjax.methods, such as methods.Exact(optimizer), not {method!r}.")
         exact, count = isinstance(self.method, Exact), len(policies)
-        usual = min(self.method.restarts, 4) if exact and self._sees_all else self.method.restarts
+        if exact and not (self._drawn and has_exact_value(model, policies)):
+            raise TypeError("Exact gradients need a tabular model, and a policy that draws from probabilities.")
+        usual = self.method.restarts
+        usual = (1 if self._sees_all else min(usual, max(4, 2**26 // self._exact_work))) if exact else usual
         self.restarts = as_count("restarts", max(usual, count) if restarts is None else restarts, least=count)
         self.steps = as_count("steps", self.method.steps if steps is None else steps)
         self.n, self.fresh = as_count("n", self.method.n if n is None else n), bool(fresh)
-        if exact and not (self._drawn and has_exact_value(model, policies)):
-            raise TypeError("Exact gradients need a tabular model, and a policy that draws from probabilities.")
         endless = isinstance(model, AverageReward) or is_traced(model.discount) or float(model.discount) < 1
         if horizon is not None or not (exact and endless):
             horizon = default_horizon(model) if horizon is None else as_count("horizon", horizon)
@@ -113,18 +116,17 @@ class Search(eqx.Module):
     @property
     def _sees_all(self) -> bool:
         """Whether the policy is a table over an MDP's states, where every local optimum is global."""
-        return (
-            not self.form.is_profile
-            and self.form.are_logits == [True]
-            and not hasattr(undecorated(self.model), "sensor")
-        )
+        return isinstance(self._example, Tabular | Softmax) and isinstance(as_tabular(undecorated(self.model)), MDP)
+
+    @property
+    def _exact_work(self) -> int:
+        return eqx.filter_eval_shape(exact_work, as_tabular(undecorated(self.model)), self._example)
 
     def _default_method(self) -> AbstractMethod:
         if self.form.has_integers:
             return CrossEntropy()
         if self._drawn:
-            model = undecorated(self.model)
-            exact = has_exact_value(model, self._example) and dynamics(as_tabular(model)).successor.size <= 2**18
+            exact = has_exact_value(self.model, self._example) and (self._sees_all or self._exact_work <= 2**24)
             return Exact() if exact else ScoreFunction()
         if self.model.is_tabular or sum(x[0].size for x in self.starts) <= _FEW_PARAMETERS:
             return CrossEntropy()
@@ -146,7 +148,7 @@ class Search(eqx.Module):
 
             def shaken(key: PRNGKeyArray, given: Array, is_logit: bool) -> Array:
                 own = given[restart % count]
-                size = 1 if is_logit else jnp.sqrt((own**2).sum() / max(1, own.size)) / 2
+                size = self.method.spread if is_logit else jnp.sqrt((own**2).sum() / max(1, own.size)) / 2
                 noise = jnp.where(size > 0, size, 0.1) * jax.random.normal(key, own.shape, own.dtype)
                 return jnp.where(restart < count, own, own + noise)
 

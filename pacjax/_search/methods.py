@@ -39,6 +39,8 @@ class AbstractMethod(eqx.Module):
     steps: eqx.AbstractClassVar[int]
     n: eqx.AbstractClassVar[int]
     """The defaults of a search."""
+    spread: ClassVar[float] = 1.0
+    """The standard deviation of the noise that a restart adds to logits."""
 
     @property
     def trials(self) -> int:
@@ -57,7 +59,7 @@ class AbstractMethod(eqx.Module):
 
 class _AbstractGradient(AbstractMethod):
     optimizer: eqx.AbstractVar[optax.GradientTransformation | None]
-    logit_rate: eqx.AbstractClassVar[float]
+    momentum: ClassVar[float] = 0.9
 
     @staticmethod
     @abc.abstractmethod
@@ -67,7 +69,7 @@ class _AbstractGradient(AbstractMethod):
     def _optimizer(self, form: Form, steps: int) -> optax.GradientTransformation:
         if form.has_integers:
             raise TypeError("Integer parameters have no gradient. Make them floats, or use methods.CrossEntropy().")
-        return self.optimizer or _adam(self.logit_rate if all(form.are_logits) else 0.02, steps)
+        return self.optimizer or _adam(0.3 if all(form.are_logits) else 0.02, self.momentum, steps)
 
     def init(self, form: Form, parameters: Parameters, steps: int) -> PyTree:
         return jax.vmap(self._optimizer(form, steps).init)(parameters)
@@ -90,19 +92,20 @@ class _AbstractGradient(AbstractMethod):
 
 
 @functools.cache
-def _adam(rate: float, steps: int) -> optax.GradientTransformation:
+def _adam(rate: float, momentum: float, steps: int) -> optax.GradientTransformation:
     # A softmax's gradient fades as it sharpens, so the scale must forget quickly and have no floor to speak of.
-    return optax.adam(optax.cosine_decay_schedule(rate, steps, 0.02), b2=0.95, eps=1e-12)
+    return optax.adam(optax.cosine_decay_schedule(rate, steps, 0.05), momentum, 0.9, eps=1e-12)
 
 
 class Exact(_AbstractGradient):
     """The gradient of `exact_value`, for tabular models. `optimizer` is any of optax's; by default Adam."""
 
     name: ClassVar[str] = "exact gradients"
-    restarts: ClassVar[int] = 32
+    restarts: ClassVar[int] = 256
     steps: ClassVar[int] = 300
     n: ClassVar[int] = 1
-    logit_rate: ClassVar[float] = 0.2
+    spread: ClassVar[float] = 4.0
+    momentum: ClassVar[float] = 0.5
     optimizer: optax.GradientTransformation | None = eqx.field(static=True, default=None)
 
     @staticmethod
@@ -117,7 +120,6 @@ class ScoreFunction(_AbstractGradient):
     restarts: ClassVar[int] = 4
     steps: ClassVar[int] = 200
     n: ClassVar[int] = 64
-    logit_rate: ClassVar[float] = 0.2
     optimizer: optax.GradientTransformation | None = eqx.field(static=True, default=None)
 
     @staticmethod
@@ -132,7 +134,6 @@ class Pathwise(_AbstractGradient):
     restarts: ClassVar[int] = 4
     steps: ClassVar[int] = 300
     n: ClassVar[int] = 64
-    logit_rate: ClassVar[float] = 0.2
     optimizer: optax.GradientTransformation | None = eqx.field(static=True, default=None)
 
     @staticmethod

@@ -1,5 +1,6 @@
 """The score-function gradient, for policies whose choices are discrete draws."""
 
+from functools import partial
 from typing import Any
 
 import equinox as eqx
@@ -10,7 +11,6 @@ from jaxtyping import Array, Float, PyTree
 from pacjax._base.checks import refuse_gradient
 from pacjax._base.functions import call
 from pacjax._models.average import undecorated
-from pacjax._models.chain import InducedChain
 from pacjax._models.interface import AbstractModel, as_model
 from pacjax._sampling.scenarios import Scenarios
 from pacjax._simulate.loop import Record
@@ -56,15 +56,14 @@ def _surrogate(model: AbstractModel, policies: AbstractPolicy, scenarios: Scenar
     arrays, rest = eqx.partition(flat, eqx.is_inexact_array)
     totals, records = recorded(model, eqx.combine(jax.lax.stop_gradient(arrays), rest), scenarios, False, memory=True)
     weights = model.weights(jnp.arange(scenarios.horizon, dtype=jnp.uint32), scenarios.horizon)
-    inner: Any = undecorated(model)
-    actions = getattr(inner.mdp if isinstance(inner, InducedChain) else inner, "num_actions", None)
+    actions = getattr(undecorated(model), "num_actions", None)
 
     def of_policy(policy: AbstractPolicy, record: Record) -> Array:
         players = (1,) * (record.reward.ndim - 2)
         alive = record.alive.reshape(*record.alive.shape, *players)
         ahead = jax.lax.cumsum(record.reward * weights.reshape(-1, *players), 1, reverse=True)
         others = (ahead.sum(0) - ahead) / jnp.maximum(alive.sum(0).astype(ahead.dtype) - 1, 1)
-        score = jax.vmap(lambda *path: _log_chances(policy, *path, actions))(
+        score = jax.vmap(partial(_log_chances, policy, actions=actions))(
             record.memory, record.observation, record.action
         )
         change = jnp.where(record.alive, score - jax.lax.stop_gradient(score), 0).reshape(alive.shape)

@@ -135,9 +135,9 @@ def search(
         new = value_of(model, best, None if horizon is None else Scenarios(fresh_key(key), held_out, horizon))
     if not exact and trained_on is not None and horizon is not None:
         trained_on = Scenarios(trained_on.key, plan.n, horizon)
-    values = (jnp.ravel(x)[0] for x in (value_of(model, best, trained_on), new))
+    trained, new = (jnp.ravel(x)[0] for x in (value_of(model, best, trained_on), new))
     return SearchResult(
-        best, certificate, *values, history, plan.method.name, quantity_of(model), model.cost, uncertified
+        best, certificate, trained, new, history, plan.method.name, quantity_of(model), model.cost, uncertified
     )
 
 

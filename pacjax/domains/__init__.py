@@ -1,7 +1,21 @@
-"""Ready-made problems. The command line knows the tabular ones by their names here."""
+"""Ready-made problems, and the rules that go with two of them."""
 
 from pacjax.domains._hidden import fishery, tiger
+from pacjax.domains._operations import admission_rule, inventory, queue_admission, reorder_rule
 from pacjax.domains._simulators import noisy_corridor
-from pacjax.domains._tabular import jackpot_gridworld, lottery, noisy_chain, river_swim
+from pacjax.domains._tabular import garnet, jackpot_gridworld, lottery, noisy_chain, river_swim
 
-__all__ = ["fishery", "jackpot_gridworld", "lottery", "noisy_chain", "noisy_corridor", "river_swim", "tiger"]
+__all__ = [
+    "admission_rule",
+    "fishery",
+    "garnet",
+    "inventory",
+    "jackpot_gridworld",
+    "lottery",
+    "noisy_chain",
+    "noisy_corridor",
+    "queue_admission",
+    "reorder_rule",
+    "river_swim",
+    "tiger",
+]

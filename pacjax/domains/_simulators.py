@@ -19,7 +19,7 @@ def noisy_corridor(*, scale: float = 1.0, tail: float = 2.1, discount: float = 0
     """
     variance = float(pareto(0.0, tail, scale).variance)
     known: Any = {"reward_range": (0, 1), "reward_std": variance**0.5} if variance < math.inf else {}
-    return Simulator(_start, _move, discount, noise=2, parameters=(scale, tail), bits=True, **known)
+    return Simulator(_start, _move, discount, noise=2, parameters=(scale, tail), num_actions=2, bits=True, **known)
 
 
 def _start(parameters: tuple[Array, Array], u: Array) -> Float[Array, ""]:

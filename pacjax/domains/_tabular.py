@@ -62,3 +62,19 @@ def lottery(*, jackpot: float = 100.0, chance: float = 0.02, discount: float = 0
     """
     probability = [[[1, 0], [1 - chance, chance]]]
     return MDP.from_successors(np.zeros((1, 2, 2), int), probability, [[[1, 0], [0, jackpot]]], discount)
+
+
+def garnet(states: int = 100, actions: int = 4, branching: int = 4, *, seed: int = 0, discount: float = 0.95) -> MDP:
+    """A random MDP. Each row has `branching` different successors, and probabilities uniform on the simplex.
+
+    Rewards are uniform on [0, 1], one for each state and action, and the first state is uniform.
+    """
+    shape = as_count("states", states), as_count("actions", actions), as_count("branching", branching, most=states)
+    if np.prod(shape, dtype=float) > 2**28:
+        raise ValueError(f"A Garnet model may have at most 2^28 outcomes; its shape is {shape}.")
+    rng, next_state = np.random.default_rng(seed), np.zeros(shape, np.int32)
+    for column, top in enumerate(range(shape[0] - shape[2], shape[0])):  # Floyd's sampling without replacement
+        pick = rng.integers(top + 1, size=shape[:2])
+        next_state[..., column] = np.where((next_state[..., :column] == pick[..., None]).any(-1), top, pick)
+    probability, start = rng.dirichlet(np.ones(shape[2]), shape[:2]), np.full(shape[0], 1 / shape[0])
+    return MDP.from_successors(next_state, probability, rng.random(shape[:2]), discount, start)
