@@ -217,3 +217,18 @@ def test_a_simulator_that_calls_lapack_does_not_deadlock_the_threads(key):
 
     result = pj.evaluate(pj.Simulator(lambda u: 0, step, 1.0), lambda x: 0, pj.Scenarios(key, 110_000, 40))
     assert_agrees(result, 20)
+
+
+@pytest.mark.parametrize(("pack", "common"), [(1, True), (2, True), (2, False)])
+def test_packing_the_last_episodes_changes_no_return(key, monkeypatch, pack, common):
+    tables = problem(ends=0.15).model()
+    walk = pj.Simulator(lambda u: 0, lambda x, a, u: ((x + a) % 7, u, u < 0.05 * (1 + a)), 0.99)
+    policies, results = pj.policies.Tabular(random_policies(5)), []
+    for how in 0, pack:
+        monkeypatch.setattr("pacjax._simulate.tiling._packing", lambda *arguments, how=how: how)
+        jax.clear_caches()
+        results.append(
+            [pj.returns(model, policies, pj.Scenarios(key, 300, 70, common=common)) for model in (tables, walk)]
+        )
+    jax.clear_caches()
+    np.testing.assert_allclose(*results, atol=1e-5)

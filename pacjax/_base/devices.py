@@ -36,6 +36,10 @@ class Team(NamedTuple):
         return 1 if self.mesh is None else self.mesh.size
 
     @property
+    def streams(self) -> int:
+        return self.devices * self.threads
+
+    @property
     def spans_hosts(self) -> bool:
         return self.mesh is not None and self.mesh.is_multi_process
 

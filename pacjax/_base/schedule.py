@@ -39,7 +39,14 @@ def run(job: AbstractJob, *, progress: bool) -> Any:
     small = job.work <= min(call_work(), 2**22 if on_cpu() or isinstance(job, AbstractStagedJob) else 2**33)
     if small or is_traced(job) or is_traced(_nothing()):
         return raise_faults(*_whole(job))
-    calls = _Calls(job, Team.available())
+    team = Team.available()
+    if (
+        not isinstance(job, AbstractStagedJob)
+        and checkpoint.active.get() is None
+        and _plan(job, team.streams).items == 1
+    ):
+        return raise_faults(*_whole(job))
+    calls = _Calls(job, team)
     if calls.uses_lapack and on_cpu():
         # A batched LAPACK call waits on XLA's thread pool from inside it, so one on every core would deadlock.
         calls = _Calls(job, Team(None, 1))
@@ -52,9 +59,9 @@ class _Calls:
     """A job's items as numbered tasks. In each, every device computes `size` items."""
 
     def __init__(self, job: AbstractJob, team: Team) -> None:
-        streams, self.team, self.staged = team.threads * team.devices, team, isinstance(job, AbstractStagedJob)
-        self.plan = plan = _plan(job, streams)
-        most = min(plan.items * call_work() // job.work, plan.items // (4 * streams))
+        self.team, self.staged = team, isinstance(job, AbstractStagedJob)
+        self.plan = plan = _plan(job, team.streams)
+        most = min(plan.items * call_work() // job.work, plan.items // (4 * team.streams))
         self.size = 1 if self.staged else even_size(plan.items, most)
         self.count = ceil_div(plan.items, self.size * team.devices)
         self.shared = team.share((job, plan, self.size))

@@ -8,13 +8,17 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from pacjax._base.backend import rows, stage
+from pacjax._base.backend import fold_rows, rows, stage
 from pacjax._models.mdp import MDP
 from pacjax._stats.moments import compensated_add
 
 Values = Float[Array, "N P"]
 """One number for each state and policy. With policies last, a lookup by state reads a whole vector."""
 
+Linear = Callable[[Values], Values]
+Tail = Callable[[Values], tuple[Array, Array]]
+
+_QUICK_TERMS = 48
 DENSE_UP_TO = 128
 GAINS_DENSE_UP_TO = 512
 
@@ -128,13 +132,13 @@ def values(chain: AbstractChain, max_iterations: int) -> tuple[Values, Bool[Arra
     else:
 
         def forward(system: Callable[[Values], Values], right: Values) -> tuple[Values, Array]:
-            return _series(fixed.ahead, right, lambda term: _tail(fixed, term), max_iterations)
+            return _iterate(fixed.system, fixed.ahead, right, lambda term: _tail(fixed, term), max_iterations)
 
         def backward(system: Callable[[Values], Values], right: Values) -> tuple[Values, Array]:
             def tail(term: Values) -> tuple[Array, Array]:
                 return 0 * term[0], jnp.abs(term).sum(0) * fixed.discount / (1 - fixed.discount)
 
-            total, converged = _series(lambda x: x - system(x), right, tail, max_iterations)
+            total, converged = _iterate(system, lambda x: x - system(x), right, tail, max_iterations)
             return jnp.where(converged, total, jnp.nan), converged
 
     return jax.lax.custom_linear_solve(chain.system, chain.reward, forward, backward, has_aux=True)
@@ -196,10 +200,56 @@ def _tail(chain: AbstractChain, term: Values) -> tuple[Array, Array]:
     return factor * (high + low), factor * (high - low)
 
 
-def _series(
-    ahead: Callable[[Values], Values], first: Values, tail: Callable[[Values], tuple[Array, Array]], most: int
-) -> tuple[Values, Bool[Array, " P"]]:
-    """Sum `first + ahead(first) + ...` until the tail is known to within rounding error.
+def _iterate(system: Linear, ahead: Linear, right: Values, tail: Tail, most: int) -> tuple[Values, Bool[Array, " P"]]:
+    """Solve `system(x) = right`. Only the series decides convergence; between its spells, Krylov steps save it work.
+
+    A chain that mixes fast is done within the first spell. The last has all the terms that are allowed.
+    """
+
+    def spell(carry: tuple[Array, Values, Array]) -> tuple[Array, Values, Array]:
+        number, x, _ = carry
+        x = x + jax.lax.cond(number > 0, lambda: _krylov(system, right - system(x), min(most, 200)), lambda: 0 * x)
+        terms = jnp.minimum(jnp.array([_QUICK_TERMS, 8, 8, most])[number], most)
+        return number + 1, *_series(ahead, x, right - system(x), tail, terms)
+
+    start = jnp.int32(0), 0 * right, jnp.zeros(right.shape[1], bool)
+    return jax.lax.while_loop(lambda carry: (carry[0] < 4) & ~carry[2].all(), spell, start)[1:]
+
+
+def _krylov(system: Linear, right: Values, most: int) -> Values:
+    """BiCGSTAB for each policy, until the residual has fallen 10,000 times. Where it breaks down, the result is 0."""
+
+    def dot(x: Values, y: Values) -> Array:
+        return fold_rows(jnp.add, x * y)
+
+    def ratio(top: Array, bottom: Array) -> Array:
+        return jnp.where(bottom != 0, top / jnp.where(bottom != 0, bottom, 1), 0)
+
+    scale = jnp.abs(right).max(0)
+    right = ratio(right, scale)
+    # Rewards are often sparse, and as the shadow residual they would soon be orthogonal to everything.
+    shadow, first = right + jnp.cos(jnp.arange(len(right), dtype=right.dtype))[:, None], dot(right, right)
+
+    def step(carry: tuple[Array, ...]) -> tuple[Array, ...]:
+        count, x, residual, direction, product, live = carry
+        image = system(direction)
+        alpha = jnp.where(live, ratio(product, dot(shadow, image)), 0)
+        half = residual - alpha * image
+        turned = system(half)
+        omega = jnp.where(live, ratio(dot(turned, half), dot(turned, turned)), 0)
+        x, residual = x + alpha * direction + omega * half, half - omega * turned
+        after = dot(shadow, residual)
+        direction = residual + ratio(after * alpha, product * omega) * (direction - omega * image)
+        return count + 1, x, residual, direction, after, (dot(residual, residual) > 1e-8 * first) & (omega != 0)
+
+    start = jnp.int32(0), 0 * right, right, right, dot(shadow, right), first > 0
+    x = jax.lax.while_loop(lambda carry: (carry[0] < most) & carry[-1].any(), step, start)[1]
+    left = right - system(x)
+    return jnp.where(dot(left, left) < first, scale * x, 0)
+
+
+def _series(ahead: Linear, known: Values, first: Values, tail: Tail, most: Array) -> tuple[Values, Bool[Array, " P"]]:
+    """`known + first + ahead(first) + ...`, until the tail is known to within rounding error.
 
     Unlike the residual of value iteration, the terms fall to zero and never stall in float32.
     """
@@ -218,8 +268,7 @@ def _series(
         return (count < most) & ~estimate(total, term)[1].all()
 
     def add_some(carry: tuple[Array, tuple[Values, Values, Values]]) -> tuple[Array, tuple[Values, Values, Values]]:
-        some = min(4, most)
-        return carry[0] + some, jax.lax.fori_loop(0, some, add, carry[1])
+        return carry[0] + 4, jax.lax.fori_loop(0, 4, add, carry[1])
 
-    _, (total, _, term) = jax.lax.while_loop(unfinished, add_some, (jnp.int32(0), (first, 0 * first, first)))
+    _, (total, _, term) = jax.lax.while_loop(unfinished, add_some, (jnp.int32(0), (known + first, 0 * first, first)))
     return estimate(total, term)

@@ -146,7 +146,8 @@ class _Evaluation(AbstractJob):
 
     @property
     def work(self) -> int:
-        return self.policies.size * self._mdp.successor.size * (self.horizon or 64) // (8 if self._on_states else 1)
+        sweeps = 512 if self._mdp.num_states > chain.DENSE_UP_TO else 256
+        return self.policies.size * self._mdp.successor.size * (self.horizon or sweeps) // (8 if self._on_states else 1)
 
     def plan(self, streams: int) -> Groups:
         (size, entries), count = _dimensions(self.model, self.policies), self.policies.size

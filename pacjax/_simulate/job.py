@@ -87,7 +87,8 @@ class Simulation(AbstractJob):
         noise_bytes = 4 * loop.block_length(horizon) * max(1, self.model.draws + self.policies.draws)
         lane_bytes = nbytes(lane) + 4 * self._lane_work // horizon + (0 if common else noise_bytes)
         sizes = self._sets, self.policies.size, self.scenarios.n, self._lane_work, self.model.bind_work
-        load = Load(*sizes, max(1, nbytes(stepped)), lane_bytes, noise_bytes, self.output.reduces)
+        early = lane.alive is not None and not self.output.records and horizon >= 64
+        load = Load(*sizes, max(1, nbytes(stepped)), lane_bytes, noise_bytes, self.output.reduces, early)
         return choose(load, streams, lambda size: common and self.model.for_crowd(size) is not None)
 
     def item(self, plan: Tiling, index: Int[Array, ""]) -> PyTree:
@@ -122,6 +123,7 @@ class Simulation(AbstractJob):
                 self.scenarios.horizon,
                 checked=checked,
                 record=self.output.records,
+                pack=plan.pack,
             )
             return self.output.of_tile(returns, records, indices, positions), misuse
 

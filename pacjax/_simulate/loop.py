@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Bool, Float, PyTree, UInt32
 
 from pacjax._base.backend import ceil_div, on_cpu
@@ -14,6 +13,7 @@ from pacjax._base.checks import Fault, find, is_traced, real_dtype, refuse_gradi
 from pacjax._base.functions import as_parameters
 from pacjax._models.interface import AbstractModel
 from pacjax._sampling import scenarios
+from pacjax._simulate import stragglers
 from pacjax._stats.moments import compensated_add
 from pacjax.policies._interface import AbstractPolicy, map_batched, over_policies
 
@@ -120,6 +120,43 @@ def block_length(horizon: int) -> int:
     return min(divisors, key=lambda length: abs(length - 16)) if divisors else ceil_div(horizon, ceil_div(horizon, 16))
 
 
+class _Sums(NamedTuple):
+    lanes: Lane
+    total: Float[Array, "P N *players"]
+    lost: Float[Array, "P N *players"]
+
+
+class _Tile(NamedTuple):
+    """Policies and their scenarios. `seeds` and `indices` have a first axis for the policies unless all share them."""
+
+    policies: AbstractPolicy
+    seeds: UInt32[Array, "*P 2"]
+    indices: UInt32[Array, "*P N"]
+
+    @property
+    def _axes(self) -> tuple[int | None, ...]:
+        return tuple(0 if x.ndim == 2 else None for x in (self.seeds, self.indices))
+
+    def noise(self, t: Array, model_draws: int) -> Any:
+        """With axes (draws, *t, N), and one for the policies before N if they do not share it."""
+        one = partial(scenarios.noise, t=t[..., None], policy_draws=self.policies.draws, model_draws=model_draws)
+        return (jax.vmap(one, self._axes, t.ndim + 1) if 0 in self._axes else one)(self.seeds, self.indices)
+
+    def over(self, function: Callable[..., Any], *axes: Any) -> Callable[..., Any]:
+        """Map over policies, then scenarios. Each of `axes` is "lane", "noise" or `None`."""
+        inner = tuple({"lane": 0, "noise": 1, None: None}[kind] for kind in axes)
+        outer = tuple({"lane": 0, "noise": 1 if 0 in self._axes else None, None: None}[kind] for kind in axes)
+        return over_policies(lambda policy, *xs: jax.vmap(partial(function, policy), inner)(*xs), self.policies, outer)
+
+    def at(self, places: stragglers.Places, how: int) -> "_Tile":
+        tile = self._replace(indices=self.indices[places.scenario])
+        if how == stragglers.BY_POLICY:
+            return tile
+        own = jnp.minimum(places.policy[:, 0], len(self.policies) - 1)
+        seeds = self.seeds[own] if self.seeds.ndim == 2 else self.seeds
+        return tile._replace(policies=map_batched(lambda x: x[own], self.policies), seeds=seeds)
+
+
 def simulate(
     model: AbstractModel,
     policies: AbstractPolicy,
@@ -129,6 +166,7 @@ def simulate(
     *,
     checked: bool,
     record: int = 0,
+    pack: int = stragglers.NEVER,
 ) -> tuple[Float[Array, "P N *players"], Record | None, list[Fault]]:
     """Returns, records with axes (P, N, horizon) if wanted, and faults with one entry a policy.
 
@@ -140,51 +178,59 @@ def simulate(
         horizon: the number of steps.
         checked: whether the policies are known to fit the model.
         record: what to keep of every step.
+        pack: how to pack the last running episodes into a smaller tile.
     """
-    noise_axis = 0 if seeds.ndim == 2 else None
-
-    def draw(t: Array, model_draws: int) -> Any:
-        """Noise with axes (draws, *t, N), and one for the policies before N if it is not common."""
-        one = partial(scenarios.noise, i=indices, t=t[..., None], policy_draws=policies.draws, model_draws=model_draws)
-        return one(seeds) if noise_axis is None else jax.vmap(one, out_axes=t.ndim + 1)(seeds)
-
-    def over_lanes(function: Callable[..., Any], *axes: Any) -> Callable[..., Any]:
-        """Map over policies, then scenarios. Each of `axes` is "lane", "noise" or `None`."""
-        inner = tuple({"lane": 0, "noise": 1, None: None}[kind] for kind in axes)
-        outer = tuple({"lane": 0, "noise": None if noise_axis is None else 1, None: None}[kind] for kind in axes)
-        return over_policies(lambda policy, *xs: jax.vmap(partial(function, policy), inner)(*xs), policies, outer)
-
-    lanes = over_lanes(partial(start, model, checked), "noise")(draw(jnp.asarray(scenarios.RESET), model.init_draws))
+    tile = _Tile(policies, seeds, indices)
+    lanes = tile.over(partial(start, model, checked), "noise")(
+        tile.noise(jnp.asarray(scenarios.RESET), model.init_draws)
+    )
     if is_traced(policies) and not model.is_tabular:
         first = map_batched(lambda x: x[0], policies), jax.tree.map(lambda x: x[0, 0], lanes)
-        policies = refuse_gradient(policies, NO_GRADIENT) if acts_discretely(model, *first) else policies
+        tile = (
+            tile._replace(policies=refuse_gradient(policies, NO_GRADIENT)) if acts_discretely(model, *first) else tile
+        )
     limit = min(horizon, model.time_limit or horizon)
     run = horizon if record else limit
     length = block_length(run)
-    advance = over_lanes(partial(_advance, model, record), "lane", "noise", None, None)
+    blocks = ceil_div(run, length)
 
-    def steps(lanes: Lane, inputs: Any) -> tuple[Lane, Record | None]:
-        return jax.lax.scan(lambda lanes, x: advance(lanes, *x), lanes, inputs, unroll=1 if on_cpu() else _UNROLL)
+    def block(tile: _Tile, sums: _Sums, number: Array) -> tuple[_Sums, Record | None]:
+        t = number * length + jnp.arange(length, dtype=jnp.uint32)
+        noise = jax.tree.map(lambda x: jnp.moveaxis(x, 1, 0), tile.noise(t, model.draws))
+        inputs = noise, model.weights(t, horizon), t < limit if run % length or limit < run else None
+        advance = tile.over(partial(_advance, model, record), "lane", "noise", None, None)
+        lanes, records = jax.lax.scan(
+            lambda lanes, x: advance(lanes, *x), sums.lanes, inputs, unroll=1 if on_cpu() else _UNROLL
+        )
+        total, lost = compensated_add(sums.total, sums.lost, lanes.reward)
+        return _Sums(lanes._replace(reward=jnp.zeros_like(total)), total, lost), records
 
-    def block(carry: Any, first: Array) -> tuple[Any, Record | None]:
-        lanes, total, lost = carry
-        t = first + jnp.arange(length, dtype=jnp.uint32)
-        noise = jax.tree.map(lambda x: jnp.moveaxis(x, 1, 0), draw(t, model.draws))
-        due = t < limit if run % length or limit < run else None
-        lanes, records = steps(lanes, (noise, model.weights(t, horizon), due))
-        total, lost = compensated_add(total, lost, lanes.reward)
-        return (lanes._replace(reward=jnp.zeros_like(total)), total, lost), records
+    def blocks_until(enough: Callable[[Any], Array], tile: _Tile, sums: _Sums, number: Array) -> tuple[_Sums, Array]:
+        def wanted(carry: tuple[_Sums, Array]) -> Array:
+            return (carry[1] < blocks) & ~enough(carry[0].lanes.alive)
 
-    def block_if_needed(carry: Any, first: Array) -> tuple[Any, None]:
-        needed = carry[0].alive.any()
-        return jax.lax.cond(needed, lambda carry: block(carry, first)[0], lambda carry: carry, carry), None
+        def go(carry: tuple[_Sums, Array]) -> tuple[_Sums, Array]:
+            return block(tile, *carry)[0], carry[1] + 1
 
-    firsts = np.uint32(length) * jnp.arange(ceil_div(run, length), dtype=jnp.uint32)
-    body = block if record or lanes.alive is None else block_if_needed
-    (lanes, total, _), records = jax.lax.scan(body, (lanes, lanes.reward, lanes.reward), firsts)
-    records = jax.tree.map(lambda x: jnp.moveaxis(x.reshape(-1, *x.shape[2:])[:horizon], 0, 2), records)
-    faults = [jax.vmap(partial(find, message=_MISUSE[name]))(seen) for name, seen in lanes.misuse.items()]
-    return total, records, faults
+        if model.is_tabular:
+            return jax.lax.while_loop(wanted, go, (sums, number))
+        # Unlike a while loop, this can be differentiated.
+        return jax.lax.fori_loop(0, blocks, lambda _, c: jax.lax.cond(wanted(c), go, lambda c: c, c), (sums, number))
+
+    sums, records, zero = _Sums(lanes, lanes.reward, lanes.reward), None, jnp.zeros((), jnp.uint32)
+    if record or lanes.alive is None:
+        sums, records = jax.lax.scan(partial(block, tile), sums, jnp.arange(blocks, dtype=jnp.uint32))
+        records = jax.tree.map(lambda x: jnp.moveaxis(x.reshape(-1, *x.shape[2:])[:horizon], 0, 2), records)
+    elif pack == stragglers.NEVER:
+        sums = blocks_until(lambda alive: ~alive.any(), tile, sums, zero)[0]
+    else:
+        sums, number = blocks_until(partial(stragglers.fit, how=pack), tile, sums, zero)
+        places = stragglers.Places.of(jnp.asarray(sums.lanes.alive), pack)
+        few = places.take(sums)
+        few = few._replace(lanes=few.lanes._replace(alive=few.lanes.alive & (places.policy < len(policies))))
+        sums = places.put(sums, blocks_until(lambda alive: ~alive.any(), tile.at(places, pack), few, number)[0])
+    faults = [jax.vmap(partial(find, message=_MISUSE[name]))(seen) for name, seen in sums.lanes.misuse.items()]
+    return sums.total, records, faults
 
 
 def acts_discretely(model: AbstractModel, policy: AbstractPolicy, lane: Lane) -> bool:

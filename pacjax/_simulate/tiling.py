@@ -11,6 +11,7 @@ from jaxtyping import Array, Int, PyTree
 
 from pacjax._base.backend import ceil_div, cores, even_size, on_cpu
 from pacjax._base.schedule import call_work
+from pacjax._simulate import stragglers
 from pacjax.policies._interface import AbstractPolicy, map_batched
 
 
@@ -46,6 +47,7 @@ class Load(NamedTuple):
     noise_bytes: int
     """For one scenario and one block of steps."""
     reduces: bool
+    may_end_early: bool
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,6 +60,7 @@ class Tiling:
     shape: tuple[int, int, int]
     """The numbers of repetitions, groups and spans."""
     crowd: bool
+    pack: int
 
     @property
     def items(self) -> int:
@@ -95,7 +98,20 @@ def choose(load: Load, streams: int, crowd_pays: Callable[[int], bool]) -> Tilin
     tiles = ceil_div(tiles, spans)
     width = ceil_div(load.n, spans * tiles)
     width = width if width < 32 else 8 * ceil_div(width, 8)
-    return Tiling(members, width, tiles, (load.repetitions, groups, ceil_div(load.n, tiles * width)), crowd)
+    shape = load.repetitions, groups, ceil_div(load.n, tiles * width)
+    return Tiling(
+        members, width, tiles, shape, crowd, stragglers.NEVER if crowd else _packing(load, members, width, limits)
+    )
+
+
+def _packing(load: Load, members: int, width: int, limits: Budget) -> int:
+    """Packing compiles the loop a second time, so a job must be long enough to repay that."""
+    work, lanes = load.repetitions * load.policies * load.n * load.lane_work, members * width // stragglers.SHRINK
+    if not load.may_end_early or work < 16 * call_work() or lanes < 2:
+        return stragglers.NEVER
+    if members > 1 and lanes * load.policy_bytes <= 4 * limits.cache:
+        return stragglers.ACROSS
+    return stragglers.BY_POLICY if width >= 2 * stragglers.SHRINK else stragglers.NEVER
 
 
 def tile_policies(policies: AbstractPolicy, group: Int[Array, ""], size: int) -> tuple[AbstractPolicy, Array]:

@@ -1,0 +1,138 @@
+"""Several devices and hosts, checkpoints and interruptions. Each needs processes of its own."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+
+import numpy as np
+import pytest
+
+import pacjax as pj
+
+VERBS = """
+import sys, jax, numpy as np
+if len(sys.argv) > 2:
+    jax.distributed.initialize(sys.argv[2], 2, int(sys.argv[3]), coordinator_bind_address=sys.argv[2])
+import pacjax as pj
+from pacjax._base import devices, schedule
+from pacjax._search.loop import Restarts
+
+schedule.call_work, teams, collect = lambda: 2**10, set(), devices.Team.collect
+devices.Team.collect = lambda team, tree: teams.add(team.devices) or collect(team, tree)
+model, key = pj.domains.river_swim(discount=0.8), jax.random.key(0)
+policies = pj.policies.Tabular(np.random.default_rng(0).dirichlet([1, 3], (7, 6)))
+search = pj.Search(model, policies[0], restarts=5, steps=4)
+np.savez(
+    sys.argv[1],
+    returns=pj.returns(model, policies, pj.Scenarios(key, 101, 12)),
+    upper=pj.certify(model, policies, key, 101, horizon=12).upper,
+    curve=pj.error_curve(model, policies, key, [7, 33], 3, horizon=12).sup_error,
+    search=schedule.run(Restarts(search, np.ones(2, np.uint32)), progress=False)[1],
+    explored=pj.explore(model, pj.MedianPAC(4, 1, 100.0, 1.0), key, 3, 20, 5).returns,
+    teams=list(teams),
+)
+"""
+LONG = """
+import sys, jax, numpy as np, pacjax as pj
+with pj.checkpoint(sys.argv[1], every=0.05):
+    agent = pj.MedianPAC(4, 1, 100.0, 1.0)
+    result = pj.explore(pj.domains.river_swim(), agent, jax.random.key(0), int(sys.argv[2]), 1000, 1)
+np.save(sys.argv[1] + ".npy", result.returns)
+"""
+
+
+def start(script, *arguments, devices=1):
+    settings = os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": str(devices)}
+    settings = {name: value for name, value in settings.items() if not name.lower().endswith("_proxy")}
+    return subprocess.Popen(
+        [sys.executable, "-c", script, *map(str, arguments)], env=settings, stderr=subprocess.PIPE, text=True
+    )
+
+
+def finish(*processes):
+    try:
+        for process in processes:
+            errors = process.communicate(timeout=200)[1]
+            assert process.returncode == 0, errors
+    finally:
+        for process in processes:
+            process.kill()
+
+
+def test_one_device_three_devices_and_two_hosts_agree(tmp_path):
+    with socket.socket() as spare:
+        spare.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{spare.getsockname()[1]}"
+    finish(start(VERBS, tmp_path / "one"), start(VERBS, tmp_path / "three", devices=3))
+    finish(*(start(VERBS, tmp_path / f"host{rank}", address, rank) for rank in range(2)))
+    alone = np.load(tmp_path / "one.npz")
+    for name, count in ("three", 3), ("host0", 2), ("host1", 2):
+        other = np.load(tmp_path / f"{name}.npz")
+        assert other["teams"].tolist() == [count]
+        for exact in "returns", "explored":
+            np.testing.assert_allclose(other[exact], alone[exact], rtol=1e-6)
+        for rounded in "upper", "curve", "search":
+            np.testing.assert_allclose(other[rounded], alone[rounded], rtol=1e-3)
+
+
+def wait_for_a_checkpoint(process, folder):
+    while not list(folder.glob("*.npz")):
+        assert process.poll() is None, process.stderr.read()
+        time.sleep(0.01)
+
+
+def test_a_killed_exploration_resumes_within_its_one_run(tmp_path):
+    cut, whole = start(LONG, tmp_path / "cut", 4000), start(LONG, tmp_path / "whole", 4000)
+    wait_for_a_checkpoint(cut, tmp_path / "cut")
+    cut.kill()
+    cut.communicate()
+    (saved,) = (tmp_path / "cut").glob("*.npz")
+    with np.load(saved) as contents:
+        assert contents["states"].tolist() == [0] and not contents["results"].size
+    finish(start(LONG, tmp_path / "cut", 4000), whole)
+    np.testing.assert_array_equal(np.load(tmp_path / "cut.npy"), np.load(tmp_path / "whole.npy"))
+    assert list((tmp_path / "cut").glob("*.npz")) == [saved]
+
+
+def test_ctrl_c_ends_a_run_that_would_take_an_hour(tmp_path):
+    process = start("import signal; signal.signal(signal.SIGINT, signal.default_int_handler)" + LONG, tmp_path, 10**6)
+    try:
+        wait_for_a_checkpoint(process, tmp_path)
+        process.send_signal(signal.SIGINT)
+        assert "KeyboardInterrupt" in process.communicate(timeout=30)[1]
+    finally:
+        process.kill()
+
+
+def test_a_sweep_resumes_and_recomputes_only_what_is_missing(tmp_path, key, monkeypatch):
+    from pacjax._base import schedule
+
+    monkeypatch.setattr(schedule, "call_work", lambda: 2**10)
+    model, task, calls = pj.domains.river_swim(), schedule._Calls._task, []
+    policies = pj.policies.sample(model, key, 64)
+
+    def run(n=20_000, policies=policies, stop_at=None):
+        def counted(self, number):
+            if number == stop_at:
+                raise KeyboardInterrupt
+            calls.append(number)
+            task(self, number)
+
+        calls.clear()
+        monkeypatch.setattr(schedule._Calls, "_task", counted)
+        with pj.checkpoint(tmp_path):
+            return pj.evaluate(model, policies, pj.Scenarios(key, n, 10)).value
+
+    whole = pj.evaluate(model, policies, pj.Scenarios(key, 20_000, 10)).value
+    with pytest.raises(KeyboardInterrupt):
+        run(stop_at=1)
+    assert (run() == whole).all() and 1 in calls and 0 not in calls
+    assert (run() == whole).all() and not calls
+    np.testing.assert_allclose(run(policies=policies[::-1]), whole[::-1], rtol=1e-5)
+    for path in tmp_path.iterdir():
+        path.write_bytes(path.read_bytes()[:-40])
+    with pytest.raises(ValueError, match="damaged"):
+        run()
