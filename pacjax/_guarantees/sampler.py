@@ -79,7 +79,7 @@ def radius_within(known: Premises, epsilon: float) -> np.ndarray:
 
 def round_capacity(policies: int, horizon: int) -> int:
     """Scenarios in one compiled simulation, when the sample size is not known in advance."""
-    return min(max(256, 17 * schedule.call_work() // (policies * horizon)), LONGEST_REFERENCE)
+    return min(max(256, 8 * schedule.call_work() // (policies * horizon)), LONGEST_REFERENCE)
 
 
 @dataclasses.dataclass(frozen=True)

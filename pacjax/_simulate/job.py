@@ -71,10 +71,13 @@ class Simulation(AbstractJob):
         return 1 if self.repetitions is None else len(self.repetitions)
 
     @property
+    def _looks_up(self) -> bool:
+        return self.model.binds(self.policies) or self.policies.is_lookup
+
+    @property
     def _lane_work(self) -> int:
         """The rough cost of one trajectory, counting a pass a step over a policy that is not a table."""
-        tables = self.model.binds(self.policies) or self.policies.is_lookup
-        arrays = 0 if tables else nbytes(split_batched(self.policies)[0]) // self.policies.size
+        arrays = 0 if self._looks_up else nbytes(split_batched(self.policies)[0]) // self.policies.size
         return self.scenarios.horizon * (1 + arrays // 64)
 
     @property
@@ -88,7 +91,9 @@ class Simulation(AbstractJob):
         lane_bytes = nbytes(lane) + 4 * self._lane_work // horizon + (0 if common else noise_bytes)
         sizes = self._sets, self.policies.size, self.scenarios.n, self._lane_work, self.model.bind_work
         early = lane.alive is not None and not self.output.records and horizon >= 64
-        load = Load(*sizes, max(1, nbytes(stepped)), lane_bytes, noise_bytes, self.output.reduces, early)
+        load = Load(
+            *sizes, max(1, nbytes(stepped)), lane_bytes, noise_bytes, self.output.reduces, early, self._looks_up
+        )
         return choose(load, streams, lambda size: common and self.model.for_crowd(size) is not None)
 
     def item(self, plan: Tiling, index: Int[Array, ""]) -> PyTree:
