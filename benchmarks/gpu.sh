@@ -2,7 +2,7 @@
 # The whole GPU check: the tests, and then the benchmarks that have a peer or a large case there.
 set -uo pipefail
 cd "$(dirname "$0")/.."
-export PYTHONUNBUFFERED=1
+export PYTHONUNBUFFERED=1 XLA_PYTHON_CLIENT_PREALLOCATE=false
 python -c "import jax; assert jax.default_backend() == 'gpu', 'JAX finds no GPU.'" || exit 1
 status=0
 python -m pytest -q -n auto --dist load --tb=short || status=1

@@ -5,13 +5,13 @@ Each case runs in a new process, which gives its first call and peak memory. Wor
 
 import argparse
 import json
-import resource
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -215,7 +215,7 @@ def least(call: Callable[[], Any]) -> float:
 def measure(name: str, with_peers: bool) -> dict[str, str]:
     case = CASES[name]()
     first = once(case.call)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    peak = int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) / 1024
     calls: dict[str, Any] = {"eager": case.call}
     if case.jits:
         calls["jit"] = partial(jax.jit(case.call.func), *case.call.args)

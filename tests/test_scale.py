@@ -25,9 +25,10 @@ devices.Team.collect = lambda team, tree: teams.add(team.devices) or collect(tea
 model, key = pj.domains.river_swim(discount=0.8), jax.random.key(0)
 policies = pj.policies.Tabular(np.random.default_rng(0).dirichlet([1, 3], (7, 6)))
 search = pj.Search(model, policies[0], restarts=5, steps=4)
+rules = pj.policies.Function(lambda a, s: s > a, np.arange(5), batch_ndim=1)
 np.savez(
     sys.argv[1],
-    returns=pj.returns(model, policies, pj.Scenarios(key, 101, 12)),
+    rules=pj.returns(model, rules, pj.Scenarios(key, 101, 12)),
     upper=pj.certify(model, policies, key, 101, horizon=12).upper,
     curve=pj.error_curve(model, policies, key, [7, 33], 3, horizon=12).sup_error,
     search=schedule.run(Restarts(search, np.ones(2, np.uint32)), progress=False)[1],
@@ -48,7 +49,10 @@ def start(script, *arguments, devices=1):
     settings = os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": str(devices)}
     settings = {name: value for name, value in settings.items() if not name.lower().endswith("_proxy")}
     return subprocess.Popen(
-        [sys.executable, "-c", script, *map(str, arguments)], env=settings, stderr=subprocess.PIPE, text=True
+        [sys.executable, "-X", "faulthandler", "-c", script, *map(str, arguments)],
+        env=settings,
+        stderr=subprocess.PIPE,
+        text=True,
     )
 
 
@@ -72,7 +76,7 @@ def test_one_device_three_devices_and_two_hosts_agree(tmp_path):
     for name, count in ("three", 3), ("host0", 2), ("host1", 2):
         other = np.load(tmp_path / f"{name}.npz")
         assert other["teams"].tolist() == [count]
-        for exact in "returns", "explored":
+        for exact in "rules", "explored":
             np.testing.assert_allclose(other[exact], alone[exact], rtol=1e-6)
         for rounded in "upper", "curve", "search":
             np.testing.assert_allclose(other[rounded], alone[rounded], rtol=1e-3)
@@ -112,7 +116,7 @@ def test_a_sweep_resumes_and_recomputes_only_what_is_missing(tmp_path, key, monk
 
     monkeypatch.setattr(schedule, "call_work", lambda: 2**10)
     model, task, calls = pj.domains.river_swim(), schedule._Calls._task, []
-    policies = pj.policies.sample(model, key, 64)
+    policies = pj.policies.sample(model, key, 256)
 
     def run(n=20_000, policies=policies, stop_at=None):
         def counted(self, number):

@@ -135,7 +135,7 @@ def test_float32_sums_stay_accurate(key):
 @pytest.mark.parametrize("n", [1, 1000, 10**5, 2**31 - 1])
 @pytest.mark.parametrize("streams", [0, 2, 64])
 def test_tilings_cover_the_job_in_bounded_memory(policies, n, streams):
-    load = tiling.Load(1, policies, n, 100, 4000, 16_000, 12, 160, True)
+    load = tiling.Load(1, policies, n, 100, 4000, 16_000, 12, 160, True, True, True)
     plan = tiling.choose(load, streams, lambda size: False)
     _, groups, spans = plan.shape
     assert policies <= groups * plan.policies < policies + plan.policies
@@ -147,7 +147,7 @@ def test_tilings_cover_the_job_in_bounded_memory(policies, n, streams):
 def test_long_calls_show_progress_unless_told_not_to(key, capsys, monkeypatch):
     monkeypatch.setattr(schedule, "PROGRESS_DELAY", 0)
     monkeypatch.setattr(schedule, "call_work", lambda: 2**20)
-    job = problem().model(), Tabular(random_policies(50)), pj.Scenarios(key, 2000)
+    job = problem().model(), Tabular(random_policies(50)), pj.Scenarios(key, 100_000, 10)
     pj.evaluate(*job, progress=False)
     assert capsys.readouterr().err == ""
     pj.evaluate(*job)

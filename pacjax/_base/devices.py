@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.experimental import multihost_utils
 from jax.extend.core import Jaxpr, Primitive
@@ -76,10 +77,13 @@ def on_each(function: Callable[..., PyTree], mesh: Mesh | None, shared: PyTree, 
 
     The arrays of `own` and of the result have a first axis over the devices.
     """
-    arrays, rest = eqx.partition(shared, eqx.is_array)
+    # Empty arrays stay outside, because as inputs of a sharded program they crash jax 0.11.2's compiler.
+    inputs = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype) if eqx.is_array(x) and not x.size else x, (shared, own))
+    (arrays, own), rest = eqx.partition(inputs, lambda x: eqx.is_array(x) and x.size > 0)
 
     def one(arrays: PyTree, own: PyTree) -> PyTree:
-        result = function(*eqx.combine(arrays, rest), *jax.tree.map(lambda x: x[0], own))
+        shared, own = eqx.combine((arrays, own), rest)
+        result = function(*shared, *jax.tree.map(lambda x: jnp.asarray(x[0]), own))
         return jax.tree.map(lambda x: x[None], result)
 
     specs: Any = {"in_specs": (_ALL, _EACH), "out_specs": _EACH, "check_vma": False}

@@ -108,7 +108,7 @@ def choose(load: Load, streams: int, crowd_pays: Callable[[int], bool]) -> Tilin
 def _packing(load: Load, members: int, width: int, limits: Budget) -> int:
     """Packing compiles the loop a second time, so a job must be long enough to repay that."""
     work, lanes = load.repetitions * load.policies * load.n * load.lane_work, members * width // stragglers.SHRINK
-    if not load.may_end_early or work < 2 * call_work() or lanes < 2:
+    if not load.may_end_early or work < (2 * call_work() if load.looks_up else 2**26) or lanes < 2:
         return stragglers.NEVER
     # Lookups lose more from having a table each than they gain from the tighter packing.
     if not load.looks_up and members > 1 and lanes * load.policy_bytes <= 4 * limits.cache:

@@ -59,13 +59,13 @@ def median(values: Float[Array, "count *columns"]) -> Float[Array, "*columns"]:
     middle = sorted({(count - 1) // 2, count // 2})
     if count > NETWORK_UP_TO:
         picked = jnp.sort(values, 0)[middle[0] : middle[-1] + 1] if columns < _FEW_COLUMNS else _bisected(values)
-        return picked[0] if count % 2 else picked[0] / 2 + picked[-1] / 2
+        return picked[0] if count % 2 else _midpoint(picked[0], picked[-1])
     wires = list(jnp.unstack(values))
     # The compiler drops the comparisons that the middle wires do not depend on.
     for i, j in _sorting_network(count):
         a, b = wires[i], wires[j]
         wires[i], wires[j] = jnp.where(a < b, a, b), jnp.where(a < b, b, a)
-    return wires[middle[0]] if count % 2 else wires[middle[0]] / 2 + wires[middle[1]] / 2
+    return wires[middle[0]] if count % 2 else _midpoint(wires[middle[0]], wires[middle[1]])
 
 
 def _sorting_network(count: int) -> Iterator[tuple[int, int]]:
@@ -128,3 +128,8 @@ def _middle_pair(values: Float[Array, "count columns"]) -> Float[Array, "2 colum
         above = fold_rows(jnp.minimum, jnp.where(keys > low, keys, integer.max))
         high = jnp.where(count_below(low + 1) > count // 2, low, above)
     return jax.lax.bitcast_convert_type(flip(jnp.stack([low, high])), values.dtype)
+
+
+def _midpoint(low: Array, high: Array) -> Array:
+    """Clipped, because a GPU's compiler adds before it halves, which can overflow."""
+    return jnp.clip(low / 2 + high / 2, low, high)

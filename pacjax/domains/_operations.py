@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, UInt32
-from scipy import stats
+from scipy import special
 
 from pacjax import inverse_cdf
 from pacjax._base.checks import as_count, within
@@ -45,7 +45,7 @@ def inventory(
         "at least 0",
     )
     # Demand above the capacity sells no more than the capacity does.
-    chances = np.append(stats.poisson.pmf(np.arange(capacity), demand), stats.poisson.sf(capacity - 1, demand))
+    chances = np.diff(special.pdtr(np.arange(capacity), demand), prepend=0, append=1)
     shop = {"demand": inverse_cdf.Table(chances), "empty": Shelf(0, (0,) * lead_time), "capacity": capacity}  # pyright: ignore[reportArgumentType]
     shop |= {"price": price, "unit_cost": unit_cost, "order_cost": order_cost, "holding_cost": holding_cost}
     rewards = -order_cost - capacity * (unit_cost + holding_cost), capacity * price
