@@ -67,7 +67,8 @@ class Team(NamedTuple):
     def collect(self, tree: PyTree) -> PyTree:
         """Wait for the devices' results. Those of one accelerator stay on it, and others come to every host."""
         if self.spans_hosts:
-            return multihost_utils.process_allgather(tree, tiled=True)
+            arrays, rest = _without_empty(tree)
+            return jax.device_get(_with_empty(multihost_utils.process_allgather(arrays, tiled=True), rest))
         return jax.block_until_ready(tree) if self.mesh is None and not on_cpu() else jax.device_get(tree)
 
 
@@ -77,18 +78,32 @@ def on_each(function: Callable[..., PyTree], mesh: Mesh | None, shared: PyTree, 
 
     The arrays of `own` and of the result have a first axis over the devices.
     """
-    # Empty arrays stay outside, because as inputs of a sharded program they crash jax 0.11.2's compiler.
-    inputs = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype) if eqx.is_array(x) and not x.size else x, (shared, own))
-    (arrays, own), rest = eqx.partition(inputs, lambda x: eqx.is_array(x) and x.size > 0)
+    (arrays, own), rest = _without_empty((shared, own))
+    blanks = []
 
     def one(arrays: PyTree, own: PyTree) -> PyTree:
-        shared, own = eqx.combine((arrays, own), rest)
-        result = function(*shared, *jax.tree.map(lambda x: jnp.asarray(x[0]), own))
+        shared, own = _with_empty((arrays, own), rest)
+        result, blank = _without_empty(function(*shared, *jax.tree.map(lambda x: x[0], own)))
+        blanks.append(blank)
         return jax.tree.map(lambda x: x[None], result)
 
     specs: Any = {"in_specs": (_ALL, _EACH), "out_specs": _EACH, "check_vma": False}
     program = jax.jit(one if mesh is None else jax.shard_map(one, mesh=mesh, **specs))
-    return program(arrays, own), _factorises(program.trace(arrays, own).jaxpr.jaxpr)
+    result = _with_empty(program(arrays, own), blanks[0], 1 if mesh is None else mesh.size)
+    return result, _factorises(program.trace(arrays, own).jaxpr.jaxpr)
+
+
+def _without_empty(tree: PyTree) -> tuple[PyTree, PyTree]:
+    """The arrays that have entries, and the rest. An empty one at the edge of a sharded program crashes jax 0.11.2."""
+    arrays, rest = eqx.partition(tree, lambda x: eqx.is_array(x) and x.size > 0)
+    return arrays, jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype) if eqx.is_array(x) else x, rest)
+
+
+def _with_empty(arrays: PyTree, rest: PyTree, *leading: int) -> PyTree:
+    def filled(x: Any) -> Any:
+        return jnp.zeros((*leading, *x.shape), x.dtype) if isinstance(x, jax.ShapeDtypeStruct) else x
+
+    return eqx.combine(arrays, jax.tree.map(filled, rest))
 
 
 def _factorises(jaxpr: Jaxpr) -> bool:
