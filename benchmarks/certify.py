@@ -4,6 +4,7 @@ import argparse
 import math
 import statistics
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import jax
@@ -45,12 +46,6 @@ def measure(model: Any, policies: Any, n: int) -> dict[str, Any]:
         DELTA / 2 / exact.size
     )
     widths = np.asarray((large.upper - large.lower) / (2 * normal))
-    small = pj.certify(model, policies, key, 4096, progress=False).scenarios
-    calls = {
-        "evaluate": lambda: pj.evaluate(model, policies, small, progress=False),
-        "certify": lambda: pj.certify(model, policies, key, 4096, progress=False),
-    }
-    seconds = race(calls, 2)[1]
     assert all(((c.lower <= exact) & (exact <= c.upper)).all() for c in (every, large))
     assert exact[chosen.index] >= exact.max() - epsilon
     return {
@@ -60,19 +55,26 @@ def measure(model: Any, policies: Any, n: int) -> dict[str, Any]:
         "width ÷ normal, median": f"{np.median(widths):.2f}",
         "90%": f"{np.quantile(widths, 0.9):.2f}",
         "certify ÷ select, steps": every.steps / chosen.steps,
-        "certify ÷ evaluate, time": f"{seconds['certify'] / seconds['evaluate']:.2f}",
     }
+
+
+def overhead(model: Any, policies: Any, n: int) -> dict[str, Any]:
+    certify = partial(pj.certify, model, policies, jax.random.key(1), n, progress=False)
+    evaluate = partial(pj.evaluate, model, policies, certify().scenarios, progress=False)
+    seconds = race({"certify": certify, "evaluate": evaluate}, 2)[1]
+    return {"certify ÷ evaluate, time": f"{seconds['certify'] / seconds['evaluate']:.2f}"}
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("part", choices=["samples", "time"])
     parser.add_argument("--policies", type=int, default=1000)
-    parser.add_argument("-n", type=int, default=100_000, help="scenarios for the comparison of widths")
+    parser.add_argument("-n", type=int, help="scenarios: by default 100,000 for the widths and 2,048 for the time")
     options = parser.parse_args()
-    rows = []
-    for name, model, policies in problems(options.policies):
-        rows.append({"model": name} | measure(model, policies, options.n))
-        print(rows[-1], flush=True)
-    ratios = "Hoeffding ÷ n", "certify ÷ select, steps"
-    rows.append({"model": "median"} | {name: statistics.median(row[name] for row in rows) for name in ratios})
+    part, n = (measure, 100_000) if options.part == "samples" else (overhead, 2048)
+    rows = [{"model": name} | part(*problem, options.n or n) for name, *problem in problems(options.policies)]
+    ratios = ("Hoeffding ÷ n", "certify ÷ select, steps") if options.part == "samples" else ()
+    rows += [{"model": "median"} | {name: statistics.median(row[name] for row in rows) for name in ratios}] * bool(
+        ratios
+    )
     show([row | {name: f"{row[name]:,.1f}" for name in ratios} for row in rows])

@@ -1,4 +1,5 @@
 import contextlib
+import gc
 import os
 
 import jax
@@ -10,9 +11,22 @@ from pacjax._simulate import tiling
 
 # Several test processes share one GPU.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+# Compilation takes most of the tests' time, and the last of its stages changes no result.
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_count=1")
+gc.set_threshold(100_000, 50, 100)
 matplotlib.use("Agg")
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def shared_compilations(tmp_path_factory, worker_id):
+    """Workers and their child processes reuse each other's programs, within this run only."""
+    folder = tmp_path_factory.getbasetemp()
+    settings = {"compilation_cache_dir": str(folder if worker_id == "master" else folder.parent) + "/compiled"}
+    for name, value in (settings | {"persistent_cache_min_compile_time_secs": 0}).items():
+        jax.config.update(f"jax_{name}", value)
+        os.environ[f"JAX_{name.upper()}"] = str(value)
 
 
 @pytest.fixture

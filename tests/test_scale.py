@@ -89,14 +89,14 @@ def wait_for_a_checkpoint(process, folder):
 
 
 def test_a_killed_exploration_resumes_within_its_one_run(tmp_path):
-    cut, whole = start(LONG, tmp_path / "cut", 4000), start(LONG, tmp_path / "whole", 4000)
+    cut, whole = start(LONG, tmp_path / "cut", 1500), start(LONG, tmp_path / "whole", 1500)
     wait_for_a_checkpoint(cut, tmp_path / "cut")
     cut.kill()
     cut.communicate()
     (saved,) = (tmp_path / "cut").glob("*.npz")
     with np.load(saved) as contents:
         assert contents["states"].tolist() == [0] and not contents["results"].size
-    finish(start(LONG, tmp_path / "cut", 4000), whole)
+    finish(start(LONG, tmp_path / "cut", 1500), whole)
     np.testing.assert_array_equal(np.load(tmp_path / "cut.npy"), np.load(tmp_path / "whole.npy"))
     assert list((tmp_path / "cut").glob("*.npz")) == [saved]
 

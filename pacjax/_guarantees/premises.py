@@ -9,15 +9,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
-from scipy import sparse
-from scipy.spatial import distance
 
 from pacjax._base.checks import is_traced, real_dtype, require
 from pacjax._exact.product import dynamics
 from pacjax._exact.value import as_tabular
 from pacjax._guarantees import rewards
 from pacjax._guarantees.horizon import horizon_with_tail
-from pacjax._guarantees.rewards import Extremes, Pair, as_pair, weight_sum
+from pacjax._guarantees.mixing import with_mixing
+from pacjax._guarantees.rewards import Extremes, Pair, Uncertifiable, as_pair, weight_sum
 from pacjax._models import tables
 from pacjax._models.average import AverageReward, undecorated
 from pacjax._models.game import MarkovGame
@@ -29,7 +28,7 @@ from pacjax._sampling.distribution import Distribution
 from pacjax._simulate.job import first_lane
 from pacjax.policies._controller import Controller
 from pacjax.policies._interface import AbstractPolicy
-from pacjax.policies._tables import Deterministic, Tabular, is_markov
+from pacjax.policies._tables import Deterministic, Tabular
 
 _OUTCOME_ERROR = 2.0**-31
 """What each possible outcome of a discrete draw adds to its distance from the true law, in total variation."""
@@ -38,10 +37,6 @@ _UNDECLARED = (
     "A certificate needs to know how large rewards can be. Give the Simulator a reward_range or a return_range; "
     "for unbounded rewards, give it a reward_range for their mean and a reward_std."
 )
-
-
-class Uncertifiable(ValueError):
-    """The model does not say enough for any certificate."""
 
 
 class Premises(eqx.Module):
@@ -205,37 +200,6 @@ def _assumptions(model: AbstractModel, steps: _Steps) -> tuple[str, ...]:
     elif steps.noise is not None:
         said.append("each random reward has its stated mean and variance")
     return (*said, "the mixing bound holds") if isinstance(model, AverageReward) else tuple(said)
-
-
-def mixing_rate(mdp: MDP) -> float:
-    """A `rho` with which every memoryless policy mixes at `(1, rho)`; 1 if none is found.
-
-    It is the largest total variation between two rows of transition probabilities (Dobrushin). For a large model
-    it is one less the probability that all rows share (Doeblin), which is no smaller.
-    """
-    if not isinstance(mdp, MDP):
-        raise TypeError(f"A mixing rate needs an MDP, not a {type(mdp).__name__}.")
-    available = np.asarray(mdp.available)
-    successors, chances = np.asarray(mdp.next_state)[available], np.asarray(mdp.probability, float)[available]
-    row = np.broadcast_to(np.arange(len(chances))[:, None], chances.shape)
-    moves = sparse.csc_array((chances.ravel(), (row.ravel(), successors.ravel())), (len(chances), mdp.num_states))
-    if len(chances) ** 2 * mdp.num_states > 2**28:
-        return min(1.0, 1 - float(moves.min(0).sum()) + 1e-6)
-    return min(1.0, float(distance.pdist(moves.toarray(), "cityblock").max(initial=0)) / 2 + 1e-6)
-
-
-def with_mixing(model: AverageReward, batches: tuple[AbstractPolicy, ...]) -> AverageReward:
-    if model.mixing is not None:
-        return model
-    inner = as_tabular(model.model) if model.is_tabular else None
-    if isinstance(inner, MDP) and not is_traced(inner) and all(map(is_markov, batches)):
-        rate = mixing_rate(inner)
-        if rate < 1:
-            return AverageReward(model.model, burn_in=model.fixed_burn_in, mixing=(1.0, rate))
-    raise Uncertifiable(
-        "A rare trap can lie beyond any horizon, so a certificate of the average reward needs a mixing bound, and "
-        "none follows from this model: pass AverageReward(model, mixing=(C, rho))."
-    )
 
 
 def horizon_within(model: AbstractModel, batches: tuple[AbstractPolicy, ...], share: float) -> int:

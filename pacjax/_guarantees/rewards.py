@@ -22,6 +22,10 @@ from pacjax.rewards import Random
 Pair = Float[Array, "2 kinds"]
 
 
+class Uncertifiable(ValueError):
+    """The model does not say enough for any certificate."""
+
+
 def as_pair(low: Any, high: Any) -> Array:
     return jnp.stack([-jnp.asarray(low, real_dtype()), jnp.asarray(high, real_dtype())])
 

@@ -28,12 +28,13 @@ MOST_SCENARIOS = 2**31 - 1
 LONGEST_REFERENCE = 2**22
 """How many of a baseline's returns are held at once."""
 _STREAM = 0x63657274
+_fold_in = jax.jit(jax.random.fold_in)
 Reference = Callable[[Window], Array]
 
 
 def fresh_key(key: PRNGKeyArray, *, racing: bool = False) -> PRNGKeyArray:
     """Keys for certificates and for races, so that a policy chosen with `key` elsewhere has not met their scenarios."""
-    return jax.random.fold_in(as_key(key), _STREAM + racing)
+    return _fold_in(as_key(key), _STREAM + racing)
 
 
 def as_delta(delta: Any) -> Any:
@@ -153,8 +154,12 @@ def padded(history: History | None) -> History | None:
     return jax.tree.map(lambda x: np.pad(x, [(0, -len(x) % 16)] + [(0, 0)] * (x.ndim - 1)), history)
 
 
-@eqx.filter_jit
 def tilt_for(method: AbstractBound, history: History | None, goal: Goal) -> Tilt | None:
+    return None if method.needs_range else _tilt(method, history, goal)
+
+
+@eqx.filter_jit
+def _tilt(method: AbstractBound, history: History | None, goal: Goal) -> Tilt | None:
     return method.tilt(history, goal)
 
 

@@ -10,6 +10,7 @@ from scipy import sparse
 from pacjax._base.checks import as_array
 from pacjax._models import tables
 from pacjax._models.mdp import MDP
+from pacjax._models.wide import with_wide_rows
 from pacjax.rewards import Random
 
 _PADDING_ALLOWED = 2**21
@@ -67,7 +68,7 @@ def from_sparse(
         return model
     ends = options.get("terminal")
     ends = None if ends is None else tables.as_flags("terminal", ends)
-    return model.with_wide_rows(np.flatnonzero(is_wide), wide[0], wide[1], None if paid is None else wide[2], ends)
+    return with_wide_rows(model, np.flatnonzero(is_wide), wide[0], wide[1], None if paid is None else wide[2], ends)
 
 
 def _width(widths: np.ndarray) -> int:

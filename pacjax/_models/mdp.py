@@ -1,48 +1,24 @@
 """Tabular Markov decision processes."""
 
-import math
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, UInt32
 
 from pacjax._base.backend import on_cpu, stage, take
 from pacjax._base.checks import Fault, as_array, find, real_dtype
 from pacjax._models import tables
 from pacjax._models.interface import AbstractModel, Step, as_discount
-from pacjax._sampling import distribution
+from pacjax._models.wide import WideRows, pad_rows
 from pacjax._sampling.distribution import Distribution
 from pacjax._sampling.scenarios import uniform
 from pacjax.policies._controller import fit_to
 from pacjax.policies._interface import AbstractPolicy
 from pacjax.policies._tables import is_index
 from pacjax.rewards import Random
-
-
-class WideRows(eqx.Module):
-    """Rows too wide for the main table. There, the w-th has one outcome: to state S + w, with its mean reward."""
-
-    row: Int[Array, " W"]
-    successor: Int[Array, "W C"]
-    moves: Distribution
-    rewards: Float[Array, "W C"]
-
-    def resolve(self, place: Array, bits: Array, successor: Array, reward: Array) -> tuple[Array, Array]:
-        """The outcome drawn from the row at `place`, or where that is negative, the one given."""
-        if len(self.row) <= 4:  # Every policy on a scenario shares these draws.
-            drawn = self.moves.draw(jnp.arange(len(self.row)), bits)
-            outcomes = [(take(self.successor, index), take(self.rewards, index)) for index in drawn]
-            for number, outcome in enumerate(stage(outcomes)):
-                successor, reward = jax.tree.map(partial(jnp.where, place == number), outcome, (successor, reward))
-            return successor, reward
-        index = self.moves.draw(jnp.maximum(place, 0), bits)
-        outcome = take(self.successor, index), take(self.rewards, index)
-        return jax.tree.map(partial(jnp.where, place >= 0), outcome, (successor, reward))
 
 
 class MDP(AbstractModel):
@@ -124,59 +100,13 @@ class MDP(AbstractModel):
         outcomes = tables.read(successors, chances, rewards, terminal, "B")
         return cls(outcomes, rewards, discount, initial, terminal=terminal, **options)
 
-    def with_wide_rows(
-        self, row: np.ndarray, next_state: np.ndarray, chances: np.ndarray, paid: Any, ends: Any
-    ) -> "MDP":
-        """Put checked rows in place of the single outcomes that stand for them, unless they are never used."""
-        state, action = np.divmod(row, self.num_actions)
-        unused = ~np.asarray(self.available)[state, action]
-        if ends is not None:
-            ends = np.asarray(ends)
-            unused |= ends[state] if ends.ndim == 1 else False
-            next_state = (
-                next_state | (ends[next_state] if ends.ndim == 1 else ends[state, action, None]).astype(np.int32) << 31
-            )
-        if unused.all():
-            return self
-        paid = np.broadcast_to(
-            np.asarray(self.outcome_reward)[state, action, :1] if paid is None else paid, chances.shape
-        )
-        row, next_state, chances, paid = (x[~unused] for x in (row, next_state, chances, paid))
-        moves = distribution.checked(chances, "The probabilities of wide row {}")
-        wide = WideRows(jnp.asarray(row, jnp.int32), jnp.asarray(next_state), moves, jnp.asarray(paid, real_dtype()))
-        successor = self.successor.at[state[~unused], action[~unused]].set(
-            self.num_states + jnp.arange(len(row), dtype=jnp.int32)[:, None]
-        )
-        return eqx.tree_at(lambda m: (m.successor, m.wide), self, (successor, wide), is_leaf=lambda x: x is None)
-
     def padded(self) -> "MDP":
         """The same model with every row as wide as the widest.
 
         `from_sparse` may keep a few wide rows apart. Simulation, exact values of memoryless policies, `solve`,
         certificates, search and exploration take such a model as it is. The rest asks for this form.
         """
-        wide = self.wide
-        if wide is None:
-            return self
-        shape = *self.successor.shape[:2], wide.successor.shape[-1]
-        if math.prod(shape) > 2**28:
-            raise ValueError(f"Padded rows would have the shape {shape}, which is more than 2^28 outcomes.")
-
-        def merged(main: Array, own: Array, mode: str) -> Array:
-            main = jnp.pad(jax.lax.collapse(main, 0, 2), [(0, 0), (0, shape[2] - main.shape[2])], mode)
-            return main.at[wide.row].set(own).reshape(shape)
-
-        moves = Distribution(
-            merged(self.probability, wide.moves.probability, "constant"),
-            merged(self.moves.thresholds, wide.moves.thresholds, "edge"),
-        )
-        parts = (
-            merged(self.successor, wide.successor, "edge"),
-            moves,
-            merged(self.outcome_reward, wide.rewards, "edge"),
-            None,
-        )
-        return eqx.tree_at(lambda m: (m.successor, m.moves, m.rewards, m.wide), self, parts)
+        return self if self.wide is None else pad_rows(self, self.wide)
 
     @property
     def cost(self) -> bool:

@@ -11,7 +11,8 @@ from pacjax._base import report, schedule
 from pacjax._base.checks import as_count, as_key, is_traced, require
 from pacjax._guarantees.certificate import Certificate
 from pacjax._guarantees.certify import certify
-from pacjax._guarantees.premises import Uncertifiable, horizon_within
+from pacjax._guarantees.premises import horizon_within
+from pacjax._guarantees.rewards import Uncertifiable
 from pacjax._guarantees.sampler import as_delta, fresh_key
 from pacjax._models.interface import AbstractModel
 from pacjax._sampling.scenarios import Scenarios, seed_of
