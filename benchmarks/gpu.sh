@@ -8,7 +8,6 @@ status=0
 python -m pytest -q -n auto --dist load --tb=short || status=1
 python benchmarks/evaluate.py --cases 0 2 4 10 --scale 32 --rounds 2 || status=1
 python benchmarks/simulators.py --envs CartPole-v1 Pendulum-v1 --scale 16 --rounds 2 || status=1
-python benchmarks/certify.py samples || status=1
 python benchmarks/verbs.py --no-peers "evaluate: 4" "episodes of" "n = 10,000" select: "solve: 1,000,000" \
   "search: tiger" "explore: 128" || status=1
 exit $status

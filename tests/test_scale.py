@@ -114,7 +114,8 @@ def test_ctrl_c_ends_a_run_that_would_take_an_hour(tmp_path):
 def test_a_sweep_resumes_and_recomputes_only_what_is_missing(tmp_path, key, monkeypatch):
     from pacjax._base import schedule
 
-    monkeypatch.setattr(schedule, "call_work", lambda: 2**10)
+    for module in "_base.schedule", "_simulate.tiling":
+        monkeypatch.setattr(f"pacjax.{module}.call_work", lambda: 2**20)
     model, task, calls = pj.domains.river_swim(), schedule._Calls._task, []
     policies = pj.policies.sample(model, key, 256)
 

@@ -146,7 +146,8 @@ def test_tilings_cover_the_job_in_bounded_memory(policies, n, streams):
 
 def test_long_calls_show_progress_unless_told_not_to(key, capsys, monkeypatch):
     monkeypatch.setattr(schedule, "PROGRESS_DELAY", 0)
-    monkeypatch.setattr(schedule, "call_work", lambda: 2**20)
+    for module in schedule, tiling:
+        monkeypatch.setattr(module, "call_work", lambda: 2**20)
     job = problem().model(), Tabular(random_policies(50)), pj.Scenarios(key, 100_000, 10)
     pj.evaluate(*job, progress=False)
     assert capsys.readouterr().err == ""

@@ -106,7 +106,7 @@ class _Calls:
             self.shares[number], self.states[number] = float(np.min(team.collect(share))), state
             # Hosts must agree on their calls, so they cannot go by their own clocks.
             factor = 1.25 if team.spans_hosts else min(4, _STAGE_SECONDS / (time.monotonic() - start + 1e-6))
-            rounds = min(int(rounds * factor) + 1, 2**30)
+            rounds = min(int(rounds * factor) + 1, 2**17)
         self.results[number] = team.collect(self._call(_end, state))
         del self.shares[number], self.states[number]
 
@@ -123,14 +123,7 @@ class _Calls:
         try:
             workers = [pool.submit(work) for _ in range(self.team.threads if known < self.count else 0)]
             with bar(progress) as meter:
-                while workers:
-                    ended, workers = futures.wait(workers, 0.1, futures.FIRST_EXCEPTION)
-                    for worker in ended:
-                        worker.result()
-                    done = len(self.results) + sum(self.shares.copy().values())
-                    meter.update(max(0, min(done / self.count, 1) - meter.n))
-                    if log and workers and time.monotonic() >= log.due:
-                        self._save(log)
+                self._watch(set(workers), meter, log)
         finally:
             self.stop.set()
             pool.shutdown()
@@ -143,6 +136,17 @@ class _Calls:
             return whole.reshape(len(whole) * self.size, *whole.shape[2:])[: self.plan.items]
 
         return jax.tree.map(joined, *parts)
+
+    def _watch(self, workers: set[futures.Future[None]], meter: tqdm, log: checkpoint.Log | None) -> None:
+        # Python 3.13.0 can skip a `finally` in the function whose loop Ctrl-C interrupts, so this one has none.
+        while workers:
+            ended, workers = futures.wait(workers, 0.1, futures.FIRST_EXCEPTION)
+            for worker in ended:
+                worker.result()
+            done = len(self.results) + sum(self.shares.copy().values())
+            meter.update(max(0, min(done / self.count, 1) - meter.n))
+            if log and workers and time.monotonic() >= log.due:
+                self._save(log)
 
     def _resume(self) -> checkpoint.Log | None:
         settings = checkpoint.active.get()
