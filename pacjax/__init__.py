@@ -1,4 +1,4 @@
-"""Simulate thousands of policies on common scenarios, and explore MDPs with Median-PAC.
+"""Evaluate, certify and search policies on common scenarios, and explore MDPs with Median-PAC.
 
 The public names are listed in `__init__.pyi`. They load on first use, so that the command line
 can print its help without importing JAX.

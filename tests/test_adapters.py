@@ -76,6 +76,7 @@ def test_a_few_wide_rows_are_kept_apart_and_change_no_trajectory(key, wide, ends
     np.testing.assert_allclose(
         pj.returns(model, policy, scenarios), pj.returns(model.padded(), policy, scenarios), atol=1e-5
     )
+    np.testing.assert_allclose(pj.solve(model).q, pj.solve(model.padded()).q, atol=2e-5)
     certificate = pj.certify(model, policy, key, 3000)
     assert certificate.lower <= exact[0] <= certificate.upper
     with pytest.raises(ValueError, match="padded"):

@@ -31,6 +31,9 @@ class Outcome:
 
 def run(options: Namespace) -> None:
     command = {function.__name__: function for function in (curve, evaluate, certify, select, search, explore)}
+    several = getattr(options, "noise", "") == "both" or len(getattr(options, "agent", ())) > 1
+    if several and any(path.suffix.lower() == ".npz" for path in options.out or ()):
+        raise ValueError("A .npz file holds one result, and this command compares several. Write .csv or .json.")
     with pj.checkpoint(options.checkpoint) if options.checkpoint else contextlib.nullcontext():
         outcome = command[options.command](
             options, load_model(options), *jax.random.split(jax.random.key(options.seed))

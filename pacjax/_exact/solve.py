@@ -1,8 +1,10 @@
 """`solve`: optimal policies of tabular MDPs."""
 
+import dataclasses
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -15,7 +17,7 @@ from pacjax._exact.value import as_mdp, endless, from_start, unconverged
 from pacjax._models.interface import AbstractModel
 from pacjax._models.mdp import MDP
 from pacjax.policies._combined import NonStationary
-from pacjax.policies._tables import Deterministic, one_hot
+from pacjax.policies._tables import Deterministic
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -76,6 +78,16 @@ def _advantages(model: MDP, reward: Float[Array, "S A"], values: Float[Array, " 
     return reward + model.discount * drift - (1 - model.discount) * values[:, None]
 
 
+def _only(model: MDP, actions: Int[Array, " S"]) -> MDP:
+    """The model with no action but these, whose sweeps read no other rows."""
+    rows = jnp.arange(model.num_states), actions
+    tables = jax.tree.map(lambda x: x[rows][:, None], (model.successor, model.moves, model.expected_reward))
+    wide = model.wide and dataclasses.replace(model.wide, row=model.wide.row // model.num_actions)
+    return eqx.tree_at(
+        lambda m: (m.successor, m.moves, m.rewards, m.wide), model, (*tables, wide), is_leaf=lambda x: x is None
+    )
+
+
 def _rewards(model: MDP) -> Float[Array, "S A"]:
     return jnp.where(model.available, model.sign * model.expected_reward, -jnp.inf)
 
@@ -109,7 +121,9 @@ def _policy_iteration(model: MDP, most: int) -> tuple[Solution, list[Fault]]:
         # Sweeps of value iteration carry news further than one greedy step does, and cost less than a solve.
         values = jax.lax.fori_loop(0, _SWEEPS, lambda _, v: v + _advantages(model, reward, v).max(-1), values)
         actions = _advantages(model, reward, values).argmax(-1).astype(jnp.int32)
-        solved, converged = chain.values(chain.PolicyChain(model, one_hot(actions, model.num_actions)[None]), most)
+        solved, converged = chain.values(
+            chain.PolicyChain(_only(model, actions), jnp.ones((1, len(actions), 1), real_dtype())), most
+        )
         solved = model.sign * solved
         advantages = _advantages(model, reward, solved[:, 0])
         gain = advantages.max(-1) - jnp.take_along_axis(advantages, actions[:, None], -1)[:, 0]

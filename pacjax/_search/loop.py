@@ -10,6 +10,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree, UInt32
 from pacjax._base.backend import on_cpu
 from pacjax._base.checks import Fault, as_count, as_key, is_traced, real_dtype
 from pacjax._base.jobs import AbstractStagedJob, Groups
+from pacjax._exact.chain import GAINS_DENSE_UP_TO
 from pacjax._exact.value import as_tabular, exact_work, has_exact_value
 from pacjax._guarantees.horizon import default_horizon
 from pacjax._models.average import AverageReward, undecorated
@@ -127,6 +128,8 @@ class Search(eqx.Module):
             return CrossEntropy()
         if self._drawn:
             exact = has_exact_value(self.model, self._example) and (self._sees_all or self._exact_work <= 2**24)
+            if exact and isinstance(self.model, AverageReward):  # Only small chains' gains can be differentiated.
+                exact = self._sees_all and self.starts[0].shape[1] <= GAINS_DENSE_UP_TO
             return Exact() if exact else ScoreFunction()
         if self.model.is_tabular or sum(x[0].size for x in self.starts) <= _FEW_PARAMETERS:
             return CrossEntropy()
