@@ -86,3 +86,11 @@ def test_select_saves_its_choice_among_a_simulators_rules(capsys):
     assert "within 1 of the best" in capsys.readouterr().out
     assert pacjax("certify queue_admission --policy select.npz --epsilon 1 --discount 0.9 --out best.csv") == 0
     assert abs(pandas.read_csv("best.csv")["value"][0] - pandas.read_csv("select.csv")["value"].max()) < 3
+
+
+def test_a_closed_pipe_loses_no_file(tmp_path, monkeypatch):
+    def closed(*arguments, **options):
+        raise BrokenPipeError
+
+    monkeypatch.setattr("pacjax._cli.commands.print", closed, raising=False)
+    assert pacjax("evaluate lottery -n 5 --out kept.csv") == 141 and len(pandas.read_csv("kept.csv")) == 100

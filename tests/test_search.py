@@ -119,6 +119,7 @@ def inventory_optimum():
 def test_inventory_against_dynamic_programming(key):
     shop = pj.domains.inventory()
     result = pj.search(shop, Function(pj.domains.reorder_rule, (5, 15)), key, held_out=100_000)
+    assert str(result.policy).startswith("Function(reorder_rule, (1")
     assert result.method == "cross-entropy" and result.policy.parameters[0].dtype == np.int32
     assert 0.99 * inventory_optimum() <= result.held_out_value and result.certificate.lower <= inventory_optimum()
 

@@ -29,9 +29,9 @@ def call_work() -> int:
     return 2**25 if on_cpu() else 2**33
 
 
-def bar(shown: bool) -> tqdm:
-    """A progress bar that runs from 0 to 1."""
-    style = "pacjax: {percentage:3.0f}%|{bar}| {elapsed}<{remaining}"
+def bar(shown: bool, *, steady: bool = False) -> tqdm:
+    """A progress bar that runs from 0 to 1. Only `steady` work tells the time that remains."""
+    style = "pacjax: {percentage:3.0f}%|{bar}| {elapsed}" + "<{remaining}" * steady
     return tqdm(total=1 + 1e-6, bar_format=style, mininterval=0.5, leave=False, delay=PROGRESS_DELAY, disable=not shown)
 
 
@@ -122,7 +122,7 @@ class _Calls:
         pool, known = futures.ThreadPoolExecutor(self.team.threads), len(self.results)
         try:
             workers = [pool.submit(work) for _ in range(self.team.threads if known < self.count else 0)]
-            with bar(progress) as meter:
+            with bar(progress, steady=True) as meter:
                 self._watch(set(workers), meter, log)
         finally:
             self.stop.set()

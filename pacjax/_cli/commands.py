@@ -38,8 +38,16 @@ def run(options: Namespace) -> None:
         outcome = command[options.command](
             options, load_model(options), *jax.random.split(jax.random.key(options.seed))
         )
-    print(f"{outcome.summary}\n{report.render(outcome.table, 'simple')}")
-    for path in options.out or unused_names(options.command):
+    paths = options.out or unused_names(options.command)
+    try:
+        write(outcome, paths, Path(options.model).name)
+    finally:  # last, so that a closed pipe loses no file, and always, so that a full disk loses no result
+        print(f"{outcome.summary}\n{report.render(outcome.table, 'simple')}")
+    print(*(f"Wrote {path}" for path in paths), sep="\n")
+
+
+def write(outcome: Outcome, paths: list[Path], title: str) -> None:
+    for path in paths:
         if path.suffix.lower() in (".csv", ".json"):
             report.save(outcome.table, outcome.summary, path)
         elif path.suffix.lower() == ".npz":
@@ -48,12 +56,11 @@ def run(options: Namespace) -> None:
             from matplotlib.figure import Figure
 
             figure = Figure(layout="constrained")
-            figure.suptitle(report.literal(Path(options.model).name))
+            figure.suptitle(report.literal(title))
             ax = figure.add_subplot()
             for label, result in outcome.pictures.items():
                 result.plot(ax, label=label)
             figure.savefig(path, dpi=130)
-        print(f"Wrote {path}")
 
 
 def unused_names(command: str) -> list[Path]:

@@ -133,6 +133,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         from pacjax._cli import commands
 
         commands.run(options)
+    except BrokenPipeError:
+        return 141
     except (ValueError, TypeError, ImportError, OSError) as error:
         print(f"pacjax: {error}", file=sys.stderr)
         return 2

@@ -99,12 +99,13 @@ class Certificate(report.AbstractReport):
 
     def plot(self, ax: "Axes | None" = None, *, label: str | None = None) -> "Axes":
         """The estimates from highest to lowest, each inside its interval."""
-        ylabel = f"estimate and certified interval, δ = {float(self.delta):g}"
+        ylabel = f"value and interval, δ = {float(self.delta):g}"
         return report.draw_ranked(ax, self.value, self.lower, self.upper, ylabel, label)
 
 
 def confidence(delta: Any) -> str:
-    return f"With probability at least 1 - {float(np.max(delta)):g}"
+    chance = float(np.max(delta))
+    return "With probability at least " + (f"{1 - chance:g}" if chance >= 1e-4 else f"1 - {chance:g}")
 
 
 def basis(known: Premises, method: str, n: int, horizon: int) -> str:

@@ -107,7 +107,9 @@ def certify(
         sampled = dataclasses.replace(sampled, assumptions=(assumed, *sampled.assumptions[1:]))
     scope = "The same margins hold for every policy of the class, on the same scenarios." if whole_class else FINITE
     sizes = used, horizon, policies.size
-    return Certificate(*interval, delta.astype(real_dtype()), sampled, key, *sizes, bound.name, subject, scope)
+    return Certificate(
+        *interval, namespace(delta).asarray(delta, real_dtype()), sampled, key, *sizes, bound.name, subject, scope
+    )
 
 
 def subject_of(model: AbstractModel, horizon: int) -> str:

@@ -57,8 +57,9 @@ class SearchResult(report.AbstractReport):
 
     def summary(self) -> str:
         restarts, steps = self.history.shape
+        which = f"The best of {restarts} restarts" if restarts > 1 else "One search"
         found = (
-            f"The best of {restarts} restarts of {steps:,} steps, by {self.method}. Its {self.quantity} is "
+            f"{which} of {steps:,} steps, by {self.method}. Its {self.quantity} is "
             f"{self.training_value:.6g} in training and {self.held_out_value:.6g} on new scenarios."
         )
         if self.certificate is None:

@@ -7,9 +7,10 @@ from typing import Any
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, PyTree, UInt32
 
-from pacjax._base.checks import Fault, real_dtype
+from pacjax._base.checks import Fault, is_traced, real_dtype
 from pacjax._base.functions import Pure, as_parameters, as_shape, call
 from pacjax._sampling.scenarios import uniform
 from pacjax.policies._interface import AbstractPolicy, Shared, batch_marker, split_batched
@@ -43,6 +44,14 @@ class Function(AbstractReactivePolicy):
         self.parameters = as_parameters(parameters)
         self.marker = batch_marker(_common_axes((self.held, self.parameters), batch_ndim))
         self.noise = None if noise is None else as_shape("noise", noise)
+
+    def __repr__(self) -> str:
+        """With the values of its parameters, if they are few."""
+        leaves = jax.tree.leaves(self.parameters)
+        if not leaves or is_traced(leaves) or sum(map(np.size, leaves)) > 16:
+            return eqx.tree_pformat(self)
+        values = jax.tree.map(lambda x: x.tolist() if eqx.is_array(x) else x, self.parameters)
+        return f"Function({getattr(self.function, '__name__', type(self.function).__name__)}, {values})"
 
     @property
     def function(self) -> Any:
