@@ -55,11 +55,11 @@ def population(name: str, count: int, n: int, hidden: int, rounds: int) -> dict[
     def theirs(key: jax.Array) -> Any:
         return peer.population_rollout(jax.random.split(key, n), weights)
 
+    row = {"model": name, "policies": f"{count:,}", "n": f"{n:,}"} | compare(ours, theirs, rounds)
     # With only the returns kept, the compiler drops gymnax's trajectories.
     lean = jax.jit(lambda key: theirs(key)[-1])
     best = race({"ours": partial(ours, KEY), "lean": partial(lean, KEY)}, 2)[1]
     np.testing.assert_allclose(ours(KEY).mean(), lean(KEY).mean(), rtol=0.1)
-    row = {"model": name, "policies": f"{count:,}", "n": f"{n:,}"} | compare(ours, theirs, rounds)
     return row | {"× peer, returns only": f"{best['lean'] / best['ours']:.1f}"}
 
 
