@@ -79,3 +79,9 @@ def test_enumeration_finds_the_published_optimum(row):
 
 def test_an_mdp_has_its_published_value():
     assert pj.solve(pj.load(CORPUS / "pomdp" / "test12.mdp")).value == pytest.approx(15.789474, rel=1e-6)
+
+
+def test_a_search_finds_the_published_optimum_of_the_cheese_maze(key):
+    maze = pj.load(next(CORPUS.rglob("cheese.95.POMDP")))
+    found = pj.search(maze, pj.policies.sample(maze, key, 1, nodes=5)[0], key, held_out=100)
+    assert pj.exact_value(maze, found.policy) == pytest.approx(3.486, rel=0.01)
