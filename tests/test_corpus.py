@@ -83,5 +83,5 @@ def test_an_mdp_has_its_published_value():
 
 def test_a_search_finds_the_published_optimum_of_the_cheese_maze(key):
     maze = pj.load(next(CORPUS.rglob("cheese.95.POMDP")))
-    found = pj.search(maze, pj.policies.sample(maze, key, 1, nodes=5)[0], key, held_out=100)
+    found = pj.search(maze, pj.policies.sample(maze, key, 1, nodes=5)[0], key, restarts=4, steps=80, held_out=100)
     assert pj.exact_value(maze, found.policy) == pytest.approx(3.486, rel=0.01)
