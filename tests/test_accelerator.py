@@ -46,6 +46,7 @@ def inner_programs(jaxpr, depth=0):
                 )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_programs_lower_for_accelerators_without_float64_or_a_callback_in_a_hot_loop(key, monkeypatch, name):
     """The one callback raises bad input's error. It may follow a step of a search, but never a simulated step."""

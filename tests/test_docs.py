@@ -22,7 +22,9 @@ EXAMPLES = {
 }
 
 
-@pytest.mark.parametrize("page", EXAMPLES)
+@pytest.mark.parametrize(
+    "page", [pytest.param(page, marks=[pytest.mark.slow] * page.endswith(".ipynb")) for page in EXAMPLES]
+)
 def test_examples_and_notebooks_run(page, tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("PACJAX_QUICK", "1")
     monkeypatch.chdir(tmp_path)

@@ -12,6 +12,8 @@ import pytest
 
 import pacjax as pj
 
+pytestmark = pytest.mark.slow
+
 VERBS = """
 import sys, jax, numpy as np
 if len(sys.argv) > 2:
