@@ -52,7 +52,7 @@ class AbstractReport(eqx.Module):
 
     def _printable(self) -> bool:
         leaves = jax.tree.leaves(self)
-        return all(map(eqx.is_array, leaves)) and not is_traced(leaves) and bool(leaves)
+        return bool(leaves) and all(map(eqx.is_array, leaves)) and not is_traced(leaves)
 
 
 def save(table: Table, summary: str, path: Path) -> None:

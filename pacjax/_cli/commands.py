@@ -16,7 +16,7 @@ import pacjax as pj
 from pacjax._base import report
 from pacjax._cli.inputs import horizon_of, load_model, load_policies, named_policy, sampled
 from pacjax._cli.main import BOUNDS, METHODS
-from pacjax._exact.product import hidden_parts
+from pacjax._exact.product import dynamics
 from pacjax._exact.value import has_exact_value
 
 
@@ -136,7 +136,7 @@ def explore(options: Namespace, model: Any, policy_key: PRNGKeyArray, key: PRNGK
         raise ValueError("From the command line, exploration needs a tabular model.")
     if model.discount == 1:
         raise ValueError("Exploration needs a --discount below 1.")
-    mdp = hidden_parts(model)[0]
+    mdp = dynamics(model)
     rewards = model.sign * np.asarray(mdp.outcome_reward)[np.asarray(mdp.probability) > 0] / (1 - float(mdp.discount))
     q_max = max(rewards.max(), 0) if options.q_max is None else options.q_max
     scale = abs(q_max) or np.abs(rewards).max() or 1

@@ -54,7 +54,8 @@ class Identification(report.AbstractReport):
     def table(self) -> report.Table:
         """The policies, from the one that fits best."""
         table = report.long_table(policy_axes(self.mismatch.shape, False), mismatch=self.mismatch)
-        return {name: column[np.argsort(table["mismatch"], stable=True)] for name, column in table.items()}
+        order = np.argsort(table["mismatch"], stable=True)
+        return {name: column[order] for name, column in table.items()}
 
     def plot(self, ax: "Axes | None" = None, *, label: str | None = None) -> "Axes":
         """Each policy's certified difference from the unknown one."""

@@ -76,7 +76,8 @@ class Selection(report.AbstractReport):
         others = np.arange(self.value.size) != np.ravel_multi_index(
             np.atleast_1d(self.index).tolist(), self.value.shape
         )
-        return {name: column[np.lexsort((-table["samples"], others))] for name, column in table.items()}
+        order = np.lexsort((-table["samples"], others))
+        return {name: column[order] for name, column in table.items()}
 
     def plot(self, ax: "Axes | None" = None, *, label: str | None = None) -> "Axes":
         """How long each policy stayed in the race, against its estimated value."""

@@ -22,8 +22,6 @@ def save(thing: Any, path: str | os.PathLike[str]) -> None:
     `.POMDP` file in Cassandra's format, which cannot express terminal flags, masks, random rewards, two rewards
     for one transition, or an observation before the first action.
     """
-    from pacjax._io import saved
-
     if isinstance(thing, AbstractModel):
         write_model.write(thing, path)
     elif not _is_archive(path):
@@ -31,6 +29,8 @@ def save(thing: Any, path: str | os.PathLike[str]) -> None:
     elif isinstance(thing, AgentState):
         thing.save(path)
     else:
+        from pacjax._io import saved  # It imports every kind of result, and with them optax.
+
         saved.write(as_policy(thing) if callable(thing) else thing, path)
 
 
@@ -45,10 +45,10 @@ def load(path: str | os.PathLike[str], *, like: Any = None) -> Any:
     """
     if not _is_archive(path):
         return read_model.read(path)
-    from pacjax._io import saved
-
     if isinstance(like, AgentState):
         return like.load(path)
+    from pacjax._io import saved
+
     return saved.read(path, as_policy(like) if callable(like) else like)
 
 

@@ -158,9 +158,7 @@ def form_of(model: AbstractModel, policies: AbstractPolicy) -> tuple[Form, Param
             raise TypeError("A search needs a policy with parameters to vary, of one kind.")
         if isinstance(node, NonStationary):
             return eqx.tree_at(lambda policy: policy.stages, node, opened(node.stages, available))
-        if isinstance(node, AbstractPolicy):
-            return jax.tree.map(number, node, is_leaf=_is_slot)
-        return node
+        return jax.tree.map(number, node, is_leaf=_is_slot)
 
     def number(leaf: Any) -> Any:
         if not eqx.is_array(leaf):

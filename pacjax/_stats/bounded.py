@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from pacjax._base.backend import ceil_div
 from pacjax._stats.confidence import AbstractBound, Goal, History, Interval, least_distance
 from pacjax._stats.summary import Summary, before, merge
 
@@ -38,7 +39,7 @@ class _AbstractAdaptive(AbstractBound):
     """A bound that sizes each segment's bet by the variance of those before it. It works on [0, 1]."""
 
     def rounds(self, n: int, level: Any) -> list[np.ndarray]:
-        return [np.array([0, *(-(-n >> shift) for shift in reversed(range(_SEGMENTS)))])]
+        return [np.array([0, *(ceil_div(n, 2**shift) for shift in reversed(range(_SEGMENTS)))])]
 
     @abc.abstractmethod
     def _reach(self, segments: Summary, past: Summary, rate: Array, mean: Array, goal: Goal) -> Array:

@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Array
 from scipy import special
 
+from pacjax._base.backend import ceil_div
 from pacjax._base.checks import is_traced
 from pacjax._stats.confidence import AbstractBound, Goal, History, Interval, least_distance
 from pacjax._stats.summary import Tilt
@@ -24,7 +25,8 @@ class Catoni(AbstractBound):
     needs_range: ClassVar[bool] = False
 
     def rounds(self, n: int, level: Any) -> list[np.ndarray]:
-        return [np.array([0, -(-n // 32)]), np.array([-(-n // 32), n])][: min(n, 2)]
+        pilot = ceil_div(n, 32)
+        return [np.array([0, pilot]), np.array([pilot, n])][: min(n, 2)]
 
     def tilt(self, history: History | None, goal: Goal) -> Tilt:
         if history is None:
