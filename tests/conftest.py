@@ -21,10 +21,14 @@ settings.load_profile("seeded")
 
 @pytest.fixture(scope="session", autouse=True)
 def shared_compilations(tmp_path_factory, worker_id):
-    """Workers and their child processes reuse each other's programs, within this run only."""
-    folder = tmp_path_factory.getbasetemp()
-    settings = {"compilation_cache_dir": str(folder if worker_id == "master" else folder.parent) + "/compiled"}
-    for name, value in (settings | {"persistent_cache_min_compile_time_secs": 0}).items():
+    """Workers and their child processes reuse each other's programs. Set JAX_COMPILATION_CACHE_DIR to keep them."""
+    own = tmp_path_factory.getbasetemp()
+    shared = own if worker_id == "master" else own.parent
+    settings = {
+        "compilation_cache_dir": os.environ.get("JAX_COMPILATION_CACHE_DIR", str(shared / "compiled")),
+        "persistent_cache_min_compile_time_secs": 0,
+    }
+    for name, value in settings.items():
         jax.config.update(f"jax_{name}", value)
         os.environ[f"JAX_{name.upper()}"] = str(value)
 

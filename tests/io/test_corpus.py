@@ -10,7 +10,7 @@ from reference import assert_agrees
 
 import pacjax as pj
 
-CORPUS = Path(os.environ.get("PACJAX_CORPUS", Path(__file__).resolve().parents[2] / "shared" / "corpus"))
+CORPUS = Path(os.environ.get("PACJAX_CORPUS", Path(__file__).resolve().parents[3] / "shared" / "corpus"))
 pytestmark = [
     pytest.mark.slow,
     pytest.mark.skipif(not CORPUS.is_dir(), reason="set PACJAX_CORPUS to the collection of model files"),
