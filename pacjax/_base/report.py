@@ -2,24 +2,45 @@
 
 import abc
 import csv
+import decimal
+import enum
 import html
 import io
+import itertools
 import json
-import os
+import math
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self, SupportsFloat
 
 import equinox as eqx
 import jax
 import numpy as np
+from jaxtyping import ArrayLike
 
+from pacjax._base import archive
 from pacjax._base.checks import is_traced
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+else:
+    Axes = Any  # Importing Matplotlib takes longer than most calls, so it waits until something is drawn.
 
 Table = dict[str, np.ndarray]
+Column = ArrayLike | Sequence[float] | Sequence[str]
+
 _SHOWN_ROWS = 24
+_SHOWN_RESULTS = 3
+_MARKED_POINTS = 50
+_DIGITS = 5
+_MOST_DIGITS = 15  # A decimal of this length survives a round trip through a Python float.
+
+
+class Rounding(enum.Enum):
+    """The way that a limit may move when it is shortened for print, so that it stays true."""
+
+    DOWN = decimal.ROUND_FLOOR
+    UP = decimal.ROUND_CEILING
 
 
 class AbstractReport(eqx.Module):
@@ -34,75 +55,194 @@ class AbstractReport(eqx.Module):
         """Named columns of equal length, as `pandas.DataFrame` and `polars.DataFrame` accept."""
 
     @abc.abstractmethod
-    def plot(self, ax: "Axes | None" = None, *, label: str | None = None) -> "Axes":
-        """Draw on `ax`, or on a new figure, and return the axes."""
+    def plot(self, ax: Axes | None = None, *, label: str | None = None) -> Axes:
+        """Draw the result.
 
-    def save_table(self, path: str | os.PathLike[str]) -> None:
-        """Write `table()` to a `.csv` or `.json` file. JSON has `null` for a number that is not finite."""
-        save(self.table(), self.summary(), Path(path))
+        Args:
+            ax: the Matplotlib axes to draw on. The default is a new figure's.
+            label: its name in the legend.
+
+        Returns:
+            The axes.
+        """
+
+    def save_table(self, path: archive.FilePath) -> None:
+        """Write `table()` to a file, whole or not at all. JSON has `null` for a number that is not finite.
+
+        Args:
+            path: a name that ends in `.csv` or `.json`.
+
+        Raises:
+            ValueError: if it ends in neither.
+            OSError: if the file cannot be written.
+        """
+        save(self.table(), self.summary(), Path(path), self._limits())
+
+    def _limits(self) -> Mapping[str, Rounding]:
+        """The columns that are limits, and so are never rounded inward. Names that the table lacks are ignored."""
+        return {"lower": Rounding.DOWN, "upper": Rounding.UP}
+
+    def _stack_shape(self) -> tuple[int, ...]:
+        """The leading axes that `vmap` has added, if `summary` and `table` describe only one result."""
+        return ()
 
     def __repr__(self) -> str:
-        return f"{self.summary()}\n{render(self.table(), 'simple')}" if self._printable() else eqx.tree_pformat(self)
+        if not self._is_concrete():
+            return eqx.tree_pformat(self)
+        if self._stack_shape():
+            return self._stack_text()
+        return f"{self.summary()}\n{render(self.table(), 'simple', self._limits())}"
 
     def _repr_html_(self) -> str | None:
-        if not self._printable():
-            return None
+        if not self._is_concrete() or self._stack_shape():
+            return None  # A notebook then shows the text.
         lines = "<br>".join(map(html.escape, self.summary().splitlines()))
-        return f"<p>{lines}</p>\n{render(self.table(), 'html')}"
+        return f"<p>{lines}</p>\n{render(self.table(), 'html', self._limits())}"
 
-    def _printable(self) -> bool:
+    def _is_concrete(self) -> bool:
         leaves = jax.tree.leaves(self)
         return bool(leaves) and all(map(eqx.is_array, leaves)) and not is_traced(leaves)
 
+    def _stack_text(self) -> str:
+        shape = self._stack_shape()
+        count = math.prod(shape)
+        parts = [f"{count:,} results, stacked in shape {shape}."]
+        for index in itertools.islice(np.ndindex(shape), _SHOWN_RESULTS):
+            parts.append(f"{list(index)} {self._member(index)!r}")
+        if count > _SHOWN_RESULTS:
+            parts.append(f"... and {count - _SHOWN_RESULTS:,} more.")
+        return "\n\n".join(parts)
 
-def save(table: Table, summary: str, path: Path) -> None:
-    columns = {name: _plain(column) for name, column in table.items()}
-    if path.suffix.lower() == ".csv":
-        buffer = io.StringIO()
-        csv.writer(buffer, lineterminator="\n").writerows([columns, *zip(*columns.values(), strict=True)])
-        text = buffer.getvalue()
-    elif path.suffix.lower() == ".json":
-        finite = {
-            name: [x if isinstance(x, str) or np.isfinite(x) else None for x in xs] for name, xs in columns.items()
-        }
-        text = json.dumps({"summary": summary, "table": finite}, indent=1) + "\n"
-    else:
-        raise ValueError(f"Cannot tell the format of {path}: end its name in .csv or .json.")
-    path.write_text(text, encoding="utf-8")
+    def _member(self, index: tuple[int, ...]) -> Self:
+        return jax.tree.map(lambda leaf: leaf[index], self)
 
 
-def render(table: Table, style: str) -> str:
+# Numbers as text
+
+
+def rounded_down(x: SupportsFloat, digits: int = _DIGITS) -> str:
+    """Text for a lower limit: the largest number of `digits` significant digits that is at most `x`."""
+    return _rounded(x, digits, Rounding.DOWN)
+
+
+def rounded_up(x: SupportsFloat, digits: int = _DIGITS) -> str:
+    """Text for an upper limit: the smallest number of `digits` significant digits that is at least `x`."""
+    return _rounded(x, digits, Rounding.UP)
+
+
+def digits_between(lower: SupportsFloat, upper: SupportsFloat) -> int:
+    """The significant digits that show an interval's width to two figures, and at least five."""
+    size = max(abs(float(lower)), abs(float(upper)))
+    width = abs(float(upper) - float(lower))
+    if not 0 < width < math.inf:
+        return _DIGITS
+    digits = math.floor(math.log10(size)) - math.floor(math.log10(width)) + 2
+    return min(max(digits, _DIGITS), _MOST_DIGITS)
+
+
+def _rounded(x: SupportsFloat, digits: int, rounding: Rounding | None) -> str:
+    number = float(x)
+    digits = min(digits, _MOST_DIGITS)
+    if rounding is not None:
+        # From `repr`, so that 0.1 stays 0.1: that text reads back as the very same float.
+        number = float(decimal.Context(digits, rounding.value).create_decimal(repr(number)))
+    return f"{number:.{digits}g}"
+
+
+# Tables
+
+
+def long_table(axes: Mapping[str, Column], **columns: Column) -> Table:
+    """One row for each entry of equally shaped `columns`, led by its coordinate on each of `axes`."""
+    grids = np.meshgrid(*axes.values(), indexing="ij")
+    coordinates = dict(zip(axes, grids, strict=True))
+    return {name: np.asarray(column).ravel() for name, column in (coordinates | columns).items()}
+
+
+def numbered(name: str, shape: tuple[int, ...]) -> Table:
+    """Coordinates for `long_table` along axes that have only positions."""
+    if len(shape) == 1:
+        return {name: np.arange(shape[0])}
+    return {f"{name}_{axis}": np.arange(size) for axis, size in enumerate(shape)}
+
+
+def render(table: Table, style: str, limits: Mapping[str, Rounding] | None = None) -> str:
     """The table in one of `tabulate`'s styles, without its middle rows if it is long."""
     from tabulate import tabulate
 
-    count, half = len(next(iter(table.values()))), _SHOWN_ROWS // 2
-    shown = np.arange(count) if count <= _SHOWN_ROWS else np.r_[:half, count - half : count]
-    cells = [[f"{x:.5g}" if x.dtype.kind == "f" else str(x) for x in xs[shown]] for xs in table.values()]
-    lines = list(zip(*cells, strict=True))
-    if count > _SHOWN_ROWS:
-        lines.insert(half, ("...",) * len(table))
-    return tabulate(lines, list(table), style, disable_numparse=True, stralign="right")
+    def rows(numbers: range) -> list[list[str]]:
+        return [_cells(table, number, limits or {}) for number in numbers]
+
+    count = len(next(iter(table.values())))
+    if count <= _SHOWN_ROWS:
+        shown = rows(range(count))
+    else:
+        half = _SHOWN_ROWS // 2
+        shown = [*rows(range(half)), ["..."] * len(table), *rows(range(count - half, count))]
+    return tabulate(shown, list(table), style, disable_numparse=True, stralign="right")
 
 
-def _plain(column: np.ndarray) -> list[Any]:
-    """Python numbers with the fewest digits that identify each entry."""
-    return [float(str(x)) for x in column] if column.dtype.kind == "f" else column.tolist()
+def _cells(table: Table, row: int, limits: Mapping[str, Rounding]) -> list[str]:
+    entries = {name: column[row] for name, column in table.items()}
+    # The whole row has one number of digits, so that an estimate is printed between its limits.
+    ends = [entries[name] for name in limits if name in entries]
+    digits = digits_between(min(ends), max(ends)) if ends else _DIGITS
+    cells = []
+    for name, entry in entries.items():
+        if table[name].dtype.kind == "f":
+            cells.append(_rounded(entry, digits, limits.get(name)))
+        else:
+            cells.append(str(entry))
+    return cells
 
 
-def long_table(axes: dict[str, Any], **columns: Any) -> dict[str, np.ndarray]:
-    """One row for each entry of equally shaped `columns`, led by its coordinate on each of `axes`."""
-    grids = np.meshgrid(*axes.values(), indexing="ij")
-    everything = {**dict(zip(axes, grids, strict=True)), **columns}
-    return {name: np.asarray(column).ravel() for name, column in everything.items()}
+def save(table: Table, summary: str, path: Path, limits: Mapping[str, Rounding] | None = None) -> None:
+    """Write a table as CSV, or with its summary as JSON, by the ending of `path`."""
+    limits = limits or {}
+    columns = {name: _plain(column, limits.get(name)) for name, column in table.items()}
+    if path.suffix.lower() == ".csv":
+        text = _as_csv(columns)
+    elif path.suffix.lower() == ".json":
+        text = _as_json(columns, summary)
+    else:
+        raise ValueError(f"Cannot tell the format of {path}: end its name in .csv or .json.")
+    with archive.replacing(path) as file:
+        file.write(text.encode())
 
 
-def numbered(name: str, shape: tuple[int, ...]) -> dict[str, np.ndarray]:
-    """Coordinates for `long_table` along axes that have only positions."""
-    names = [name] if len(shape) == 1 else [f"{name}_{axis}" for axis in range(len(shape))]
-    return {name: np.arange(size) for name, size in zip(names, shape, strict=True)}
+def _plain(column: np.ndarray, rounding: Rounding | None) -> list[float | int | str]:
+    """Python values with the fewest digits that identify each entry, and move no limit inward."""
+    if column.dtype.kind != "f":
+        return column.tolist()
+    # Read as a double, the shortest text of a float32 lies a little to one side of it.
+    shortest = np.array([float(str(entry)) for entry in column])
+    if rounding is Rounding.DOWN:
+        return np.minimum(shortest, column).tolist()
+    if rounding is Rounding.UP:
+        return np.maximum(shortest, column).tolist()
+    return shortest.tolist()
 
 
-def axes(ax: "Axes | None") -> "Axes":
+def _as_csv(columns: Mapping[str, list[float | int | str]]) -> str:
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(columns)
+    writer.writerows(zip(*columns.values(), strict=True))
+    return text.getvalue()
+
+
+def _as_json(columns: Mapping[str, list[float | int | str]], summary: str) -> str:
+    def allowed(entry: float | int | str) -> float | int | str | None:
+        return None if isinstance(entry, float) and not math.isfinite(entry) else entry
+
+    table = {name: list(map(allowed, column)) for name, column in columns.items()}
+    return json.dumps({"summary": summary, "table": table}, indent=1) + "\n"
+
+
+# Pictures
+
+
+def axes(ax: Axes | None) -> Axes:
     """These axes, or those of a new figure."""
     if ax is None:
         from matplotlib import pyplot
@@ -113,9 +253,9 @@ def axes(ax: "Axes | None") -> "Axes":
 
 
 def draw_band(
-    ax: "Axes | None", x: Any, middle: Any, low: Any, high: Any, *, label: str | None, **style: Any
-) -> "Axes":
-    """A line inside a shaded band. The label is shown as typed."""
+    ax: Axes | None, x: Column, middle: Column, low: Column, high: Column, *, label: str | None, **style: Any
+) -> Axes:
+    """A line inside a shaded band. The label is shown as typed, and `style` goes to Matplotlib's `plot`."""
     ax = axes(ax)
     (line,) = ax.plot(x, middle, **style)
     ax.fill_between(x, low, high, color=line.get_color(), alpha=0.2, linewidth=0)
@@ -125,11 +265,12 @@ def draw_band(
     return ax
 
 
-def draw_ranked(ax: "Axes | None", value: Any, low: Any, high: Any, ylabel: str, label: str | None) -> "Axes":
+def draw_ranked(ax: Axes | None, value: Column, low: Column, high: Column, ylabel: str, label: str | None) -> Axes:
     """Values from highest to lowest, each inside its interval."""
     order = np.argsort(-np.ravel(value), stable=True)
-    rank, (value, low, high) = np.arange(1, len(order) + 1), (np.ravel(x)[order] for x in (value, low, high))
-    few = len(order) <= 50
+    value, low, high = (np.ravel(column)[order] for column in (value, low, high))
+    rank = np.arange(1, len(order) + 1)
+    few = len(order) <= _MARKED_POINTS
     ax = draw_band(ax, rank, value, low, high, label=label, marker="o" if few else None)
     if few:
         ax.vlines(rank, low, high, color=ax.lines[-1].get_color())
@@ -140,4 +281,6 @@ def draw_ranked(ax: "Axes | None", value: Any, low: Any, high: Any, ylabel: str,
 
 def literal(text: str) -> str:
     """Stop Matplotlib from reading `$` as mathematics, and a leading `_` as "leave out of the legend"."""
-    return (" " if text.startswith("_") else "") + text.replace("$", r"\$")
+    if text.startswith("_"):
+        text = f" {text}"
+    return text.replace("$", r"\$")
