@@ -76,6 +76,11 @@ class NonStationary(AbstractPolicy):
         return self.stages.batch_shape[:-1]
 
     @property
+    def actions(self) -> Int[Array, "*batch S"]:
+        """The actions of the first step, if the stages are `Deterministic`."""
+        return self.stages.actions[..., 0, :]
+
+    @property
     def draws(self) -> int:
         return self.stages.draws
 

@@ -106,6 +106,19 @@ class AbstractPolicy(eqx.Module):
         return True
 
 
+_BEHAVIOUR = ("init", "step", "act", "probabilities_at", "probabilities", "accepts")
+
+
+def behaves_as(policy: object, *kinds: type) -> bool:
+    """Whether `policy` is of one of these classes, and not of a subclass that changes how it acts."""
+    own = type(policy)
+    return any(
+        isinstance(policy, kind)
+        and all(getattr(own, name) is getattr(kind, name) for name in _BEHAVIOUR if hasattr(kind, name))
+        for kind in kinds
+    )
+
+
 def is_shared(node: Any) -> bool:
     return isinstance(node, Shared)
 

@@ -56,6 +56,11 @@ class Tabular(AbstractReactivePolicy):
         table = _with_axes("probabilities", as_array("probabilities", probabilities), "S", "A")
         self.rows = distribution.checked(table, f"The action probabilities {_which(table.ndim - 2)}in state {{}}")
 
+    @classmethod
+    def unchecked(cls, probabilities: Float[Array, "*batch S A"]) -> "Tabular":
+        """A table from rows that are known to sum to about 1, such as those of a softmax."""
+        return Tabular(distribution.trusted(probabilities))
+
     @property
     def probabilities(self) -> Float[Array, "*batch S A"]:
         return self.rows.probability
