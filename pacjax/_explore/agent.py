@@ -11,9 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, PyTree
 
-from pacjax._base import archive
 from pacjax._base.checks import Fault, as_array, as_count, as_key, raise_faults, real_dtype, require
 from pacjax._base.functions import as_parameters
+from pacjax._explore import record
 from pacjax._explore.learner import AbstractSpace, Learner, Sample
 from pacjax._explore.rule import Rule
 from pacjax._explore.tabular import tabular_space
@@ -22,8 +22,6 @@ from pacjax._models.interface import as_discount
 from pacjax._models.mdp import MDP
 from pacjax.policies._interface import AbstractPolicy
 from pacjax.policies._tables import is_index
-
-_KIND = "an agent's state"
 
 
 class AgentState(eqx.Module):
@@ -48,29 +46,11 @@ class AgentState(eqx.Module):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the state to one file, which replaces an older one only once it is complete."""
-        archive.write(path, _KIND, self._arrays())
+        record.write(path, self.learner)
 
     def load(self, path: str | os.PathLike[str]) -> "AgentState":
         """The state saved at `path`. Call it on `agent.init(...)`, with the agent and arguments used before."""
-        saved, own = archive.read(path, _KIND), self._arrays()
-        for name, array in own.items():
-            other = saved.get(name)
-            fixed = name.startswith("rule.") or name in ("space.mask", "space.successors", "space.centres.radius")
-            if (
-                other is None
-                or (other.shape, other.dtype) != (array.shape, array.dtype)
-                or (fixed and (other != array).any())
-            ):
-                raise ValueError(f"{path} was saved with another agent, problem or precision: {name} differs.")
-        leaves = iter(jnp.asarray(saved[name]) for name in self._arrays(settings=False))
-        learner = jax.tree.map(lambda _: next(leaves), replace(self.learner, problems={}))
-        return AgentState(replace(learner, problems=self.learner.problems))
-
-    def _arrays(self, settings: bool = True) -> dict[str, np.ndarray]:
-        named = {f"rule.{name}": getattr(self.learner.rule, name) for name in ("k_m", "fresh", "capped") if settings}
-        for path, leaf in jax.tree.leaves_with_path(replace(self.learner, problems={})):
-            named[jax.tree_util.keystr(path, simple=True, separator=".")] = leaf
-        return {name: np.asarray(value) for name, value in named.items()}
+        return AgentState(record.read(path, self.learner))
 
 
 class Problem(eqx.Module):

@@ -73,7 +73,7 @@ class UnitPolicy(AbstractReactivePolicy):
         return even_ties(self.action_values(observation))
 
 
-class _Successors(NamedTuple):
+class Successors(NamedTuple):
     """Each sample's next state, and the unit that gives each action's value there.
 
     A choice of unit never depends on values, so it is kept until some unit's bonus falls.
@@ -88,8 +88,8 @@ class _Successors(NamedTuple):
 
 class Units(AbstractSpace):
     centres: Centres
-    collecting: _Successors
-    active: _Successors
+    collecting: Successors
+    active: Successors
     weight: Float[Array, "U L"]
 
     @classmethod
@@ -98,7 +98,7 @@ class Units(AbstractSpace):
         shape = rule.depth, rule.k_m, units, lanes
         each = centres.num_actions, *shape
         states = jax.tree.map(lambda x: jnp.zeros((*x.shape[2:], *shape), x.dtype), centres.states)
-        none = _Successors(states, jnp.zeros(each, jnp.int32), jnp.full(each, jnp.inf), jnp.zeros(shape, bool))
+        none = Successors(states, jnp.zeros(each, jnp.int32), jnp.full(each, jnp.inf), jnp.zeros(shape, bool))
         return cls(centres, none, none, jnp.zeros((units, lanes), real_dtype()))
 
     @property
@@ -158,11 +158,11 @@ class Units(AbstractSpace):
 
     def remember(self, learner: Learner, sample: Sample, cell: Array, block: Array, position: Array) -> Self:
         unit, gap = jax.vmap(Centres.nearest)(self.centres, _bonus(learner).T, sample.next_observation)
-        new = _Successors(sample.next_observation, unit, gap, ~sample.done)
+        new = Successors(sample.next_observation, unit, gap, ~sample.done)
         lanes = jnp.arange(cell.shape[1])
 
         # Few units hold any one sample, so visit those in turn and leave the rest untouched.
-        def store_one(carry: tuple[Array, _Successors]) -> tuple[Array, _Successors]:
+        def store_one(carry: tuple[Array, Successors]) -> tuple[Array, Successors]:
             left, tables = carry
             target = left.min(0)
             place = ..., Cells(position, target).get(), Cells(block, target).get(), target, lanes
@@ -183,7 +183,7 @@ class Units(AbstractSpace):
         collecting, active = (self._offer(successors, cell, bonus) for successors in (self.collecting, active))
         return replace(self, collecting=collecting, active=active, weight=Cells(self.weight, cell).set(weight))
 
-    def _offer(self, successors: _Successors, unit: Int[Array, " L"], bonus: Float[Array, "U L"]) -> _Successors:
+    def _offer(self, successors: Successors, unit: Int[Array, " L"], bonus: Float[Array, "U L"]) -> Successors:
         """Switch to `unit`, whose bonus has just fallen, wherever it is now the nearest."""
 
         def gap_to(centres: Centres, unit: Array, state: PyTree, action: Array) -> Array:

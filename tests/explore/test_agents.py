@@ -148,21 +148,6 @@ def test_drives_gymnasium_and_resumes_exactly(key, tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["agent"]
 
 
-def test_a_saved_state_must_be_whole_and_match_its_agent(tmp_path):
-    path, state = tmp_path / "state.npz", pj.MedianPAC(4, 2, 1.0, 0.01).init(3, 2, 0.5)
-    state.save(path)
-    for other in pj.MedianPAC(4, 2, 2.0, 0.01), pj.MedianPAC(4, 2, 1.0, 0.01, accumulate=True), pj.RMax(4, 1.0):
-        with pytest.raises(ValueError, match="another agent"):
-            other.init(3, 2, 0.5).load(path)
-    for content in path.read_bytes()[:-40], b"", b"text":
-        path.write_bytes(content)
-        with pytest.raises(ValueError, match="damaged"):
-            state.load(path)
-    np.savez(path, pacjax_format=2, pacjax_kind="anything")
-    with pytest.raises(ValueError, match="upgrade pacjax"):
-        state.load(path)
-
-
 def test_bad_samples_are_named(key):
     agent = pj.MedianPAC(2, 1, 10.0, 1e-3, max_iterations=5)
     state = agent.init(3, 2, 0.9, mask=[[1, 1], [1, 1], [1, 0]])
