@@ -50,6 +50,7 @@ from ._models.chain import InducedChain as InducedChain
 from ._models.game import MarkovGame as MarkovGame
 from ._models.game import deviation_gains as deviation_gains
 from ._models.interface import AbstractModel as AbstractModel
+from ._models.interface import RewardBounds as RewardBounds
 from ._models.interface import Step as Step
 from ._models.mdp import MDP as MDP
 from ._models.pomdp import POMDP as POMDP
@@ -60,8 +61,8 @@ from ._search.loop import SearchState as SearchState
 from ._search.score import score_function_value as score_function_value
 from ._search.search import SearchResult as SearchResult
 from ._search.search import search as search
-from ._simulate.verbs import Evaluation as Evaluation
-from ._simulate.verbs import Trajectories as Trajectories
+from ._simulate.results import Evaluation as Evaluation
+from ._simulate.results import Trajectories as Trajectories
 from ._simulate.verbs import evaluate as evaluate
 from ._simulate.verbs import returns as returns
 from ._simulate.verbs import rollout as rollout

@@ -3,9 +3,14 @@ import gc
 import os
 
 import jax
+import jaxtyping
 import matplotlib
 import pytest
 from hypothesis import settings
+
+if os.environ.get("PACJAX_STRICT"):
+    jaxtyping.install_import_hook("pacjax", "typechecker.checked")
+    jax.config.update("jax_numpy_rank_promotion", "raise")
 
 from pacjax._simulate import tiling
 

@@ -2,14 +2,14 @@
 
 import functools
 import os
-from collections.abc import Sequence
-from typing import Any, TypeVar, cast
+from collections.abc import Callable, Sequence
+from typing import TypeVar, cast
 
 import jax
 import jax.numpy as jnp
 from jax.custom_batching import custom_vmap
 from jax.experimental.xla_metadata import set_xla_metadata
-from jaxtyping import Array, Integer, Shaped
+from jaxtyping import Array, Integer, PyTree, Shaped
 
 T = TypeVar("T")
 
@@ -17,13 +17,26 @@ T = TypeVar("T")
 _KEEPS_BARRIERS = jax.__version_info__ >= (0, 11, 2)
 
 
+def default_device() -> object:
+    """The device or the platform that `jax.default_device` names, if any."""
+    return jax.config.jax_default_device  # pyright: ignore[reportAttributeAccessIssue]
+
+
 def on_cpu() -> bool:
-    device: Any = jax.config.jax_default_device  # pyright: ignore[reportAttributeAccessIssue]
-    return (getattr(device, "platform", device) or jax.default_backend()) == "cpu"
+    device = default_device()
+    platform = getattr(device, "platform", device) or jax.default_backend()
+    return platform == "cpu"
 
 
 def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def call_work() -> int:
+    """The work of one compiled call: tens of milliseconds, which hides dispatch yet lets Ctrl-C in."""
+    return 2**25 if on_cpu() else 2**33
 
 
 def ceil_div(a: int, b: int) -> int:
@@ -35,7 +48,7 @@ def even_size(total: int, most: int) -> int:
     return ceil_div(total, ceil_div(total, max(1, most)))
 
 
-def nbytes(tree: Any) -> int:
+def nbytes(tree: PyTree) -> int:
     return sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(tree) if hasattr(x, "dtype"))
 
 
@@ -61,20 +74,24 @@ def take(table: Shaped[Array, "*shape"], index: Integer[Array, "*lanes"]) -> Sha
 
 @take.def_vmap
 def _(size: int, batched: Sequence[bool], table: Array, index: Array) -> tuple[Array, bool]:
-    if not batched[0]:
+    has_tables, has_indices = batched
+    if not has_tables:
         return take(table, index), True
-    if table.size >= 2**31:
-        return jax.vmap(rows, (0, 0 if batched[1] else None))(table.reshape(size, -1), index), True
-    index = index.astype(jnp.uint32) if batched[1] else index.astype(jnp.uint32)[None]
+    if table.size >= 2**31:  # too many entries for one flat index
+        return jax.vmap(rows, (0, 0 if has_indices else None))(table.reshape(size, -1), index), True
+    if not has_indices:
+        index = index[None]
     starts = jnp.arange(size, dtype=jnp.uint32) * (table.size // size)
-    return take(table, index + starts.reshape(size, *(1,) * (index.ndim - 1))), True
+    return take(table, index.astype(jnp.uint32) + starts.reshape(size, *(1,) * (index.ndim - 1))), True
 
 
 _FAN_IN = 12
 _REDUCTIONS = {jnp.add: jnp.sum, jnp.minimum: jnp.min, jnp.maximum: jnp.max}
 
 
-def fold_rows(combine: Any, table: Shaped[Array, "rows *columns"]) -> Shaped[Array, "*columns"]:
+def fold_rows(
+    combine: Callable[[Array, Array], Array], table: Shaped[Array, "rows *columns"]
+) -> Shaped[Array, "*columns"]:
     """Reduce the first axis with `jnp.add`, `jnp.minimum` or `jnp.maximum`.
 
     XLA:CPU reduces one column at a time, but vectorises a chain of element-wise operations.

@@ -2,23 +2,41 @@
 
 import contextlib
 import contextvars
+import dataclasses
 import hashlib
+import logging
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 import equinox as eqx
 import jax
 import numpy as np
 from jaxtyping import PyTree
 
-from pacjax._base import archive
-from pacjax._base.checks import is_key, within
+from pacjax._base import archive, jaxprs
+from pacjax._base.checks import within
+from pacjax._base.devices import OnEach
 
 _KIND = "a checkpoint"
-active: contextvars.ContextVar[tuple[Path, float] | None] = contextvars.ContextVar("checkpoint", default=None)
+_logger = logging.getLogger("pacjax")
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Settings:
+    folder: Path
+    every: float
+
+
+_own: contextvars.ContextVar[Settings | None] = contextvars.ContextVar("checkpoint", default=None)
+_open: list[Settings] = []
+"""Those of all threads, oldest first. The threads of a pool do not inherit the context of the one that feeds it."""
+
+
+def active() -> Settings | None:
+    """The innermost `checkpoint` of this thread, or else the latest that is open in any."""
+    return _own.get() or next(reversed(_open.copy()), None)
 
 
 @contextlib.contextmanager
@@ -27,45 +45,94 @@ def checkpoint(folder: str | os.PathLike[str], *, every: float = 5.0) -> Iterato
 
     Run the same code again after a crash or Ctrl-C, and it returns what an uninterrupted run would have. A call
     is recognised by its compiled program and all its inputs, so a changed call starts afresh, and so does one on
-    another number of cores or devices. Calls under `jit`, and very short ones, are not saved. Nothing is deleted.
+    another number of cores or devices. Calls from other threads are saved too. Calls under `jit`, very short ones, and
+    those whose simulator calls back to Python are not. A save that fails is logged, and the call goes on.
 
     Args:
-        folder: made if it does not exist.
+        folder: made if it does not exist. Nothing in it is deleted.
         every: the seconds between saves. Large results are saved less often, to spend under a tenth of the time.
+
+    Returns:
+        A context manager.
+
+    Raises:
+        ValueError: if `every` is negative, or there are several processes.
+        OSError: if the folder cannot be made.
+
+    Example:
+        >>> with pj.checkpoint("progress"):
+        ...     result = pj.evaluate(pj.domains.lottery(discount=0.5), lambda state: 0, pj.Scenarios(key, 100))
+        >>> float(result.value)
+        2.0
     """
     if jax.process_count() > 1:
         raise ValueError("Checkpoints are for one process, and jax.distributed has started several.")
     seconds = float(within("every", every, lambda x: x >= 0, "at least 0"))
     Path(folder).mkdir(parents=True, exist_ok=True)
-    token = active.set((Path(folder).resolve(), seconds))
+    settings = Settings(Path(folder).resolve(), seconds)
+    token = _own.set(settings)
+    _open.append(settings)
     try:
         yield
     finally:
-        active.reset(token)
+        _open.remove(settings)
+        _own.reset(token)
 
 
 class Log:
     """The file of one call. It holds numbered pytrees under a few names."""
 
-    def __init__(self, folder: Path, every: float, programs: list[str], inputs: PyTree) -> None:
-        digest = hashlib.sha256("\n".join(programs).encode())
-        for leaf in jax.tree.leaves(eqx.filter(inputs, eqx.is_array)):
-            digest.update(np.ascontiguousarray(jax.random.key_data(leaf) if is_key(leaf) else leaf).tobytes())
-        self.path, self.every = folder / f"{digest.hexdigest()[:32]}.npz", every
-        self.saved = archive.read(self.path, _KIND) if self.path.exists() else {}
-        self.due = time.monotonic() + every
+    def __init__(self, path: Path, every: float) -> None:
+        self._path = path
+        self._every = every
+        self._saved = archive.read(path, _KIND) if os.path.exists(path) else {}
+        self._next_save = time.monotonic() + every
+        self._has_failed = False
+
+    @property
+    def is_due(self) -> bool:
+        return time.monotonic() >= self._next_save
 
     def restore(self, name: str, like: PyTree) -> dict[int, PyTree]:
+        numbers = self._saved.get(name, np.zeros(0, int)).tolist()
+        if not numbers:
+            return {}
         structure = jax.tree.structure(like)
-        numbers = self.saved.get(name, np.zeros(0, int)).tolist()
-        leaves = [self.saved[f"{name}.{leaf}"] for leaf in range(structure.num_leaves if numbers else 0)]
-        return {number: structure.unflatten([x[row] for x in leaves]) for row, number in enumerate(numbers)}
+        columns = [self._saved[f"{name}.{leaf}"] for leaf in range(structure.num_leaves)]
+        return {number: structure.unflatten([column[row] for column in columns]) for row, number in enumerate(numbers)}
 
     def save(self, **named: dict[int, PyTree]) -> None:
-        start, arrays = time.monotonic(), dict[str, Any]()
+        start = time.monotonic()
+        arrays = {}
         for name, trees in named.items():
             arrays[name] = np.array(list(trees), int)
             for leaf, rows in enumerate(zip(*map(jax.tree.leaves, trees.values()), strict=True)):
                 arrays[f"{name}.{leaf}"] = np.stack(rows)
-        archive.write(self.path, _KIND, arrays)
-        self.due = time.monotonic() + max(self.every, 10 * (time.monotonic() - start))
+        try:
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            archive.write(self._path, _KIND, arrays)
+        except OSError as error:
+            # Logged and not warned of, because a warning can be set to raise, which would lose the result.
+            if not self._has_failed:
+                _logger.warning("pacjax could not save a checkpoint, and goes on without it: %s", error)
+            self._has_failed = True
+        now = time.monotonic()
+        self._next_save = now + max(self._every, 10 * (now - start))
+
+
+def log_of(programs: Sequence[OnEach], inputs: PyTree, layout: str) -> Log | None:
+    """The file for a call, named by all that decides its result; `None` if it is not to be saved."""
+    settings = active()
+    if settings is None:
+        return None
+    if any(jaxprs.asks_the_host(program.jaxpr) for program in programs):
+        _logger.warning("pacjax saves no checkpoint of a call with a Python callback: it cannot tell if that changed.")
+        return None
+    digest = hashlib.sha256(layout.encode())
+    arrays = jax.tree.leaves(eqx.filter(inputs, eqx.is_array))
+    for program in programs:
+        digest.update(program.lowered.as_text().encode())
+        arrays += jaxprs.constants_in(program.jaxpr)  # The text leaves large ones out.
+    for array in arrays:
+        digest.update(jaxprs.array_bytes(array))
+    return Log(settings.folder / f"{digest.hexdigest()[:32]}.npz", settings.every)

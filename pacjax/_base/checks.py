@@ -3,7 +3,7 @@
 import numbers
 from collections.abc import Callable, Sequence
 from types import ModuleType
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 import equinox as eqx
 import jax
@@ -11,9 +11,19 @@ import jax.numpy as jnp
 import numpy as np
 from jax.core import Tracer
 from jax.custom_batching import custom_vmap
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, PyTree
 
 T = TypeVar("T")
+
+# A JAX or NumPy array. Concrete input stays in NumPy while it is checked, which keeps its precision.
+if TYPE_CHECKING:
+    Numbers: TypeAlias = Array | np.ndarray
+else:  # NumPy gives a scalar where JAX gives an array without axes.
+    Numbers = Array | np.ndarray | np.generic
+ArrayInput: TypeAlias = Any
+"""What a user passes for an array: a number, nested sequences, or any library's array. `as_array` checks it."""
+Condition: TypeAlias = Callable[[Any], Any]
+"""An element-wise test that takes NumPy and JAX arrays alike."""
 
 
 def is_traced(tree: PyTree) -> bool:
@@ -26,16 +36,20 @@ def namespace(*trees: PyTree) -> ModuleType:
 
 
 def real_dtype() -> np.dtype:
+    """float64 if x64 is on, and else float32."""
     return jax.dtypes.canonicalize_dtype(np.float64)
 
 
-def as_array(name: str, value: Any, kinds: str = "biuf") -> Any:
-    """`value` at its own precision, as a JAX or NumPy array whose dtype is of one of these kinds."""
+def as_array(name: str, value: ArrayInput, kinds: str = "biuf") -> Any:
+    """`value` at its own precision, as a JAX or NumPy array whose dtype is of one of NumPy's `kinds`."""
+    if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
+        raise TypeError(f"{name} has masked entries, which have no value. Fill them first.")
     if not isinstance(value, jax.Array):
         try:
             value = namespace(value).asarray(value)
         except ValueError as error:
             raise ValueError(f"{name} must be a rectangular array: {error}") from None
+    # NumPy does not count bfloat16 among its floats.
     kind = "f" if jnp.issubdtype(value.dtype, jnp.floating) else getattr(value.dtype, "kind", "?")
     if kind not in kinds:
         wanted = "numbers" if "f" in kinds else "integers"
@@ -43,11 +57,37 @@ def as_array(name: str, value: Any, kinds: str = "biuf") -> Any:
     return value
 
 
-def as_count(name: str, value: Any, *, least: int = 1, most: int = 2**31 - 1) -> int:
+def as_jax(name: str, value: ArrayInput) -> Array:
+    """`value` as a JAX array. Numbers that JAX would wrap or overflow to fit 32 bits raise."""
+    if isinstance(value, jax.Array):
+        return value
+    given = np.asarray(value)
+    if given.dtype == object:
+        raise ValueError(f"{name} must hold numbers of at most 64 bits, not {value!r}.")
+    narrow = jax.dtypes.canonicalize_dtype(given.dtype)
+    if narrow != given.dtype:
+        _check_fit(name, given, narrow)
+    return jnp.asarray(given)
+
+
+def _check_fit(name: str, given: np.ndarray, narrow: np.dtype) -> None:
+    with np.errstate(over="ignore"):
+        narrowed = given.astype(narrow)
+    if given.dtype.kind in "iu":
+        changed = narrowed != given
+        remedy = "Pass it as a float, or enable jax_enable_x64."
+    else:
+        changed = np.isinf(narrowed) & np.isfinite(given)
+        remedy = "Use a larger unit, or enable jax_enable_x64."
+    if changed.any():
+        raise ValueError(f"{name} holds {given[changed][0]}, which does not fit {narrow}. {remedy}")
+
+
+def as_count(name: str, value: object, *, least: int = 1, most: int = 2**31 - 1) -> int:
     """A size that fixes array shapes, as a Python integer. `1e6` is accepted."""
     if isinstance(value, Tracer):
         raise TypeError(f"{name} fixes array shapes, so it cannot be traced: make it a static argument.")
-    number = value.item() if getattr(value, "shape", None) == () else value
+    number = np.asarray(value).item() if getattr(value, "shape", None) == () else value
     if isinstance(number, bool) or not isinstance(number, numbers.Real) or not float(number).is_integer():
         raise TypeError(f"{name} must be a whole number, not {value!r}.")
     count = int(float(number))
@@ -56,8 +96,24 @@ def as_count(name: str, value: Any, *, least: int = 1, most: int = 2**31 - 1) ->
     return count
 
 
-def is_key(x: Any) -> bool:
-    return eqx.is_array(x) and jnp.issubdtype(x.dtype, jax.dtypes.prng_key)
+def as_switch(name: str, value: object) -> bool:
+    """A setting that is on or off. Python would take a value such as "no" for on."""
+    if isinstance(value, Tracer):
+        raise TypeError(f"{name} decides what is compiled, so it cannot be traced.")
+    if value is not None and (np.ndim(value) or value not in (True, False)):  # pyright: ignore[reportArgumentType]
+        raise TypeError(f"{name} must be True or False, not {value!r}.")
+    return bool(value)
+
+
+def in_range(index: Array, count: int) -> Bool[Array, "..."]:
+    """Whether an integer is one of 0 .. count - 1, judged at a width that neither of them wraps in."""
+    if index.dtype.itemsize < 4:
+        index = index.astype(jnp.int32)
+    return (index >= 0) & (index < count)
+
+
+def is_key(x: object) -> bool:
+    return isinstance(x, jax.Array) and jnp.issubdtype(x.dtype, jax.dtypes.prng_key)
 
 
 def as_key(key: Any) -> PRNGKeyArray:
@@ -76,9 +132,9 @@ class Fault(eqx.Module):
     indices as positional fields and the entry as `value`.
     """
 
-    found: Bool[Array, "*batch"]
-    position: Int[Array, "*batch axes"]
-    value: Float[Array, "*batch"]
+    found: Bool[Numbers, "..."]
+    position: Int[Numbers, "... axes"]
+    value: Float[Numbers, "..."]
     message: str = eqx.field(static=True)
 
     def first(self, axis: int) -> "Fault":
@@ -86,7 +142,8 @@ class Fault(eqx.Module):
         index = jnp.argmax(self.found, axis, keepdims=True)
 
         def pick(x: Array) -> Array:
-            return jnp.take_along_axis(x, index.reshape(index.shape + (1,) * (x.ndim - index.ndim)), axis).squeeze(axis)
+            aligned = index.reshape(index.shape + (1,) * (x.ndim - index.ndim))
+            return jnp.take_along_axis(x, aligned, axis).squeeze(axis)
 
         return jax.tree.map(pick, self)
 
@@ -95,25 +152,29 @@ class Fault(eqx.Module):
 
     def raise_if_found(self) -> None:
         found = np.asarray(self.found)
-        if found.any():
-            policy = tuple(np.argwhere(found)[0].tolist())
-            text = self.message.format(*np.asarray(self.position)[policy], value=np.asarray(self.value)[policy])
-            raise ValueError(f"Policy {', '.join(map(str, policy))}: {text}" if policy else text)
+        if not found.any():
+            return
+        policy = tuple(np.argwhere(found)[0].tolist())
+        text = self.message.format(*np.asarray(self.position)[policy], value=np.asarray(self.value)[policy])
+        if policy:
+            text = f"Policy {', '.join(map(str, policy))}: {text}"
+        raise ValueError(text)
 
 
-def find(bad: Any, message: str, value: Any = 0.0) -> Fault:
-    """Record where `bad` is first true."""
+def find(bad: ArrayLike, message: str, value: ArrayLike = 0.0) -> Fault:
+    """Record where `bad` is first true, and the entry of `value` there."""
     xp = namespace(bad, value)
-    bad = xp.asarray(bad)
+    flags = xp.asarray(bad)
     if xp is np:
-        first = bad.argmax()
+        first = flags.argmax()
     else:  # On CPU, XLA vectorises a minimum but not an argmax.
-        last = bad.size - 1
-        first = jnp.where(bad.ravel(), jnp.arange(bad.size, dtype=jnp.uint32), np.uint32(last)).min()
+        last = np.uint32(flags.size - 1)
+        first = jnp.where(flags.ravel(), jnp.arange(flags.size, dtype=jnp.uint32), last).min()
         value = jax.lax.stop_gradient(value)
-    position = xp.unravel_index(first, bad.shape)
-    entry = xp.broadcast_to(xp.asarray(value), bad.shape)[position].astype(real_dtype())
-    return Fault(bad[position], xp.asarray(position, dtype=np.int32), entry, message)
+    position = xp.unravel_index(first, flags.shape)
+    with np.errstate(over="ignore"):
+        entry = xp.broadcast_to(xp.asarray(value), flags.shape)[position].astype(real_dtype())
+    return Fault(flags[position], xp.asarray(position, dtype=np.int32), entry, message)
 
 
 @custom_vmap
@@ -123,6 +184,12 @@ def _anywhere(flags: Bool[Array, "..."]) -> Bool[Array, ""]:
 
 
 _anywhere.def_vmap(lambda size, batched, flags: (_anywhere(flags), False))
+
+
+def _raise_on_host(faults: list[Fault]) -> np.bool_:
+    for fault in faults:
+        fault.raise_if_found()
+    return np.False_
 
 
 def raise_faults(result: T, faults: Sequence[Fault]) -> T:
@@ -140,33 +207,37 @@ def raise_faults(result: T, faults: Sequence[Fault]) -> T:
     if not traced:
         return result
 
-    def on_host(faults: list[Fault]) -> np.bool_:
-        for fault in faults:
-            fault.raise_if_found()
-        return np.False_
-
     flag = jax.ShapeDtypeStruct((), bool)
     failed = jax.lax.cond(
         _anywhere(jnp.stack([fault.found.any() for fault in traced])),
-        lambda: jax.pure_callback(on_host, flag, traced, vmap_method="sequential"),
+        lambda: jax.pure_callback(_raise_on_host, flag, traced, vmap_method="sequential"),
         lambda: jnp.asarray(False),
     )
-    return jax.tree.map(lambda x: jnp.where(failed, jnp.zeros_like(x), x) if eqx.is_array(x) else x, result)
+
+    def tied(leaf: object) -> object:
+        return jnp.where(failed, jnp.zeros_like(leaf), leaf) if eqx.is_array(leaf) else leaf  # pyright: ignore
+
+    return jax.tree.map(tied, result)
 
 
-def require(result: T, good: Any, message: str, value: Any = 0.0) -> T:
+def require(result: T, good: ArrayLike, message: str, value: ArrayLike = 0.0) -> T:
     """Return `result` if `good` holds everywhere; else raise, as `raise_faults` does."""
-    return raise_faults(result, [find(namespace(good).logical_not(good), message, value)])
+    bad = namespace(good).logical_not(good)
+    return raise_faults(result, [find(bad, message, value)])
 
 
-def within(name: str, value: Any, good: Callable[[Any], Any], wanted: str) -> Any:
+def within(name: str, value: ArrayInput, good: Condition, wanted: str) -> Any:
     """`value` as an array at its own precision, if `good` holds for all of it."""
     value = as_array(name, value)
     return require(value, good(value), f"{name} must be {wanted}, not {{value:g}}.", value)
 
 
-def as_real(name: str, value: Any, good: Callable[[Any], Any], wanted: str) -> Float[Array, "..."]:
-    return jnp.asarray(within(name, value, good, wanted), real_dtype())
+def as_real(name: str, value: ArrayInput, good: Condition, wanted: str) -> Float[Array, "..."]:
+    """`value` as JAX floats, if `good` holds for all of it."""
+    value = within(name, value, good, wanted)
+    if isinstance(value, np.ndarray) and value.dtype.kind == "f":
+        _check_fit(name, value, real_dtype())
+    return jnp.asarray(value, real_dtype())
 
 
 def refuse_gradient(tree: T, message: str) -> T:
@@ -181,4 +252,6 @@ def refuse_gradient(tree: T, message: str) -> T:
         raise TypeError(message)
 
     arrays, rest = eqx.partition(tree, lambda x: isinstance(x, Tracer) and eqx.is_inexact_array(x))
-    return eqx.combine(identity(arrays), rest) if jax.tree.leaves(arrays) else tree
+    if not jax.tree.leaves(arrays):
+        return tree
+    return eqx.combine(identity(arrays), rest)

@@ -8,15 +8,19 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.experimental import multihost_utils
-from jax.extend.core import Jaxpr, Primitive
+from jax.extend.core import Primitive
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import PyTree
 
-from pacjax._base.backend import cores, on_cpu
-from pacjax._base.checks import is_key
+from pacjax._base import jaxprs
+from pacjax._base.backend import cores, default_device, on_cpu
+from pacjax._base.checks import is_key, is_traced
+from pacjax._base.compiling import prepare
+from pacjax._base.splitting import Parts, split
 
 _LINEAR_ALGEBRA = {x for x in vars(jax.lax.linalg).values() if isinstance(x, Primitive)}
-_EACH, _ALL = PartitionSpec("pacjax"), PartitionSpec()
+_EACH = PartitionSpec("pacjax")
+_ALL = PartitionSpec()
 
 
 class Team(NamedTuple):
@@ -28,9 +32,9 @@ class Team(NamedTuple):
     @classmethod
     def available(cls) -> "Team":
         """The devices of all processes, unless `jax.default_device` names one."""
-        if jax.device_count() == 1 or jax.config.jax_default_device is not None:  # pyright: ignore[reportAttributeAccessIssue]
-            return cls(None, cores() if on_cpu() else 1)
-        return cls(Mesh(np.array(jax.devices()), "pacjax"), 1)
+        if jax.device_count() == 1 or default_device() is not None:
+            return cls(mesh=None, threads=cores() if on_cpu() else 1)
+        return cls(mesh=Mesh(np.array(jax.devices()), "pacjax"), threads=1)
 
     @property
     def devices(self) -> int:
@@ -38,6 +42,7 @@ class Team(NamedTuple):
 
     @property
     def streams(self) -> int:
+        """How many items can run at once."""
         return self.devices * self.threads
 
     @property
@@ -57,57 +62,98 @@ class Team(NamedTuple):
             return tree
         sharding = NamedSharding(self.mesh, how)
 
-        def put(x: Any) -> Any:
-            if is_key(x):
-                return jax.random.wrap_key_data(put(jax.random.key_data(x)), impl=jax.random.key_impl(x))
-            return jax.device_put(np.asarray(x) if self.spans_hosts else x, sharding)
+        def put(leaf: Any) -> Any:
+            if not eqx.is_array(leaf):
+                return leaf
+            if is_key(leaf):
+                return jax.random.wrap_key_data(put(jax.random.key_data(leaf)), impl=jax.random.key_impl(leaf))
+            # Only an array on the host can be sent to the devices of several processes.
+            return jax.device_put(np.asarray(leaf) if self.spans_hosts else leaf, sharding)
 
-        return jax.tree.map(lambda x: put(x) if eqx.is_array(x) else x, tree)
+        return jax.tree.map(put, tree)
 
     def collect(self, tree: PyTree) -> PyTree:
         """Wait for the devices' results. Those of one accelerator stay on it, and others come to every host."""
         if self.spans_hosts:
             arrays, rest = _without_empty(tree)
-            return jax.device_get(_with_empty(multihost_utils.process_allgather(arrays, tiled=True), rest))
-        return jax.block_until_ready(tree) if self.mesh is None and not on_cpu() else jax.device_get(tree)
+            tree = _with_empty(multihost_utils.process_allgather(arrays, tiled=True), rest)
+        if self.mesh is None and not on_cpu():
+            return jax.block_until_ready(tree)
+        return jax.device_get(tree)
 
 
-@eqx.filter_jit
-def on_each(function: Callable[..., PyTree], mesh: Mesh | None, shared: PyTree, own: PyTree) -> tuple[PyTree, bool]:
-    """`function(*shared, *own)` on each device, and whether it calls LAPACK.
+class OnEach:
+    """`function(*shared, *own)` on each device. The arrays of `own` and of the result have a first axis over them.
 
-    The arrays of `own` and of the result have a first axis over the devices.
+    It is traced when made, with an example of `own`. Any thread can call it once it is compiled, although threads do
+    not inherit JAX's settings.
     """
-    (arrays, own), rest = _without_empty((shared, own))
-    blanks = []
 
-    def one(arrays: PyTree, own: PyTree) -> PyTree:
-        shared, own = _with_empty((arrays, own), rest)
-        result, blank = _without_empty(function(*shared, *jax.tree.map(lambda x: x[0], own)))
-        blanks.append(blank)
+    def __init__(self, function: Callable[..., PyTree], team: Team, shared: PyTree, *own: PyTree) -> None:
+        self._team = team
+        self._fixed = (function, team.mesh, shared)
+        self._example = self._arguments(own)
+        self._trace = prepare(_on_each, self._example)
+        self.jaxpr = self._trace.jaxpr
+
+    @property
+    def is_traced(self) -> bool:
+        """Whether it closes over values of a caller's transformation, and so cannot be compiled by itself."""
+        return is_traced(self._trace.constants)
+
+    @property
+    def calls_lapack(self) -> bool:
+        return on_cpu() and any(equation.primitive in _LINEAR_ALGEBRA for equation in jaxprs.equations_in(self.jaxpr))
+
+    @property
+    def blank_result(self) -> PyTree:
+        """A result's structure, with a zero for each array."""
+        return self._trace.result([0] * len(self.jaxpr.out_avals), self._example)
+
+    def compile(self) -> "OnEach":
+        self._constants = self._team.share(list(map(jnp.asarray, self._trace.constants)))
+        self.lowered = self._trace.program.lower(self._constants, self._example.arrays)
+        self._executable = self.lowered.compile()
+        return self
+
+    def __call__(self, *own: PyTree) -> PyTree:
+        arguments = self._arguments(own)
+        return self._trace.result(self._executable(self._constants, arguments.arrays), arguments)
+
+    def _arguments(self, own: tuple[PyTree, ...]) -> Parts:
+        return split(((*self._fixed, own), {}))
+
+
+def _on_each(function: Callable[..., PyTree], mesh: Mesh | None, shared: PyTree, own: PyTree) -> PyTree:
+    (shared_arrays, own_arrays), rest = _without_empty((shared, own))
+    empty_results = []
+
+    def on_one(shared_arrays: PyTree, own_arrays: PyTree) -> PyTree:
+        shared, own = _with_empty((shared_arrays, own_arrays), rest)
+        result, empty = _without_empty(function(*shared, *jax.tree.map(lambda x: x[0], own)))
+        empty_results.append(empty)
         return jax.tree.map(lambda x: x[None], result)
 
-    specs: Any = {"in_specs": (_ALL, _EACH), "out_specs": _EACH, "check_vma": False}
-    program = jax.jit(one if mesh is None else jax.shard_map(one, mesh=mesh, **specs))
-    result = _with_empty(program(arrays, own), blanks[0], 1 if mesh is None else mesh.size)
-    return result, _factorises(program.trace(arrays, own).jaxpr.jaxpr)
+    if mesh is None:
+        return _with_empty(on_one(shared_arrays, own_arrays), empty_results[0], 1)
+    on_all = jax.shard_map(on_one, mesh=mesh, in_specs=(_ALL, _EACH), out_specs=_EACH, check_vma=False)
+    return _with_empty(on_all(shared_arrays, own_arrays), empty_results[0], mesh.size)
 
 
 def _without_empty(tree: PyTree) -> tuple[PyTree, PyTree]:
     """The arrays that have entries, and the rest. An empty one at the edge of a sharded program crashes jax 0.11.2."""
-    arrays, rest = eqx.partition(tree, lambda x: eqx.is_array(x) and x.size > 0)
-    return arrays, jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype) if eqx.is_array(x) else x, rest)
+
+    def described(leaf: Any) -> Any:
+        return jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) if eqx.is_array(leaf) else leaf
+
+    arrays, rest = eqx.partition(tree, lambda leaf: eqx.is_array(leaf) and leaf.size > 0)
+    return arrays, jax.tree.map(described, rest)
 
 
 def _with_empty(arrays: PyTree, rest: PyTree, *leading: int) -> PyTree:
-    def filled(x: Any) -> Any:
-        return jnp.zeros((*leading, *x.shape), x.dtype) if isinstance(x, jax.ShapeDtypeStruct) else x
+    """Undo `_without_empty`, giving the empty arrays these further first axes."""
+
+    def filled(leaf: Any) -> Any:
+        return jnp.zeros((*leading, *leaf.shape), leaf.dtype) if isinstance(leaf, jax.ShapeDtypeStruct) else leaf
 
     return eqx.combine(arrays, jax.tree.map(filled, rest))
-
-
-def _factorises(jaxpr: Jaxpr) -> bool:
-    inner = (x for equation in jaxpr.eqns for x in jax.tree.leaves(equation.params))
-    return any(equation.primitive in _LINEAR_ALGEBRA for equation in jaxpr.eqns) or any(
-        _factorises(getattr(x, "jaxpr", x)) for x in inner if hasattr(x, "eqns")
-    )

@@ -1,54 +1,135 @@
-"""Users' functions, held so that their parameters are data and never cause recompilation."""
+"""Users' functions, held so that their arrays are data and `compiled` can watch their calls."""
 
-from collections.abc import Callable
-from typing import Any
+import contextlib
+import contextvars
+import dataclasses
+import inspect
+from collections.abc import Callable, Iterator
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import equinox as eqx
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PyTree
 
+from pacjax._base.checks import as_jax
 
-def as_parameters(parameters: PyTree) -> PyTree:
+T = TypeVar("T")
+
+
+def as_parameters(parameters: PyTree, name: str = "A parameter") -> PyTree:
     """Every number in a pytree as a JAX array."""
-    numeric = (bool, int, float, np.generic, np.ndarray)
-    return jax.tree.map(lambda x: jnp.asarray(np.asarray(x)) if isinstance(x, numeric) else x, parameters)
+
+    def convert(leaf: object) -> object:
+        is_number = isinstance(leaf, bool | int | float | np.generic | np.ndarray)
+        return as_jax(name, leaf) if is_number else leaf
+
+    return jax.tree.map(convert, parameters)
 
 
-def call(function: Callable[..., Any], parameters: PyTree, *arguments: Any) -> Any:
+def call(function: Callable[..., T], parameters: PyTree, *arguments: PyTree) -> T:
     """Call `function`, with `parameters` first unless they are `None`."""
-    return function(*arguments) if parameters is None else function(parameters, *arguments)
+    if parameters is None:
+        return function(*arguments)
+    return function(parameters, *arguments)
+
+
+class Code(NamedTuple):
+    """What is left of a function or callable module once its arrays are taken out."""
+
+    structure: Any
+    leaves: tuple[object, ...]
 
 
 class Pure(eqx.Module):
-    """A function or callable module as a pytree whose leaves are all arrays, so that plain `jax.jit` takes it."""
+    """A function or callable module as a pytree whose leaves are all arrays, so that plain `jax.jit` takes it.
+
+    Call it, and not its `value`: `compiled` learns from these calls whether the function has changed.
+    """
 
     arrays: PyTree
-    rest: Any = eqx.field(static=True)
+    code: Code = eqx.field(static=True)
 
-    def __init__(self, name: str, function: Any) -> None:
-        self.arrays, rest = eqx.partition(as_callable(name, function), eqx.is_array)
+    def __init__(self, name: str, function: object) -> None:
+        arrays, rest = eqx.partition(as_callable(name, function), eqx.is_array)
         leaves, structure = jax.tree.flatten(rest)
-        self.rest = structure, tuple(leaves)
+        self.arrays = as_parameters(arrays, f"An array in {name}")
+        self.code = Code(structure, tuple(leaves))
 
     @property
     def value(self) -> Any:
         """The function or module itself."""
-        return eqx.combine(self.arrays, jax.tree.unflatten(*self.rest))
+        return eqx.combine(self.arrays, jax.tree.unflatten(self.code.structure, self.code.leaves))
 
-    def __call__(self, *arguments: Any) -> Any:
-        return self.value(*arguments)
+    def __call__(self, *arguments: PyTree) -> Any:
+        watch = current_watch.get()
+        if watch is None:
+            return self.value(*arguments)
+        watch.calls.append((self, arguments))
+        # What the function calls in turn is part of its own trace.
+        with watching(None), jax.numpy_rank_promotion(watch.rank_promotion):
+            return self.value(*arguments)
 
 
-def as_callable(name: str, function: Any) -> Callable[..., Any]:
+class Opaque(eqx.Module, Generic[T]):
+    """A user's object with behaviour that cannot be watched, such as an optimiser. `compiled` traces it anew."""
+
+    value: T = eqx.field(static=True)
+
+
+@dataclasses.dataclass
+class Watch:
+    """The calls of users' functions that one trace has made, and the user's setting to make them under."""
+
+    rank_promotion: str
+    calls: list[tuple[Pure, tuple[PyTree, ...]]] = dataclasses.field(default_factory=list)
+
+
+current_watch: contextvars.ContextVar[Watch | None] = contextvars.ContextVar("watch", default=None)
+
+
+@contextlib.contextmanager
+def watching(watch: Watch | None) -> Iterator[None]:
+    token = current_watch.set(watch)
+    try:
+        yield
+    finally:
+        current_watch.reset(token)
+
+
+def overrides(thing: object, base: type, *methods: str) -> bool:
+    """Whether the class of `thing` replaces one of these methods of `base`."""
+    kind = type(thing)
+    if kind is base:
+        return False
+    return any(inspect.getattr_static(kind, name) is not inspect.getattr_static(base, name) for name in methods)
+
+
+def assemble(kind: type[T], **fields: object) -> T:
+    """A module with these fields, made without its `__init__`: for alternative constructors."""
+    wanted = [field.name for field in dataclasses.fields(kind)]  # pyright: ignore[reportArgumentType]
+    if set(fields) != set(wanted):
+        raise TypeError(f"{kind.__name__} has the fields {wanted}, not {list(fields)}.")
+    module = object.__new__(kind)
+    for name in wanted:
+        object.__setattr__(module, name, fields[name])
+    return module
+
+
+def replaced(module: T, **changes: object) -> T:
+    """A copy of a module with some fields changed, whatever its `__init__` takes."""
+    fields = {field.name: getattr(module, field.name) for field in dataclasses.fields(module)}  # pyright: ignore[reportArgumentType]
+    return assemble(type(module), **(fields | changes))
+
+
+def as_callable(name: str, function: object) -> Callable[..., Any]:
     if not callable(function):
         raise TypeError(f"{name} must be a function or a callable module, not {type(function).__name__}.")
     return function
 
 
-def as_shape(name: str, shape: int | tuple[int, ...]) -> tuple[int, ...]:
+def as_shape(name: str, shape: object) -> tuple[int, ...]:
     sizes = (shape,) if isinstance(shape, int) else shape
-    if not isinstance(sizes, tuple) or not all(isinstance(size, int) and size >= 0 for size in sizes):
+    if not isinstance(sizes, tuple) or not all(type(size) is int and size >= 0 for size in sizes):
         raise TypeError(f"{name} must be a count or a shape, such as 3, () or (2, 4); got {shape!r}.")
     return sizes

@@ -2,15 +2,25 @@
 
 import abc
 import dataclasses
-from typing import Any
+from collections.abc import Callable
+from typing import Any, Protocol, runtime_checkable
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+from jax.extend.core import jaxpr_as_fun
 from jaxtyping import Array, Float, Int, PyTree
 
 from pacjax._base.backend import ceil_div, even_size
 from pacjax._base.checks import Fault
+
+
+@runtime_checkable
+class Plan(Protocol):
+    """How a job is cut: any hashable value that counts its items."""
+
+    @property
+    def items(self) -> int: ...
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,12 +32,13 @@ class Groups:
 
     @classmethod
     def of(cls, count: int, most: int, streams: int) -> "Groups":
+        """`count` things in groups of at most `most`, with a group for each stream if there are enough."""
         size = even_size(count, min(most, ceil_div(count, max(1, streams))))
         return cls(ceil_div(count, size), size)
 
 
 class AbstractJob(eqx.Module):
-    """A plan is any static value with an `items` count."""
+    """What `schedule.run` runs. Each kind of job has its own kind of plan."""
 
     @property
     @abc.abstractmethod
@@ -35,7 +46,7 @@ class AbstractJob(eqx.Module):
         """The cost of the whole job, in simulated transitions or their equivalent."""
 
     @abc.abstractmethod
-    def plan(self, streams: int) -> Any:
+    def plan(self, streams: int) -> Plan:
         """How to cut the work for this many host threads or devices; 0 means inside one compiled program."""
 
     @abc.abstractmethod
@@ -67,21 +78,27 @@ class AbstractStagedJob(AbstractJob):
         """The item's result."""
 
     def item(self, plan: Any, index: Int[Array, ""]) -> PyTree:
-        def go(state: PyTree) -> PyTree:
+        def is_unfinished(state: PyTree) -> Array:
+            return self.share_done(state) < 1
+
+        def go_on(state: PyTree) -> PyTree:
             return self.advance(plan, index, state, jnp.int32(2**30))
 
-        return self.end(plan, jax.lax.while_loop(lambda state: self.share_done(state) < 1, go, self.begin(plan, index)))
+        return self.end(plan, jax.lax.while_loop(is_unfinished, go_on, self.begin(plan, index)))
 
 
-def map_range(function: Any, count: int, stop: Int[Array, ""] | None = None) -> PyTree:
+def map_range(function: Callable[[Array], PyTree], count: int, stop: Int[Array, ""] | None = None) -> PyTree:
     """`function` of 0, 1, ... `count - 1` in turn, stacked. From `stop` on it is not called, and the rows are zero."""
     if stop is None:
         return jax.lax.map(function, jnp.arange(count, dtype=jnp.int32))
-    function, first = jax.jit(function), jnp.zeros((), jnp.int32)
-    buffers = jax.tree.map(lambda x: jnp.zeros((count, *x.shape), x.dtype), function.eval_shape(first))
+    first = jnp.zeros((), jnp.int32)
+    # One trace gives both the shapes and the loop's body. Unlike a jit, it hides no constant from `compiled`.
+    jaxpr, shapes = jax.make_jaxpr(function, return_shape=True)(first)
+    rows, structure = jax.tree.flatten(shapes)
 
-    def fill(index: Int[Array, ""], buffers: PyTree) -> PyTree:
-        put = jax.lax.dynamic_update_index_in_dim
-        return jax.tree.map(lambda all_, one: put(all_, one, index, 0), buffers, function(index))
+    def fill(index: Int[Array, ""], tables: list[Array]) -> list[Array]:
+        results = jaxpr_as_fun(jaxpr)(index)
+        return [jax.lax.dynamic_update_index_in_dim(*pair, index, 0) for pair in zip(tables, results, strict=True)]
 
-    return jax.lax.fori_loop(first, jnp.minimum(stop, count).astype(jnp.int32), fill, buffers)
+    zeros = [jnp.zeros((count, *row.shape), row.dtype) for row in rows]
+    return structure.unflatten(jax.lax.fori_loop(first, jnp.minimum(stop, count).astype(jnp.int32), fill, zeros))

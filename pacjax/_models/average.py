@@ -1,15 +1,19 @@
 """The average reward a step, in place of the discounted sum."""
 
-import equinox as eqx
-import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Bool, Float, PyTree, UInt32
+import math
 
-from pacjax._base.checks import Fault, as_count, as_real, real_dtype
+from jaxtyping import Array, Float, PyTree, UInt32
+
+from pacjax._base.checks import ArrayInput, as_array, as_count, as_real, namespace
+from pacjax._models.built_in import AbstractWrapper
 from pacjax._models.interface import AbstractModel, Step, as_model
-from pacjax.policies._interface import AbstractPolicy
+from pacjax._objectives.average import Average
+from pacjax._objectives.interface import AbstractObjective
+
+ENDS = "The average reward is for episodes that never end, but this model's can."
 
 
-class AverageReward(AbstractModel):
+class AverageReward(AbstractWrapper):
     """A model whose return is the mean reward a step, after a burn-in. Use it in place of `model`.
 
     `evaluate` estimates that mean over its horizon. `exact_value`, `certify` and `select` refer to the gain,
@@ -21,53 +25,62 @@ class AverageReward(AbstractModel):
         mixing: `(C, rho)` such that, for every policy and first state, the law of step t is within
             `C * rho^t` of that policy's stationary law, in total variation. Certificates need it, unless an
             MDP mixes in one step whatever the actions: see `theory.mixing_rate`.
+
+    Attributes:
+        model: the model whose steps these are.
+
+    Raises:
+        ValueError: if the model has a time limit, or `mixing` is no such pair.
+        TypeError: if the model is an `AverageReward` already.
+
+    Example:
+        >>> lottery = pj.AverageReward(pj.domains.lottery(jackpot=100, chance=0.02))
+        >>> round(float(pj.exact_value(lottery, lambda state: 1)), 3)
+        2.0
     """
 
     model: AbstractModel
-    mixing: Float[Array, "2"] | None
-    fixed_burn_in: int | None = eqx.field(static=True)
+    average: Average
 
-    def __init__(
-        self, model: AbstractModel, *, burn_in: int | None = None, mixing: tuple[ArrayLike, ArrayLike] | None = None
-    ) -> None:
-        if isinstance(model, AverageReward):
+    def __init__(self, model: AbstractModel, *, burn_in: int | None = None, mixing: ArrayInput = None) -> None:
+        if isinstance(as_model(model).objective, Average):
             raise TypeError("This model already has the average reward as its return.")
-        if as_model(model).time_limit is not None:
-            raise ValueError(ENDS)
+        if model.time_limit is not None:
+            raise ValueError(f"{ENDS} Remove its time limit: for Gymnasium, pass env.unwrapped.")
         self.model = model
-        self.fixed_burn_in = None if burn_in is None else as_count("burn_in", burn_in, least=0)
-        if mixing is not None and len(mixing) != 2:
-            raise ValueError("mixing must be a pair (C, rho).")
-        wanted = "a pair (C, rho) with C >= 0 and rho in [0, 1)"
-        self.mixing = None if mixing is None else as_real("mixing", mixing, _is_mixing, wanted)
+        self.average = Average(
+            mixing=None if mixing is None else _as_mixing(mixing),
+            fixed_burn_in=None if burn_in is None else as_count("burn_in", burn_in, least=0),
+            cost=bool(model.cost),
+        )
+
+    @property
+    def own_objective(self) -> AbstractObjective:
+        """The average."""
+        return self.average
+
+    @property
+    def mixing(self) -> Float[Array, "2"] | None:
+        """The stated `(C, rho)`."""
+        return self.average.mixing
+
+    @property
+    def fixed_burn_in(self) -> int | None:  # TRANSITIONAL
+        return self.average.fixed_burn_in
 
     def burn_in(self, horizon: int) -> int:
-        steps = horizon // 4 if self.fixed_burn_in is None else self.fixed_burn_in
-        if steps >= horizon:
-            raise ValueError(f"A burn-in of {steps} steps leaves nothing of a horizon of {horizon}.")
-        return steps
+        """Count the steps that are left out.
 
-    def weights(self, t: UInt32[Array, " steps"], horizon: int) -> Float[Array, " steps"]:
-        return (t >= self.burn_in(horizon)).astype(real_dtype()) / (horizon - self.burn_in(horizon))
+        Args:
+            horizon: the length of a simulation.
 
-    @property
-    def discount(self) -> Float[Array, ""]:
-        return jnp.ones((), real_dtype())
+        Returns:
+            How many of its first steps do not count.
 
-    @property
-    def draws(self) -> int:
-        return self.model.draws
-
-    @property
-    def init_draws(self) -> int:
-        return self.model.init_draws
-
-    @property
-    def cost(self) -> bool:
-        return self.model.cost
-
-    def init(self, noise: UInt32[Array, " init_draws"]) -> PyTree:
-        return self.model.init(noise)
+        Raises:
+            ValueError: if none would count.
+        """
+        return self.average.burn_in(horizon)
 
     def step(self, state: PyTree, action: PyTree, noise: UInt32[Array, " draws"]) -> Step:
         step = self.model.step(state, action, noise)
@@ -75,42 +88,15 @@ class AverageReward(AbstractModel):
             raise ValueError(ENDS)
         return step
 
-    def observe(self, state: PyTree) -> PyTree:
-        return self.model.observe(state)
 
-    def allows(self, state: PyTree, action: PyTree) -> Bool[Array, ""] | None:
-        return self.model.allows(state, action)
-
-    @property
-    def is_lookup(self) -> bool:
-        return self.model.is_lookup
-
-    @property
-    def is_tabular(self) -> bool:
-        return self.model.is_tabular
-
-    def binds(self, policies: AbstractPolicy) -> bool:
-        return self.model.binds(policies)
-
-    def bind(self, policy: AbstractPolicy) -> tuple[AbstractPolicy, list[Fault]]:
-        return self.model.bind(policy)
-
-    @property
-    def bind_work(self) -> int:
-        return self.model.bind_work
-
-    def for_crowd(self, policies: int) -> AbstractModel | None:
-        faster = self.model.for_crowd(policies)
-        return None if faster is None else AverageReward(faster, burn_in=self.fixed_burn_in)
+def _as_mixing(mixing: ArrayInput) -> Float[Array, "2"]:
+    pair = as_array("mixing", mixing)
+    if pair.shape != (2,):
+        raise ValueError("mixing must be a pair (C, rho).")
+    limits = namespace(pair).asarray([math.inf, 1])
+    return as_real("mixing", pair, lambda x: (x >= 0) & (x < limits), "a pair (C, rho) with C >= 0 and rho in [0, 1)")
 
 
-ENDS = "The average reward is for episodes that never end, but this model's can."
-
-
-def _is_mixing(pair: Array) -> Array:
-    return (pair >= 0) & (pair[0] < float("inf")) & (pair[1] < 1)
-
-
-def undecorated(model: AbstractModel) -> AbstractModel:
+def undecorated(model: AbstractModel) -> AbstractModel:  # TRANSITIONAL
     """The model whose steps these are."""
     return model.model if isinstance(model, AverageReward) else model

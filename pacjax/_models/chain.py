@@ -1,11 +1,11 @@
 """Jain and Varaiya's sampler: one uniform a step, on the Markov chain that a policy induces."""
 
 import jax.numpy as jnp
-from jaxtyping import Array, Int, PyTree, UInt32
+from jaxtyping import Array, Bool, Int, PyTree, UInt32
 
 from pacjax._base.backend import stage, take
 from pacjax._base.checks import Fault, namespace
-from pacjax._models.interface import Step
+from pacjax._models.interface import AbstractModel, Specialisation, Step
 from pacjax._models.mdp import MDP, AbstractMDPView
 from pacjax._sampling import distribution
 from pacjax.policies._interface import AbstractPolicy
@@ -19,39 +19,69 @@ class InducedChain(AbstractMDPView):
     between policies differs: it is the one for which Lemma 2 of Jain and Varaiya holds. Within a next
     state's interval the same uniform picks the action and outcome, so rewards are not averaged.
     Policies must be memoryless.
+
+    Args:
+        mdp: the model.
+
+    Attributes:
+        mdp: that model.
+
+    Raises:
+        TypeError: if it is not an MDP that follows its tables.
+
+    Example:
+        >>> chain = pj.InducedChain(pj.domains.lottery(discount=0.5))
+        >>> float(pj.evaluate(chain, lambda state: 0, pj.Scenarios(key, 10)).value)
+        2.0
     """
 
     mdp: MDP
     order: Int[Array, "S AB"]
+    """The flat indices of each state's outcomes under all actions, in order of next state."""
 
-    def __init__(self, mdp: MDP) -> None:
-        if not isinstance(mdp, MDP):
-            raise TypeError(f"The induced chain needs transition tables, which a {type(mdp).__name__} lacks.")
+    def __init__(self, mdp: AbstractModel) -> None:
+        if not (isinstance(mdp, MDP) and mdp.is_tabular):
+            raise TypeError(f"The induced chain needs an MDP's transition tables, which a {type(mdp).__name__} lacks.")
         next_state = mdp.next_state.reshape(mdp.num_states, -1)
         xp = namespace(next_state)
-        order = xp.argsort(xp.asarray(next_state), -1, stable=True)
+        columns = xp.argsort(xp.asarray(next_state), -1, stable=True)
+        starts = xp.arange(mdp.num_states)[:, None] * columns.shape[1]
         self.mdp = mdp
-        self.order = jnp.asarray(order + xp.arange(mdp.num_states)[:, None] * order.shape[1], jnp.int32)
-
-    def binds(self, policies: AbstractPolicy) -> bool:
-        if not is_markov(policies):
-            raise TypeError("The induced chain needs a memoryless policy with known action probabilities.")
-        return True
-
-    def bind(self, policy: AbstractPolicy) -> tuple[AbstractPolicy, list[Fault]]:
-        table, faults = self.mdp.bind(policy)
-        joint = table.as_tabular(self.mdp.num_actions).probabilities[..., None] * self.mdp.probability
-        return _Chain(distribution.thresholds(take(joint, self.order))), faults
+        self.order = jnp.asarray(starts + columns, jnp.int32)
 
     @property
-    def bind_work(self) -> int:
-        return self.order.size
+    def model(self) -> MDP:
+        """The same as `mdp`."""
+        return self.mdp
 
-    def step(self, state: Int[Array, ""], action: UInt32[Array, "S AB"], noise: UInt32[Array, " draws"]) -> Step:
-        index = stage(take(self.order, distribution.search(action, state, noise[0])))
-        row = index // self.mdp.successor.shape[-1]
-        step = self.mdp.unpack(*self.mdp.outcome(row, index, noise, state))
+    @property
+    def available(self) -> Bool[Array, "S A"]:
+        """Whether each action exists in each state."""
+        return self.mdp.available
+
+    def step(self, state: PyTree, action: PyTree, noise: UInt32[Array, " draws"]) -> Step:
+        # A policy is bound to its chain's thresholds, which it hands over in place of an action.
+        if jnp.ndim(action) == 0:
+            return self.mdp.step(state, action, noise)
+        outcome = stage(take(self.order, distribution.search(action, state, noise[0])))
+        row = outcome // self.mdp.successor.shape[-1]
+        step = self.mdp._unpack(*self.mdp._outcome(state, row, outcome, noise))
         return step._replace(action=row - state * self.mdp.num_actions)
+
+    def allows(self, state: PyTree, action: PyTree) -> Bool[Array, ""] | None:
+        return self.mdp.allows(state, action) if jnp.ndim(action) == 0 else None
+
+    def _specialise(self, policies: AbstractPolicy) -> Specialisation:
+        if not is_markov(policies):
+            raise TypeError("The induced chain needs a memoryless policy with known action probabilities.")
+        is_lookup = self.mdp._specialise(policies).is_lookup
+        return Specialisation(draws_from_tables=True, is_lookup=is_lookup, bind=self._chain, bind_work=self.order.size)
+
+    def _chain(self, policy: AbstractPolicy) -> tuple[AbstractPolicy, list[Fault]]:
+        table, faults = self.mdp.fit(policy)
+        action_chances = table.as_tabular(self.mdp.num_actions).probabilities  # pyright: ignore[reportAttributeAccessIssue]
+        outcome_chances = action_chances[..., None] * self.mdp.probability
+        return _Chain(distribution.thresholds(take(outcome_chances, self.order))), faults
 
 
 class _Chain(AbstractPolicy):
@@ -67,5 +97,5 @@ class _Chain(AbstractPolicy):
     def is_lookup(self) -> bool:
         return True
 
-    def step(self, memory: None, observation: PyTree, noise: Array) -> tuple[Array, None]:
+    def step(self, memory: None, observation: PyTree, noise: UInt32[Array, " draws"]) -> tuple[Array, None]:
         return self.thresholds, None

@@ -1,18 +1,26 @@
 """Tabular Markov decision processes."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, Self
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Bool, Float, Int, UInt32
+from jaxtyping import Array, Bool, Float, Int, Integer, PyTree, UInt32
 
 from pacjax._base.backend import on_cpu, stage, take
-from pacjax._base.checks import Fault, as_array, find, real_dtype
+from pacjax._base.checks import ArrayInput, Fault, find, in_range, real_dtype
+from pacjax._base.functions import replaced
 from pacjax._models import tables
-from pacjax._models.interface import AbstractModel, Step, as_discount
-from pacjax._models.wide import WideRows, pad_rows
+from pacjax._models.built_in import AbstractWrapper
+from pacjax._models.interface import AbstractModel, Step
+from pacjax._models.sensor import Sensor
+from pacjax._models.tables import STATE_BITS
+from pacjax._models.tabular import AbstractTabular, OutcomeRanges, Seats
+from pacjax._models.wide import WideRows
+from pacjax._objectives.discount import Discount
+from pacjax._objectives.discounted import discounted_sum
+from pacjax._objectives.interface import AbstractObjective
 from pacjax._sampling.distribution import Distribution
 from pacjax._sampling.scenarios import uniform
 from pacjax.policies._controller import fit_to
@@ -21,8 +29,22 @@ from pacjax.policies._tables import is_index
 from pacjax.rewards import Random
 
 
-class MDP(AbstractModel):
+class Rows(NamedTuple):
+    """The outcomes of some actions in some states, all rows of one width."""
+
+    state: Int[Array, " R"]
+    next_state: Int[Array, "R A B"]
+    probability: Float[Array, "R A B"]
+    terminal: Bool[Array, "R A B"]
+    reward: Float[Array, "R A B"]
+    """The expected reward of each outcome."""
+
+
+class MDP(AbstractTabular):
     """A finite MDP, stored as B possible outcomes for each state and action.
+
+    With more than 16 states, and outside `jit`, B is the widest row's number of successors rounded
+    up to a power of two. B is part of the model's shape, so another B compiles anew.
 
     Args:
         transitions: of shape `(S, A, S)`. Rows may sum to within 1e-4 of 1 and are renormalised.
@@ -34,114 +56,161 @@ class MDP(AbstractModel):
             and rewards are ignored. With `(S, A)` or `(S, A, S)` it ends after a flagged step.
         mask: `(S, A)` flags for the actions that exist. The rows of the others are ignored.
         cost: whether the rewards are costs. Values are then costs too, and the best policy has the least.
+        time_limit: the number of steps after which every episode is cut off.
         state_names: names to keep.
         action_names: names to keep.
 
-    With more than 16 states, and outside `jit`, B is the widest row's number of successors rounded
-    up to a power of two. B is part of the model's shape, so another B compiles anew.
+    Attributes:
+        terminates: whether terminal flags were given.
+        state_names: the names, or `None`.
+        action_names: the names, or `None`.
+
+    Raises:
+        ValueError: if a shape or an entry is wrong. The message names it.
+        TypeError: if an array does not hold numbers.
+
+    Example:
+        >>> stay_or_move = [[[1, 0], [0, 1]], [[0, 1], [1, 0]]]
+        >>> model = pj.MDP(stay_or_move, rewards=[0.0, 1.0], discount=0.9)
+        >>> round(float(pj.solve(model).value), 3)
+        9.0
     """
 
     successor: Int[Array, "S A B"]
+    """Each outcome's next state, with its terminal flag as the sign bit."""
     moves: Distribution
     rewards: Float[Array, "..."] | Random
     mask: Bool[Array, "S A"] | None
     initial: Int[Array, ""] | Distribution
-    discount: Float[Array, ""]
+    own_objective: AbstractObjective
     wide: WideRows | None
     terminates: bool = eqx.field(static=True)
-    minimises: bool = eqx.field(static=True)
     state_names: tuple[str, ...] | None = eqx.field(static=True)
     action_names: tuple[str, ...] | None = eqx.field(static=True)
 
     def __init__(
         self,
-        transitions: Float[ArrayLike, "S A S"] | Any,
-        rewards: ArrayLike | Random | Any,
-        discount: ArrayLike = 0.95,
-        initial: ArrayLike | Any = 0,
+        transitions: ArrayInput,
+        rewards: ArrayInput | Random,
+        discount: ArrayInput = 0.95,
+        initial: ArrayInput = 0,
         *,
-        terminal: ArrayLike | Any = None,
-        mask: ArrayLike | Any = None,
+        terminal: ArrayInput = None,
+        mask: ArrayInput = None,
         cost: bool = False,
+        time_limit: int | None = None,
         state_names: Sequence[str] | None = None,
         action_names: Sequence[str] | None = None,
     ) -> None:
-        self.discount, self.wide = as_discount(discount), None
-        sparse = isinstance(transitions, tables.Outcomes)
-        outcomes = transitions if sparse else tables.from_dense(transitions, rewards, terminal)
-        self.successor, self.moves, self.rewards, self.mask = tables.build(outcomes, mask)
-        self.initial = tables.read_initial(initial, len(self.successor))
-        self.terminates, self.minimises = terminal is not None, bool(cost)
-        self.state_names = tables.as_names("state_names", state_names, self.num_states)
-        self.action_names = tables.as_names("action_names", action_names, self.num_actions)
+        objective = discounted_sum(Discount.of(discount), cost=cost, time_limit=time_limit)
+        outcomes = tables.from_dense(transitions, rewards, terminal)
+        self._fill(outcomes, objective, initial, mask=mask, state_names=state_names, action_names=action_names)
 
     @classmethod
     def from_successors(
         cls,
-        next_state: Int[ArrayLike, "S A B"] | Any,
-        probability: Float[ArrayLike, "S A B"] | Any,
-        rewards: ArrayLike | Random | Any,
-        discount: ArrayLike = 0.95,
-        initial: ArrayLike | Any = 0,
+        next_state: ArrayInput,
+        probability: ArrayInput,
+        rewards: ArrayInput | Random,
+        discount: ArrayInput = 0.95,
+        initial: ArrayInput = 0,
         *,
-        terminal: ArrayLike | Any = None,
-        **options: Any,
-    ) -> "MDP":
-        """A sparse MDP, from B outcomes a row. Per-outcome rewards and flags have shape `(S, A, B)`.
+        terminal: ArrayInput = None,
+        mask: ArrayInput = None,
+        cost: bool = False,
+        time_limit: int | None = None,
+        state_names: Sequence[str] | None = None,
+        action_names: Sequence[str] | None = None,
+    ) -> Self:
+        """A sparse MDP, from B outcomes a row.
 
-        Pad short rows with zero probabilities. A next state may repeat with different rewards.
-        The other arguments are those of `MDP`.
+        Args:
+            next_state: integers of shape `(S, A, B)`. A next state may repeat with different rewards.
+            probability: of the same shape. Pad short rows with zeros.
+            rewards: as for an `MDP`, with shape `(S, A, B)` for one reward an outcome.
+            discount: in [0, 1].
+            initial: a state, or `(S,)` probabilities.
+            terminal: as for an `MDP`, with shape `(S, A, B)` for one flag an outcome.
+            mask: `(S, A)` flags for the actions that exist.
+            cost: whether the rewards are costs.
+            time_limit: the number of steps after which every episode is cut off.
+            state_names: names to keep.
+            action_names: names to keep.
+
+        Returns:
+            The model.
+
+        Raises:
+            ValueError: if a shape or an entry is wrong. The message names it.
         """
-        successors, chances = as_array("next_state", next_state, "iu"), as_array("probability", probability)
-        if successors.ndim != 3 or successors.shape != chances.shape:
-            raise ValueError(
-                f"next_state and probability must share a shape (S, A, B); got {successors.shape} and {chances.shape}."
-            )
-        outcomes = tables.read(successors, chances, rewards, terminal, "B")
-        return cls(outcomes, rewards, discount, initial, terminal=terminal, **options)
+        objective = discounted_sum(Discount.of(discount), cost=cost, time_limit=time_limit)
+        outcomes = tables.from_successors(next_state, probability, rewards, terminal)
+        model = object.__new__(cls)
+        model._fill(outcomes, objective, initial, mask=mask, state_names=state_names, action_names=action_names)
+        return model
 
-    def padded(self) -> "MDP":
-        """The same model with every row as wide as the widest.
+    def _fill(
+        self,
+        outcomes: tables.Outcomes,
+        objective: AbstractObjective,
+        initial: ArrayInput,
+        *,
+        mask: ArrayInput,
+        state_names: Sequence[str] | None,
+        action_names: Sequence[str] | None,
+    ) -> None:
+        """Check the tables and set the fields, for both constructors."""
+        states, actions, _ = outcomes.probability.shape
+        fields = tables.build(outcomes, mask)._asdict() | {
+            "initial": tables.read_initial(initial, states),
+            "own_objective": objective,
+            "wide": None,
+            "terminates": outcomes.terminal is not None,
+            "state_names": tables.as_names("state_names", state_names, states),
+            "action_names": tables.as_names("action_names", action_names, actions),
+        }
+        for name, value in fields.items():
+            object.__setattr__(self, name, value)
 
-        `from_sparse` may keep a few wide rows apart. Simulation, exact values of memoryless policies, `solve`,
-        certificates, search and exploration take such a model as it is. The rest asks for this form.
-        """
-        return self if self.wide is None else pad_rows(self, self.wide)
-
-    @property
-    def cost(self) -> bool:
-        return self.minimises
+    # The tables.
 
     @property
     def num_states(self) -> int:
+        """S."""
         return self.successor.shape[-3]
 
     @property
     def num_actions(self) -> int:
+        """A."""
         return self.successor.shape[-2]
 
     @property
-    def next_state(self) -> Int[Array, "S A B"]:
+    def next_state(self) -> Int[Array, "*batch S A B"]:
+        """Where each outcome leads."""
         if self.wide is not None:
             raise ValueError(
                 "This needs rows of one width, and the model keeps a few wide ones apart: use its padded()."
             )
-        return self.successor & (2**31 - 1) if self.terminates else self.successor
+        return self.successor & STATE_BITS if self.terminates else self.successor
 
     @property
-    def probability(self) -> Float[Array, "S A B"]:
+    def probability(self) -> Float[Array, "*batch S A B"]:
+        """The probability of each outcome."""
         return self.moves.probability
 
     @property
-    def terminal(self) -> Bool[Array, "S A B"]:
+    def terminal(self) -> Bool[Array, "*batch S A B"]:
+        """Whether each outcome ends the episode."""
         return self.successor < 0
 
     @property
     def available(self) -> Bool[Array, "S A"]:
+        """Whether each action exists in each state."""
         return jnp.ones(self.successor.shape[:2], bool) if self.mask is None else self.mask
 
     @property
-    def initial_probability(self) -> Float[Array, " S"]:
+    def initial_probability(self) -> Float[Array, "*batch S"]:
+        """The law of the first state."""
         if isinstance(self.initial, Distribution):
             return self.initial.probability
         return jax.nn.one_hot(self.initial, self.num_states, dtype=real_dtype())
@@ -154,41 +223,173 @@ class MDP(AbstractModel):
 
     @property
     def expected_reward(self) -> Float[Array, "S A"]:
+        """The expected reward of each action in each state."""
         return (self.probability * self.outcome_reward).sum(-1)
 
-    def with_discount(self, discount: ArrayLike) -> "MDP":
-        return eqx.tree_at(lambda model: model.discount, self, as_discount(discount))
+    @property
+    def max_width(self) -> int:
+        """The most outcomes in any row."""
+        return (self if self.wide is None else self.wide).successor.shape[-1]
 
-    def reward_bound(self) -> Float[Array, ""]:
-        return jnp.abs(self.expected_reward).max()
+    def map_rows(self, function: Callable[[Rows], PyTree]) -> PyTree:
+        """Compute something of each row's outcomes, whether or not wide rows are kept apart.
+
+        Args:
+            function: from `Rows` to arrays whose first two axes are theirs.
+
+        Returns:
+            Those arrays for all states and actions, with first axes `(S, A)`.
+        """
+        states = jnp.arange(self.num_states, dtype=jnp.int32)
+        if self.wide is None:
+            return function(Rows(states, self.next_state, self.probability, self.terminal, self.outcome_reward))
+        # The outcome that stands for a wide row leads past the last state. What is made of it is replaced below.
+        target = self.successor & STATE_BITS
+        within = jnp.minimum(target, self.num_states - 1)
+        narrow = function(Rows(states, within, self.probability, self.terminal, self.outcome_reward))
+        wide_rows = Rows(
+            state=self.wide.row // self.num_actions,
+            next_state=self.wide.successor[:, None] & STATE_BITS,
+            probability=self.wide.moves.probability[:, None],
+            terminal=self.wide.successor[:, None] < 0,
+            reward=self.wide.rewards[:, None],
+        )
+        place = target[..., 0] - self.num_states
+
+        def merged(main: Array, own: Array) -> Array:
+            is_wide = (place >= 0).reshape(place.shape + (1,) * (main.ndim - 2))
+            return jnp.where(is_wide, own[jnp.maximum(place, 0), 0], main)
+
+        return jax.tree.map(merged, narrow, function(wide_rows))
+
+    def restricted_to(self, actions: Int[Array, " S"]) -> Self:
+        """Keep one action in each state, so that a sweep reads no other rows.
+
+        Args:
+            actions: the action to keep in each state.
+
+        Returns:
+            A model of one action, whose rewards are the expected ones.
+        """
+
+        def chosen(table: Array) -> Array:
+            return table[jnp.arange(self.num_states), actions][:, None]
+
+        wide = None if self.wide is None else replaced(self.wide, row=self.wide.row // self.num_actions)
+        return replaced(
+            self,
+            successor=chosen(self.successor),
+            moves=jax.tree.map(chosen, self.moves),
+            rewards=chosen(self.outcome_reward),
+            mask=None,
+            wide=wide,
+            action_names=None,
+        )
+
+    def padded(self) -> Self:
+        """Give all rows one width.
+
+        `from_sparse` may keep a few wide rows apart. Simulation, exact values of memoryless policies, `solve`,
+        certificates, search and exploration take such a model as it is. The rest asks for this form.
+
+        Returns:
+            The same model with every row as wide as the widest.
+
+        Raises:
+            ValueError: if that would take more than 2^28 outcomes.
+        """
+        if self.wide is None:
+            return self
+        pad = self.wide.padded
+        moves = Distribution(
+            pad(self.probability, self.wide.moves.probability, "constant"),
+            pad(self.moves.thresholds, self.wide.moves.thresholds, "edge"),
+        )
+        return replaced(
+            self,
+            successor=pad(self.successor, self.wide.successor, "edge"),
+            moves=moves,
+            rewards=pad(self.outcome_reward, self.wide.rewards, "edge"),
+            wide=None,
+        )
+
+    # As any tabular model.
+
+    @property
+    def dynamics(self) -> "MDP":
+        return self
+
+    @property
+    def sensor(self) -> Sensor:
+        """Shows the state."""
+        return Sensor.transparent(self.num_states)
+
+    @property
+    def seats(self) -> Seats:
+        """One player, whose observations are the states."""
+        return Seats(actions=(self.num_actions,), observations=(self.num_states,), shared=True)
+
+    @property
+    def shows_state(self) -> bool:
+        return True
+
+    def outcome_ranges(self) -> OutcomeRanges:
+        bounds = (self.outcome_reward, self.outcome_reward)
+        if isinstance(self.rewards, Random) and self.rewards.bounds is not None:
+            bounds = self.rewards.bounds
+        low, high = (jnp.broadcast_to(tables.per_outcome(bound), self.successor.shape) for bound in bounds)
+        if self.wide is not None:
+            low, high = self.wide.spread_over(low, high)
+        return OutcomeRanges(low[..., None], high[..., None])
+
+    def fit(self, policy: AbstractPolicy) -> tuple[AbstractPolicy, list[Fault]]:
+        table, faults = fit_to(policy, self.num_states, False, self.num_actions)
+        if self.mask is None:
+            return table, faults
+        missing = table.uses(self.num_actions) & ~self.mask
+        return table, [*faults, find(missing, "Action {1} is used in state {0}, where it is masked.")]
+
+    # Steps.
 
     @property
     def draws(self) -> int:
         return 2 if isinstance(self.rewards, Random) else 1
 
-    def init(self, noise: UInt32[Array, "1"]) -> Int[Array, ""]:
+    def init(self, noise: UInt32[Array, " init_draws"]) -> Int[Array, ""]:
         if isinstance(self.initial, Distribution):
             return self.initial.draw(0, noise[0]).astype(jnp.int32)
         return self.initial
 
-    def step(self, state: Int[Array, ""], action: Int[Array, ""], noise: UInt32[Array, " draws"]) -> Step:
-        row = self.row(state, action)
-        successor, reward = self.outcome(row, self.moves.draw(row, noise[0]), noise, state)
+    def step(self, state: PyTree, action: PyTree, noise: UInt32[Array, " draws"]) -> Step:
+        row = self._row(state, action)
+        successor, reward = self._outcome(state, row, self.moves.draw(row, noise[0]), noise)
         if self.wide is not None:
             successor = stage(successor)
-            successor, reward = self.wide.resolve(
-                jnp.maximum(successor, 0) - self.num_states, noise[0], successor, reward
-            )
-        return self.unpack(successor, reward)
+            place = jnp.maximum(successor, 0) - self.num_states
+            successor, reward = self.wide.resolve(place, noise[0], successor, reward)
+        return self._unpack(successor, reward)
 
-    def row(self, state: Int[Array, ""], action: Int[Array, ""]) -> Int[Array, ""]:
+    def allows(self, state: PyTree, action: PyTree) -> Bool[Array, ""]:
+        if not is_index(action):
+            raise TypeError(f"An MDP's action is one integer, not {jax.tree.map(jax.typeof, action)}.")
+        exists = in_range(action, self.num_actions)
+        if self.mask is None:
+            return exists
+        return exists & take(self.mask, self._row(state, action))
+
+    def _row(self, state: PyTree, action: PyTree) -> Int[Array, ""]:
         return state * self.num_actions + jnp.asarray(action, jnp.int32)
 
-    def outcome(self, row: Array, index: Array, noise: Array, state: Array) -> tuple[Array, Array]:
+    def _outcome(
+        self, state: PyTree, row: Integer[Array, ""], index: Integer[Array, ""], noise: UInt32[Array, " draws"]
+    ) -> tuple[Int[Array, ""], Float[Array, ""]]:
         """The packed successor and the reward of the outcome with this flat index."""
 
         def entry(table: Array) -> Array:
-            return take(table, (state, row, index)[table.ndim - 1]) if table.ndim else table
+            """A table has one entry in all, or one for each state, row or outcome."""
+            if table.ndim == 0:
+                return table
+            return take(table, jnp.asarray((state, row, index)[table.ndim - 1]))
 
         if isinstance(self.rewards, Random):
             u = noise[1] if self.rewards.bits else uniform(noise[1])
@@ -197,104 +398,37 @@ class MDP(AbstractModel):
             reward = entry(self.rewards)
         return take(self.successor, index), reward
 
-    def unpack(self, successor: Array, reward: Array) -> Step:
+    def _unpack(self, successor: Int[Array, ""], reward: Float[Array, ""]) -> Step:
         if not self.terminates:
             return Step(successor, reward)
         successor = stage(successor)
-        return Step(successor & (2**31 - 1), reward, successor < 0)
+        return Step(successor & STATE_BITS, reward, successor < 0)
 
-    def allows(self, state: Int[Array, ""], action: Any) -> Bool[Array, ""]:
-        if not is_index(action):
-            raise TypeError(f"An MDP's action is one integer, not {jax.tree.map(jax.typeof, action)}.")
-        exists = (action >= 0) & (action.astype(jnp.int32) < self.num_actions)
-        return exists if self.mask is None else exists & take(self.mask, self.row(state, action))
-
-    @property
-    def is_lookup(self) -> bool:
-        return not isinstance(self.rewards, Random)
-
-    @property
-    def is_tabular(self) -> bool:
-        return True
-
-    def binds(self, policies: AbstractPolicy) -> bool:
-        return policies.is_discrete
-
-    def bind(self, policy: AbstractPolicy) -> tuple[Any, list[Fault]]:
-        table, faults = fit_to(policy, self.num_states, False, self.num_actions)
-        if self.mask is None:
-            return table, faults
-        missing = table.uses(self.num_actions) & ~self.mask
-        return table, [*faults, find(missing, "Action {1} is used in state {0}, where it is masked.")]
-
-    @property
-    def bind_work(self) -> int:
-        return self.num_states * self.num_actions
-
-    def for_crowd(self, policies: int) -> AbstractModel | None:
+    def _for_crowd(self, policies: int) -> AbstractModel | None:
+        # In lookups a step: a draw is a bisection and two reads, and a resolved row needs only the reads.
         searches = (self.successor.shape[-1] - 1).bit_length()
-        pays = (searches + 2) * self.num_states * self.num_actions <= (searches - 2) * 0.7 * policies
-        return _Resolved(self) if pays and on_cpu() and self.wide is None else None
+        spent = (searches + 2) * self.num_states * self.num_actions
+        saved = 0.7 * (searches - 2) * policies
+        if spent <= saved and on_cpu() and self.wide is None:
+            return _Resolved(self)
+        return None
 
 
-class AbstractOverMDP(AbstractModel):
-    """A model whose dynamics and rewards are those of an MDP."""
-
-    mdp: eqx.AbstractVar[MDP]
-
-    @property
-    def discount(self) -> Float[Array, ""]:
-        return self.mdp.discount
-
-    @property
-    def cost(self) -> bool:
-        return self.mdp.cost
-
-    @property
-    def is_lookup(self) -> bool:
-        return self.mdp.is_lookup
-
-    @property
-    def is_tabular(self) -> bool:
-        return True
-
-    def reward_bound(self) -> Float[Array, ""]:
-        return self.mdp.reward_bound()
-
-
-class AbstractMDPView(AbstractOverMDP):
-    """Another way to step through an MDP."""
-
-    @property
-    def draws(self) -> int:
-        return self.mdp.draws
-
-    @property
-    def available(self) -> Bool[Array, "S A"]:
-        return self.mdp.available
-
-    @property
-    def num_actions(self) -> int:
-        return self.mdp.num_actions
-
-    def init(self, noise: UInt32[Array, "1"]) -> Int[Array, ""]:
-        return self.mdp.init(noise)
-
-
-class _Resolved(AbstractMDPView):
+class _Resolved(AbstractWrapper):
     """Draws the outcome of every row, which all policies on one scenario then share."""
 
-    mdp: MDP
+    model: MDP
 
-    def __init__(self, mdp: MDP) -> None:
-        self.mdp = mdp
-
-    def step(self, state: Int[Array, ""], action: Int[Array, ""], noise: UInt32[Array, " draws"]) -> Step:
-        mdp = self.mdp
+    def step(self, state: PyTree, action: PyTree, noise: UInt32[Array, " draws"]) -> Step:
+        mdp = self.model
         rows = jnp.arange(mdp.num_states * mdp.num_actions, dtype=jnp.int32)
         drawn = mdp.moves.draw(rows, noise[0])
-        outcomes = jax.vmap(mdp.outcome, (0, 0, None, 0))(rows, drawn, noise, rows // mdp.num_actions)
-        return mdp.unpack(*(take(column, mdp.row(state, action)) for column in stage(outcomes)))
+        successors, rewards = stage(
+            jax.vmap(mdp._outcome, (0, 0, 0, None))(rows // mdp.num_actions, rows, drawn, noise)
+        )
+        row = mdp._row(state, action)
+        return mdp._unpack(take(successors, row), take(rewards, row))
 
-    def allows(self, state: Int[Array, ""], action: Any) -> Bool[Array, ""]:
-        return self.mdp.allows(state, action)
+
+class AbstractMDPView(AbstractWrapper):  # TRANSITIONAL
+    pass

@@ -1,80 +1,27 @@
 """Tabular partially observable MDPs."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple, Self
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Bool, Float, Int, UInt32
+from jaxtyping import Array, Bool, Float, Int, Integer, PyTree, UInt32
 
 from pacjax._base.backend import stage, take
-from pacjax._base.checks import Fault, as_array, namespace, real_dtype
+from pacjax._base.checks import ArrayInput, Fault, Numbers, as_array, namespace
+from pacjax._base.compiling import compiled
+from pacjax._base.functions import assemble, replaced
 from pacjax._models import tables
 from pacjax._models.interface import Step
-from pacjax._models.mdp import MDP, AbstractOverMDP
-from pacjax._sampling import distribution
-from pacjax._sampling.distribution import Distribution
+from pacjax._models.mdp import MDP
+from pacjax._models.sensor import Sensor
+from pacjax._models.tabular import AbstractTabular, OutcomeRanges, Seats
+from pacjax._objectives.interface import AbstractObjective
 from pacjax.policies._controller import fit_to
 from pacjax.policies._interface import AbstractPolicy
 from pacjax.rewards import Random
-
-
-class Sensor(eqx.Module):
-    """For each action and end state, C possible observations. The first axis is 1 if the action is irrelevant.
-
-    With `blind_start` nothing is observed before the first action, and policies see `num_observations`.
-    """
-
-    signal: Int[Array, "A S C"]
-    chances: Distribution
-    num_observations: int = eqx.field(static=True)
-    blind_start: bool = eqx.field(static=True)
-
-    @classmethod
-    def sparse(cls, signal: Any, probability: Any, num_observations: int, blind_start: bool) -> "Sensor":
-        subject = "The observation probabilities of " + ("action {}, end state {}" if blind_start else "state {1}")
-        return cls(
-            jnp.asarray(signal, jnp.int32), distribution.checked(probability, subject), num_observations, blind_start
-        )
-
-    @classmethod
-    def dense(cls, table: Any, states: int, actions: int) -> "Sensor":
-        table = as_array("observations", table)
-        if table.shape[:-1] not in ((states,), (actions, states)):
-            raise ValueError(
-                f"observations must have shape ({states}, O) or ({actions}, {states}, O), not {table.shape}."
-            )
-        rows = table.reshape(-1, *table.shape[-2:])
-        signal = tables.support(rows)
-        signal = np.broadcast_to(np.arange(rows.shape[-1]), rows.shape) if signal is None else np.sort(signal)
-        return cls.sparse(signal, namespace(rows).take_along_axis(rows, signal, -1), rows.shape[-1], table.ndim == 3)
-
-    @classmethod
-    def transparent(cls, states: int) -> "Sensor":
-        """Shows the state."""
-        return cls(
-            jnp.arange(states, dtype=jnp.int32)[None, :, None],
-            distribution.trusted(jnp.ones((1, states, 1))),
-            states,
-            False,
-        )
-
-    def first(self) -> tuple[Int[Array, "1 S C"], Float[Array, "1 S C"]]:
-        """The possible observations before the first action, and their probabilities."""
-        if not self.blind_start:
-            return self.signal, self.chances.probability
-        shape = 1, self.signal.shape[1], 1
-        return jnp.full(shape, self.num_observations, jnp.int32), jnp.ones(shape, real_dtype())
-
-    def draw(self, action: Any, state: Int[Array, ""], bits: UInt32[Array, ""]) -> Int[Array, ""]:
-        actions, states, _ = self.signal.shape
-        return take(self.signal, self.chances.draw(state if actions == 1 else action * states + state, bits))
-
-    def likelihood(self, action: Any, observation: Int[Array, ""]) -> Float[Array, " S"]:
-        row = 0 if len(self.signal) == 1 else action
-        return jnp.where(self.signal[row] == observation, self.chances.probability[row], 0).sum(-1)
 
 
 class ObservedRewards(NamedTuple):
@@ -87,11 +34,11 @@ class ObservedRewards(NamedTuple):
 class Hidden(NamedTuple):
     """The state of a model that hides it."""
 
-    state: Int[Array, ""]
-    observation: Int[Array, ""]
+    state: Int[Array, "..."]
+    observation: Int[Array, "..."]
 
 
-class POMDP(AbstractOverMDP):
+class POMDP(AbstractTabular):
     """An MDP whose policies see only observations.
 
     Args:
@@ -102,11 +49,27 @@ class POMDP(AbstractOverMDP):
         rewards: as for an `MDP`, or of shape `(S, A, S, O)`, with the observation of the end state.
         discount: in [0, 1].
         initial: a state, or `(S,)` probabilities.
+        terminal: flags, as for an `MDP`.
+        cost: whether the rewards are costs.
+        time_limit: the number of steps after which every episode is cut off.
+        state_names: names to keep.
+        action_names: names to keep.
         observation_names: names to keep.
-        options: `terminal`, `cost`, `state_names` and `action_names`, as for an `MDP`.
 
     Attributes:
         mdp: the same problem with the state in view. Its rewards are averaged over observations.
+        observation_names: the names, or `None`.
+
+    Raises:
+        ValueError: if a shape or an entry is wrong. The message names it.
+        TypeError: if `transitions` is a model. Use `from_mdp`.
+
+    Example:
+        >>> stay = [[[1, 0], [1, 0]], [[0, 1], [0, 1]]]
+        >>> mostly_right = [[0.8, 0.2], [0.2, 0.8]]
+        >>> guess = pj.POMDP(stay, mostly_right, rewards=np.eye(2), discount=0.5, initial=[0.5, 0.5])
+        >>> round(float(pj.exact_value(guess, lambda observation: observation)), 3)
+        1.6
     """
 
     mdp: MDP
@@ -118,63 +81,157 @@ class POMDP(AbstractOverMDP):
 
     def __init__(
         self,
-        transitions: Float[ArrayLike, "S A S"] | Any,
-        observations: ArrayLike | Any,
-        rewards: ArrayLike | Random | Any,
-        discount: ArrayLike = 0.95,
-        initial: ArrayLike | Any = 0,
+        transitions: ArrayInput,
+        observations: ArrayInput,
+        rewards: ArrayInput | Random,
+        discount: ArrayInput = 0.95,
+        initial: ArrayInput = 0,
         *,
+        terminal: ArrayInput = None,
+        cost: bool = False,
+        time_limit: int | None = None,
+        state_names: Sequence[str] | None = None,
+        action_names: Sequence[str] | None = None,
         observation_names: Sequence[str] | None = None,
-        **options: Any,
     ) -> None:
         if isinstance(transitions, MDP):
-            mdp, observed = transitions, rewards
-        else:
-            rewards = rewards if isinstance(rewards, Random) else as_array("rewards", rewards)
-            observed = rewards if getattr(rewards, "ndim", 0) == 4 else None
-            mdp = MDP(transitions, rewards if observed is None else 0.0, discount, initial, **options)
-        mdp = mdp.padded()
-        if mdp.mask is not None:
-            raise ValueError("A POMDP cannot have a mask, because its policies do not know the state.")
-        ready = isinstance(observations, Sensor)
-        self.sensor = observations if ready else Sensor.dense(observations, mdp.num_states, mdp.num_actions)
-        self.observation_names = tables.as_names("observation_names", observation_names, self.num_observations)
-        if observed is not None and not isinstance(observed, ObservedRewards):
-            observed = _by_outcome(observed, mdp, self.num_observations, options.get("terminal"))
-        self.observed_rewards, self.arrival = observed, _arrival(mdp, self.sensor)
-        self.mdp = mdp if observed is None else _with_mean_rewards(mdp, self.sensor, observed)
+            raise TypeError("transitions must be an array. To hide the state of an MDP, use POMDP.from_mdp.")
+        if not isinstance(rewards, Random):
+            rewards = as_array("rewards", rewards)
+        by_observation = not isinstance(rewards, Random) and rewards.ndim == 4
+        mdp = MDP(
+            transitions,
+            0.0 if by_observation else rewards,
+            discount,
+            initial,
+            terminal=terminal,
+            cost=cost,
+            time_limit=time_limit,
+            state_names=state_names,
+            action_names=action_names,
+        )
+        sensor = Sensor.dense(observations, mdp.num_states, mdp.num_actions)
+        observed = _by_outcome(rewards, mdp, sensor, terminal) if by_observation else None  # pyright: ignore[reportArgumentType]
+        whole = POMDP.from_parts(mdp, sensor, observed, observation_names)
+        self.mdp = whole.mdp
+        self.sensor = whole.sensor
+        self.observed_rewards = whole.observed_rewards
+        self.arrival = whole.arrival
+        self.observation_names = whole.observation_names
 
     @classmethod
-    def from_mdp(cls, mdp: MDP, observations: ArrayLike | Any, *, observation_names: Any = None) -> "POMDP":
-        """Hide the state of an MDP, which may be sparse."""
-        if not isinstance(mdp, MDP):
-            raise TypeError(f"Expected an MDP, not {type(mdp).__name__}.")
-        return cls(mdp, observations, None, observation_names=observation_names)
+    def from_mdp(cls, mdp: MDP, observations: ArrayInput, *, observation_names: Sequence[str] | None = None) -> Self:
+        """Hide the state of an MDP, which may be sparse.
+
+        Args:
+            mdp: the dynamics, the rewards and the objective.
+            observations: as for a `POMDP`.
+            observation_names: names to keep.
+
+        Returns:
+            The model.
+
+        Raises:
+            TypeError: if `mdp` is not an MDP that follows its tables.
+            ValueError: if it has a mask, or `observations` do not fit it.
+        """
+        if not (isinstance(mdp, MDP) and mdp.is_tabular):
+            raise TypeError(f"Expected an MDP that follows its tables, not {type(mdp).__name__}.")
+        sensor = Sensor.dense(observations, mdp.num_states, mdp.num_actions)
+        return cls.from_parts(mdp, sensor, None, observation_names)
+
+    @classmethod
+    def from_parts(
+        cls,
+        mdp: MDP,
+        sensor: Sensor,
+        observed_rewards: ObservedRewards | None = None,
+        observation_names: Sequence[str] | None = None,
+    ) -> Self:
+        """Join parts that are already checked, as the readers of files make them.
+
+        Args:
+            mdp: the dynamics.
+            sensor: the law of the observations.
+            observed_rewards: rewards that depend on the observation, in place of the MDP's.
+            observation_names: names to keep.
+
+        Returns:
+            The model.
+
+        Raises:
+            ValueError: if the MDP has a mask.
+        """
+        if mdp.mask is not None:
+            raise ValueError("A POMDP cannot have a mask, because its policies do not know the state.")
+        mdp = mdp.padded()
+        if observed_rewards is not None:
+            mdp = replaced(mdp, rewards=_mean_rewards(mdp, sensor, observed_rewards))
+        return assemble(
+            cls,
+            mdp=mdp,
+            sensor=sensor,
+            observed_rewards=observed_rewards,
+            arrival=_arrival(mdp, sensor),
+            observation_names=tables.as_names("observation_names", observation_names, sensor.num_observations),
+        )
 
     @property
     def num_states(self) -> int:
+        """S."""
         return self.mdp.num_states
 
     @property
     def num_actions(self) -> int:
+        """A."""
         return self.mdp.num_actions
 
     @property
     def num_observations(self) -> int:
+        """O, which does not count "nothing yet"."""
         return self.sensor.num_observations
 
     @property
     def state_names(self) -> tuple[str, ...] | None:
+        """The names of the states, if it has any."""
         return self.mdp.state_names
 
     @property
     def action_names(self) -> tuple[str, ...] | None:
+        """The names of the actions, if it has any."""
         return self.mdp.action_names
 
     @property
     def available(self) -> Bool[Array, "rows A"]:
         """All true, with the shape of a memoryless policy's table."""
         return jnp.ones((self.num_observations + self.sensor.blind_start, self.num_actions), bool)
+
+    # As any tabular model.
+
+    @property
+    def own_objective(self) -> AbstractObjective:
+        """That of `mdp`."""
+        return self.mdp.objective
+
+    @property
+    def dynamics(self) -> MDP:
+        return self.mdp
+
+    @property
+    def seats(self) -> Seats:
+        """One player."""
+        return Seats(actions=(self.num_actions,), observations=(self.num_observations,), shared=True)
+
+    def outcome_ranges(self) -> OutcomeRanges:
+        if self.observed_rewards is None:
+            return self.mdp.outcome_ranges()
+        row, table = self.observed_rewards
+        return OutcomeRanges(table.min(-1)[row, None], table.max(-1)[row, None])
+
+    def fit(self, policy: AbstractPolicy) -> tuple[AbstractPolicy, list[Fault]]:
+        return fit_to(policy, self.num_observations, self.sensor.blind_start, self.num_actions)
+
+    # Steps.
 
     @property
     def draws(self) -> int:
@@ -185,76 +242,72 @@ class POMDP(AbstractOverMDP):
         return 2
 
     def init(self, noise: UInt32[Array, "2"]) -> Hidden:
-        state, sensor = self.mdp.init(noise), self.sensor
-        return Hidden(
-            state, jnp.int32(sensor.num_observations) if sensor.blind_start else sensor.draw(0, state, noise[1])
-        )
+        state = self.mdp.init(noise)
+        if self.sensor.blind_start:
+            return Hidden(state, jnp.int32(self.num_observations))
+        return Hidden(state, self.sensor.draw(0, state, noise[1]))
 
     def observe(self, state: Hidden) -> Int[Array, ""]:
         return state.observation
 
-    def step(self, state: Hidden, action: Int[Array, ""], noise: UInt32[Array, " draws"]) -> Step:
-        return self.step_with_outcome(state, action, noise)[0]
-
-    def step_with_outcome(self, state: Hidden, action: Int[Array, ""], noise: Array) -> tuple[Step, Array]:
-        """Also gives the flat index of the outcome drawn."""
-        row = self.mdp.row(state.state, action)
-        index = self.mdp.moves.draw(row, noise[0])
-        successor, reward = self.mdp.outcome(row, index, noise, state.state)
-        if self.arrival is None:
-            step = self.mdp.unpack(stage(successor), reward)
-            after, observation = step.state, self.sensor.draw(action, step.state, noise[-1])
-        else:
-            step, shift = self.mdp.unpack(stage(take(self.arrival, index)), reward), self.num_states.bit_length()
-            after, observation = step.state & (2**shift - 1), step.state >> shift
-        if self.observed_rewards is not None:
-            observation = stage(observation)
-            reward = take(
-                self.observed_rewards.table,
-                take(self.observed_rewards.row, index) * self.num_observations + observation,
-            )
-        return Step(Hidden(after, observation), reward, step.done), index
-
-    def allows(self, state: Hidden, action: Any) -> Bool[Array, ""]:
+    def allows(self, state: Hidden, action: PyTree) -> Bool[Array, ""]:
         return self.mdp.allows(state.state, action)
 
-    def binds(self, policies: AbstractPolicy) -> bool:
-        return policies.is_discrete
+    def step(self, state: Hidden, action: PyTree, noise: UInt32[Array, " draws"]) -> Step:
+        step, _ = self._step_and_outcome(state, action, noise)
+        return step
 
-    def bind(self, policy: AbstractPolicy) -> tuple[Any, list[Fault]]:
-        return fit_to(policy, self.num_observations, self.sensor.blind_start, self.num_actions)
-
-    @property
-    def bind_work(self) -> int:
-        return self.num_observations * self.num_actions
-
-    def with_discount(self, discount: ArrayLike) -> "POMDP":
-        return eqx.tree_at(lambda model: model.mdp, self, self.mdp.with_discount(discount))
+    def _step_and_outcome(
+        self, state: Hidden, action: PyTree, noise: UInt32[Array, " draws"]
+    ) -> tuple[Step, Integer[Array, ""]]:
+        """Also gives the flat index of the outcome drawn."""
+        mdp = self.mdp
+        row = mdp._row(state.state, action)
+        index = mdp.moves.draw(row, noise[0])
+        successor, reward = mdp._outcome(state.state, row, index, noise)
+        if self.arrival is None:
+            step = mdp._unpack(stage(successor), reward)
+            after = step.state
+            observation = self.sensor.draw(action, after, noise[-1])
+        else:
+            step = mdp._unpack(stage(take(self.arrival, index)), reward)
+            shift = self.num_states.bit_length()
+            after = step.state & (2**shift - 1)
+            observation = step.state >> shift
+        if self.observed_rewards is not None:
+            observation = stage(observation)
+            reward_row = take(self.observed_rewards.row, index)
+            reward = take(self.observed_rewards.table, reward_row * self.num_observations + observation)
+        return Step(Hidden(after, observation), reward, step.done), index
 
 
 def _arrival(mdp: MDP, sensor: Sensor) -> Int[Array, "S A B"] | None:
-    shift, xp = mdp.num_states.bit_length(), namespace(mdp, sensor)
+    """Successors that carry their observation, if that is certain and fits above the state's bits."""
+    shift = mdp.num_states.bit_length()
     if sensor.signal.shape[-1] > 1 or sensor.num_observations << shift >= 2**31:
         return None
-    successor, actions = xp.asarray(mdp.successor), np.arange(mdp.num_actions)[:, None] % len(sensor.signal)
-    return jnp.asarray(successor | xp.asarray(sensor.signal)[actions, successor & (2**31 - 1), 0] << shift)
+    xp = namespace(mdp.successor, sensor)
+    successor = xp.asarray(mdp.successor)
+    actions = np.arange(mdp.num_actions)[None, :, None] % len(sensor.signal)
+    observation = xp.asarray(sensor.signal)[actions, successor & tables.STATE_BITS, 0]
+    return jnp.asarray(successor | observation << shift)
 
 
-def _by_outcome(rewards: Any, mdp: MDP, observations: int, terminal: Any) -> ObservedRewards:
-    wanted = mdp.num_states, mdp.num_actions, mdp.num_states, observations
+def _by_outcome(rewards: Numbers, mdp: MDP, sensor: Sensor, terminal: ArrayInput) -> ObservedRewards:
+    wanted = (mdp.num_states, mdp.num_actions, mdp.num_states, sensor.num_observations)
     if rewards.shape != wanted:
         raise ValueError(f"Rewards with four axes must have shape (S, A, S, O) = {wanted}, not {rewards.shape}.")
-    table = tables.pick_outcomes(rewards, mdp.next_state, terminal).reshape(-1, observations)
+    table = tables.pick_outcomes(rewards, mdp.next_state, terminal).reshape(-1, sensor.num_observations)
     return ObservedRewards(jnp.arange(len(table), dtype=jnp.int32).reshape(mdp.successor.shape), table)
 
 
-@eqx.filter_jit
-def _with_mean_rewards(mdp: MDP, sensor: Sensor, rewards: ObservedRewards) -> MDP:
+@compiled
+def _mean_rewards(mdp: MDP, sensor: Sensor, rewards: ObservedRewards) -> Float[Array, "S A B"]:
+    """Each outcome's reward, averaged over its observations one at a time to save memory."""
     actions = jnp.arange(mdp.num_actions)[:, None] % len(sensor.signal)
 
     def add(column: Array, mean: Array) -> Array:
-        place = actions, mdp.next_state, column
+        place = (actions, mdp.next_state, column)
         return mean + sensor.chances.probability[place] * rewards.table[rewards.row, sensor.signal[place]]
 
-    mean = jax.lax.fori_loop(0, sensor.signal.shape[-1], add, jnp.zeros_like(mdp.probability))
-    return eqx.tree_at(lambda model: model.rewards, mdp, mean)
+    return jax.lax.fori_loop(0, sensor.signal.shape[-1], add, jnp.zeros_like(mdp.probability))

@@ -2,22 +2,28 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Self
 
 import equinox as eqx
 import jax
-import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Bool, Float, PyTree, UInt32
+from jaxtyping import Array, Bool, Float, PyTree, UInt32
 
-from pacjax._base.checks import as_array, as_count, as_real, real_dtype, require
-from pacjax._base.functions import Pure, as_parameters, as_shape, call
-from pacjax._models.interface import AbstractModel, Step, as_discount
+from pacjax._base.checks import ArrayInput, as_count, as_switch, in_range
+from pacjax._base.functions import Pure, as_parameters, as_shape, call, replaced
+from pacjax._models.built_in import AbstractSummed
+from pacjax._models.interface import RewardBounds, Step
+from pacjax._models.steps import read_step
+from pacjax._objectives.discount import Discount
+from pacjax._objectives.discounted import discounted_sum
+from pacjax._objectives.interface import AbstractObjective
 from pacjax._sampling.scenarios import uniform
 from pacjax.policies._tables import is_index
 
 
-class Simulator(AbstractModel):
+class Simulator(AbstractSummed):
     """Pure dynamics over any pytree state, driven by uniform noise.
+
+    Every verb runs the functions as they are when it is called, with whatever globals and arrays they then read.
 
     Args:
         init: `init(u)` returns the first state.
@@ -38,19 +44,32 @@ class Simulator(AbstractModel):
         cost: whether the rewards are costs, so that the best policy has the least value.
         bits: hand over `u` as raw `uint32` bits, which the functions of `inverse_cdf` accept. They
             resolve 2^-32 everywhere, whereas float32 resolves only 2^-24 near 1.
+
+    Attributes:
+        parameters: the parameters, as JAX arrays.
+        num_actions: the number of actions, or `None`.
+
+    Raises:
+        TypeError: if a function is not callable, or a shape or a count is of the wrong type.
+        ValueError: if a number is out of its range, or a parameter does not fit JAX's 32 bits.
+
+    Example:
+        >>> def step(stock, order, u):
+        ...     sold = jnp.minimum(stock + order, pj.inverse_cdf.integer(u, 5))
+        ...     return stock + order - sold, 2.0 * sold - order
+        >>> shop = pj.Simulator(lambda u: 0, step, discount=1.0, time_limit=10)
+        >>> result = pj.evaluate(shop, lambda stock: 4 - stock, pj.Scenarios(key, 10_000))
+        >>> round(float(result.value))
+        18
     """
 
     init_function: Pure
     step_function: Pure
     observe_function: Pure | None
     parameters: PyTree
-    discount: Float[Array, ""]
-    reward_range: Float[Array, "2"] | None
-    reward_std: Float[Array, ""] | None
-    return_range: Float[Array, "2"] | None
-    limit: int | None = eqx.field(static=True)
+    own_objective: AbstractObjective
+    bounds: RewardBounds
     num_actions: int | None = eqx.field(static=True)
-    minimises: bool = eqx.field(static=True)
     noise: tuple[int, ...] = eqx.field(static=True)
     init_noise: tuple[int, ...] = eqx.field(static=True)
     bits: bool = eqx.field(static=True)
@@ -58,16 +77,16 @@ class Simulator(AbstractModel):
     def __init__(
         self,
         init: Callable[..., PyTree],
-        step: Callable[..., tuple[Any, ...]],
-        discount: ArrayLike = 0.95,
+        step: Callable[..., PyTree],
+        discount: ArrayInput = 0.95,
         *,
         noise: int | tuple[int, ...] = (),
         init_noise: int | tuple[int, ...] | None = None,
         observe: Callable[..., PyTree] | None = None,
         parameters: PyTree = None,
-        reward_range: tuple[ArrayLike, ArrayLike] | None = None,
-        reward_std: ArrayLike | None = None,
-        return_range: tuple[ArrayLike, ArrayLike] | None = None,
+        reward_range: ArrayInput = None,
+        reward_std: ArrayInput = None,
+        return_range: ArrayInput = None,
         time_limit: int | None = None,
         num_actions: int | None = None,
         cost: bool = False,
@@ -77,26 +96,35 @@ class Simulator(AbstractModel):
         self.step_function = Pure("step", step)
         self.observe_function = None if observe is None else Pure("observe", observe)
         self.parameters = as_parameters(parameters)
-        self.discount = as_discount(discount)
-        self.reward_range = as_range("reward_range", reward_range)
-        self.return_range = as_range("return_range", return_range)
+        self.own_objective = discounted_sum(Discount.of(discount), cost=cost, time_limit=time_limit)
+        self.bounds = RewardBounds(reward_range, return_range, reward_std)
         self.num_actions = None if num_actions is None else as_count("num_actions", num_actions)
-        self.reward_std = as_std("reward_std", reward_std)
-        self.limit, self.minimises = None if time_limit is None else as_count("time_limit", time_limit), bool(cost)
         self.noise = as_shape("noise", noise)
         self.init_noise = self.noise if init_noise is None else as_shape("init_noise", init_noise)
-        self.bits = bits
+        self.bits = as_switch("bits", bits)
+
+    def _with_objective(self, objective: AbstractObjective) -> Self:
+        return replaced(self, own_objective=objective)
 
     @property
-    def cost(self) -> bool:
-        return self.minimises
+    def reward_range(self) -> Float[Array, "2"] | None:
+        """The declared bounds on a reward."""
+        return self.bounds.reward_range
 
     @property
-    def time_limit(self) -> int | None:
-        return self.limit
+    def return_range(self) -> Float[Array, "2"] | None:
+        """The declared bounds on a return."""
+        return self.bounds.return_range
 
-    def with_discount(self, discount: ArrayLike) -> "Simulator":
-        return eqx.tree_at(lambda model: model.discount, self, as_discount(discount))
+    @property
+    def reward_std(self) -> Float[Array, ""] | None:
+        """The declared bound on a reward's standard deviation."""
+        return self.bounds.reward_std
+
+    def reward_bounds(self) -> RewardBounds | None:
+        if self.reward_range is None and self.return_range is None:
+            return None
+        return self.bounds
 
     @property
     def draws(self) -> int:
@@ -107,22 +135,22 @@ class Simulator(AbstractModel):
         return math.prod(self.init_noise)
 
     def init(self, noise: UInt32[Array, " init_draws"]) -> PyTree:
-        return as_parameters(call(self.init_function, self.parameters, self._u(noise, self.init_noise)))
+        state = call(self.init_function, self.parameters, self._u(noise, self.init_noise))
+        return as_parameters(state, "The first state")
 
     def step(self, state: PyTree, action: PyTree, noise: UInt32[Array, " draws"]) -> Step:
         result = call(self.step_function, self.parameters, state, action, self._u(noise, self.noise))
         if not isinstance(result, tuple) or len(result) not in (2, 3):
             raise TypeError("The simulator's step must return (state, reward) or (state, reward, done).")
-        for name, value in zip(("reward", "done"), result[1:], strict=False):
-            if jnp.ndim(value):
-                raise ValueError(f"The simulator's {name} must be a scalar, not of shape {jnp.shape(value)}.")
-        done = jnp.asarray(result[2], bool) if len(result) == 3 else None
-        return Step(as_parameters(result[0]), jnp.asarray(result[1], real_dtype()), done)
+        step = read_step(Step(*result))
+        if step.reward.ndim:
+            raise ValueError(f"The simulator's reward must be a scalar, not of shape {step.reward.shape}.")
+        return step
 
     def observe(self, state: PyTree) -> PyTree:
         if self.observe_function is None:
             return state
-        return as_parameters(call(self.observe_function, self.parameters, state))
+        return as_parameters(call(self.observe_function, self.parameters, state), "The observation")
 
     def allows(self, state: PyTree, action: PyTree) -> Bool[Array, ""] | None:
         if self.num_actions is None:
@@ -132,26 +160,9 @@ class Simulator(AbstractModel):
                 f"This model's action is one integer, not {jax.tree.map(jax.typeof, action)}. "
                 "If the policy returns logits, wrap it in policies.Categorical."
             )
-        return (action >= 0) & (action.astype(jnp.int32) < self.num_actions)
+        return in_range(action, self.num_actions)
 
-    def reward_bound(self) -> Float[Array, ""] | None:
-        return None if self.reward_range is None else jnp.abs(self.reward_range).max()
-
-    def _u(self, noise: Array, shape: tuple[int, ...]) -> Array:
-        return (noise if self.bits else uniform(noise)).reshape(shape)
-
-
-def as_range(name: str, bounds: Any) -> Float[Array, "2"] | None:
-    if bounds is None:
-        return None
-    bounds = as_array(name, bounds)
-    if bounds.shape != (2,):
-        raise ValueError(f"{name} must be a pair (low, high).")
-    good = (bounds[0] <= bounds[1]) & (abs(bounds) < math.inf).all()
-    return jnp.asarray(require(bounds, good, f"{name} must be finite, with low <= high."), real_dtype())
-
-
-def as_std(name: str, std: Any) -> Float[Array, ""] | None:
-    if std is not None and jnp.ndim(std):
-        raise ValueError(f"{name} must be one number.")
-    return None if std is None else as_real(name, std, lambda x: (x >= 0) & (x < math.inf), "finite and at least 0")
+    def _u(self, noise: UInt32[Array, " draws"], shape: tuple[int, ...]) -> Array:
+        """The noise as the user's functions receive it."""
+        numbers = noise if self.bits else uniform(noise)
+        return numbers.reshape(shape)

@@ -1,8 +1,5 @@
 """Tables of discrete distributions, drawn from by comparing 32 random bits with integer thresholds."""
 
-from functools import partial
-from typing import Any
-
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -10,7 +7,8 @@ import numpy as np
 from jaxtyping import Array, Float, Integer, UInt32
 
 from pacjax._base.backend import stage, take
-from pacjax._base.checks import Fault, find, raise_faults, real_dtype
+from pacjax._base.checks import Fault, Numbers, find, raise_faults, real_dtype
+from pacjax._base.compiling import compiled
 
 TOLERANCE = 1e-4
 """How far from 1 a row may sum and still be renormalised."""
@@ -24,12 +22,12 @@ class Distribution(eqx.Module):
     probability: Float[Array, "*rows width"]
     thresholds: UInt32[Array, "*rows width"]
 
-    def draw(self, row: Integer[Array, ""] | int, bits: UInt32[Array, ""]) -> UInt32[Array, ""]:
+    def draw(self, row: Integer[Array, "..."] | int, bits: UInt32[Array, "..."]) -> UInt32[Array, "..."]:
         """The flat index, `row * width + column`, of the outcome at this quantile of a row."""
         return search(self.thresholds, row, bits)
 
 
-def checked(probability: Any, subject: str) -> Distribution:
+def checked(probability: Numbers, subject: str) -> Distribution:
     """Validate and renormalise. `subject` names a row in errors, with a `{}` for each row axis."""
     if probability.size == 0:
         raise ValueError(f"Probabilities of shape {probability.shape} are empty.")
@@ -37,18 +35,20 @@ def checked(probability: Any, subject: str) -> Distribution:
     if isinstance(probability, np.ndarray) and probability.dtype.itemsize > real_dtype().itemsize:
         rounded = probability.astype(np.float32)
         with np.errstate(invalid="ignore"):
-            probability, residue = rounded, (probability - rounded).astype(np.float32)
+            residue = (probability - rounded).astype(np.float32)
+        probability = rounded
     return raise_faults(*_checked(probability, residue, subject))
 
 
-@partial(jax.jit, static_argnums=2)
+@compiled
 def _checked(probability: Array, residue: Array | None, subject: str) -> tuple[Distribution, list[Fault]]:
     probability = probability.astype(real_dtype())
     return trusted(probability, residue), row_faults(probability, subject)
 
 
 def row_faults(probability: Float[Array, "*rows width"], subject: str) -> list[Fault]:
-    total, least = probability.sum(-1), probability.min(-1)
+    total = probability.sum(-1)
+    least = probability.min(-1)
     return [
         find(jnp.isnan(total), f"{subject} include NaN."),
         find(least < 0, f"{subject} include the negative number {{value:g}}.", least),
@@ -70,8 +70,12 @@ def thresholds(probability: Float[Array, "*rows width"], residue: Array | None =
     """
     scaled = jax.lax.stop_gradient(probability) * 2.0**30
     whole = jnp.floor(scaled)
-    rest = scaled - whole if residue is None else scaled - whole + residue * 2.0**30
-    whole, rest = whole.astype(jnp.int32) + jnp.floor(rest).astype(jnp.int32), rest - jnp.floor(rest)
+    rest = scaled - whole
+    if residue is not None:
+        rest = rest + residue * 2.0**30
+    carried = jnp.floor(rest)
+    whole = whole.astype(jnp.int32) + carried.astype(jnp.int32)
+    rest = rest - carried
     fraction_bits = min(18, 30 - (probability.shape[-1] - 1).bit_length())
     high = _running_sum(whole)
     low = _running_sum(jnp.round(rest * 2.0**fraction_bits).astype(jnp.int32))
@@ -92,8 +96,8 @@ def _running_sum(x: Array) -> Array:
 
 
 def search(
-    thresholds: UInt32[Array, "*rows width"], row: Integer[Array, "*lanes"] | int, bits: UInt32[Array, ""]
-) -> UInt32[Array, "*lanes"]:
+    thresholds: UInt32[Array, "*rows width"], row: Integer[Array, "..."] | int, bits: UInt32[Array, "..."]
+) -> UInt32[Array, "..."]:
     """The flat index of a row's first threshold above `bits`, by bisection without branches."""
     remaining = thresholds.shape[-1]
     index = jnp.asarray(row).astype(jnp.uint32) * remaining

@@ -1,5 +1,7 @@
 """Scenarios: all the randomness of a simulation, as a function of a key and counters."""
 
+from typing import NamedTuple
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -7,10 +9,17 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray, UInt32
 
 from pacjax._base.backend import stage
-from pacjax._base.checks import as_count, as_key, real_dtype
+from pacjax._base.checks import as_count, as_key, as_switch, real_dtype
 
 RESET = np.uint32(2**32 - 1)
 """The step number whose noise draws the first state."""
+
+
+class Noise(NamedTuple):
+    """Words of 32 random bits, with the draws along the first axis."""
+
+    policy: UInt32[Array, "..."]
+    model: UInt32[Array, "..."]
 
 
 class Scenarios(eqx.Module):
@@ -22,27 +31,62 @@ class Scenarios(eqx.Module):
     Args:
         key: a JAX random key.
         n: the number of scenarios.
-        horizon: the number of rewards in a return.
+        horizon: the number of rewards in a return. By default the model decides: its time limit, or the steps that
+            hold all but 1e-4 of its discount's weight, and no fewer than 100. A result tells what it used.
         common: whether all policies meet the same noise. If false, each position in the batch of
             policies gets independent noise.
+
+    Attributes:
+        key: the key.
+        n: the number of scenarios.
+        horizon: their steps, or `None` if the model is to decide.
+        common: whether the policies share their noise.
+
+    Raises:
+        TypeError: if `key` is not one JAX key, or a size is not a whole number.
+        ValueError: if a size is below 1, or 2^31 or more.
+
+    Example:
+        >>> patient = pj.domains.lottery(discount=0.99)
+        >>> pj.evaluate(patient, lambda state: 0, pj.Scenarios(key, 10)).horizon
+        917
     """
 
     key: PRNGKeyArray
     n: int = eqx.field(static=True)
-    horizon: int = eqx.field(static=True)
+    horizon: int | None = eqx.field(static=True)
     common: bool = eqx.field(static=True)
 
-    def __init__(self, key: PRNGKeyArray, n: int, horizon: int = 100, *, common: bool = True) -> None:
+    def __init__(self, key: PRNGKeyArray, n: int, horizon: int | None = None, *, common: bool = True) -> None:
         self.key = as_key(key)
         self.n = as_count("n", n)
-        self.horizon = as_count("horizon", horizon)
-        self.common = bool(common)
+        self.horizon = None if horizon is None else as_count("horizon", horizon)
+        self.common = as_switch("common", common)
+
+    @property
+    def steps(self) -> int:
+        """The horizon, which must have been given."""
+        if self.horizon is None:
+            raise ValueError("These scenarios leave their horizon to a model. Pass one: Scenarios(key, n, horizon).")
+        return self.horizon
 
     def noise(
         self, *, policy_draws: int = 1, model_draws: int = 1
     ) -> tuple[UInt32[Array, "n horizon policy_draws"], UInt32[Array, "n horizon model_draws"]]:
-        """The raw bits that the policy and the model receive at each step, under common noise."""
-        i, t = jnp.arange(self.n, dtype=jnp.uint32), jnp.arange(self.horizon, dtype=jnp.uint32)
+        """The raw bits that the policy and the model receive at each step, under common noise.
+
+        Args:
+            policy_draws: how many words the policy takes a step.
+            model_draws: how many the model takes.
+
+        Returns:
+            The policy's words and the model's, with axes (n, horizon, draws).
+
+        Raises:
+            ValueError: if no horizon was given.
+        """
+        i = jnp.arange(self.n, dtype=jnp.uint32)
+        t = jnp.arange(self.steps, dtype=jnp.uint32)
         policy, model = noise(seed_of(self.key), i[:, None], t[None], policy_draws, model_draws)
         return jnp.moveaxis(policy, 0, -1), jnp.moveaxis(model, 0, -1)
 
@@ -58,13 +102,15 @@ def hash_pair(seed: UInt32[Array, "2"], first: Array, second: Array) -> tuple[Ar
 
     On CPU, JAX's primitive is a loop that copies its arrays. Unrolled, it runs two to three times as fast.
     """
-    keys = seed[0], seed[1], seed[0] ^ seed[1] ^ np.uint32(0x1BD11BDA)
-    x, y = first.astype(jnp.uint32) + keys[0], second.astype(jnp.uint32) + keys[1]
+    keys = (seed[0], seed[1], seed[0] ^ seed[1] ^ np.uint32(0x1BD11BDA))
+    x = first.astype(jnp.uint32) + keys[0]
+    y = second.astype(jnp.uint32) + keys[1]
     for turn in range(1, 6):
         for shift in (13, 15, 26, 6) if turn % 2 else (17, 29, 16, 24):
             x = x + y
             y = x ^ (y << shift | y >> (32 - shift))
-        x, y = x + keys[turn % 3], y + keys[(turn + 1) % 3] + np.uint32(turn)
+        x = x + keys[turn % 3]
+        y = y + keys[(turn + 1) % 3] + np.uint32(turn)
     return stage((x, y))
 
 
@@ -77,9 +123,7 @@ CHANNEL, POLICY, REPETITION, REFERENCE, EXPLORATION = range(5)
 """Purposes for `derive`."""
 
 
-def noise(
-    seed: UInt32[Array, "2"], i: Array, t: Array, policy_draws: int, model_draws: int
-) -> tuple[UInt32[Array, "policy_draws ..."], UInt32[Array, "model_draws ..."]]:
+def noise(seed: UInt32[Array, "2"], i: Array, t: Array, policy_draws: int, model_draws: int) -> Noise:
     """The policy's and the model's words for scenarios `i` at steps `t`, which broadcast together.
 
     Most simulations need one word on each side, so these two share a hash. Further words come
@@ -98,7 +142,7 @@ def noise(
         more = jax.vmap(channel)(1 + half + 2 * jnp.arange(draws // 2, dtype=jnp.uint32))
         return jnp.concatenate([shared[half][None], more.reshape(-1, *shape)])[:draws]
 
-    return side(0, policy_draws), side(1, model_draws)
+    return Noise(policy=side(0, policy_draws), model=side(1, model_draws))
 
 
 def uniform(bits: UInt32[Array, "*shape"]) -> Float[Array, "*shape"]:

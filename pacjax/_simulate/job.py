@@ -1,34 +1,44 @@
 """A simulation as a job: run each tile of the table of policies by scenarios, and reduce it at once."""
 
 import abc
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Float, Int, PyTree, UInt32
 
 from pacjax._base.backend import nbytes
-from pacjax._base.checks import Fault, refuse_gradient
+from pacjax._base.checks import Fault, Numbers, refuse_gradient
 from pacjax._base.jobs import AbstractJob, map_range
-from pacjax._models.interface import AbstractModel
+from pacjax._models.interface import AbstractModel, Specialisation
 from pacjax._sampling.scenarios import POLICY, REPETITION, Scenarios, derive, seed_of
-from pacjax._simulate import loop
+from pacjax._simulate.lanes import Keep, Lane, Record, blank_noise, start
+from pacjax._simulate.loop import NO_GRADIENT, Loop, Tile, block_length
 from pacjax._simulate.tiling import Load, Tiling, choose, tile_policies, untile_policies
 from pacjax.policies._interface import AbstractPolicy, map_batched, over_policies, split_batched
 
+_LONG_ENOUGH_TO_PACK = 64
+
 
 class AbstractOutput(eqx.Module):
-    """What to keep of each tile. Every array that it makes has the policies as its first axis."""
+    """What to keep of each tile. Every array that it makes has the policies as its first axis.
+
+    Attributes:
+        records: what it needs of every step, as a `Keep`.
+        reduces: whether its summary of a tile is small, however many scenarios that has.
+    """
 
     records: eqx.AbstractVar[int]
-    """0 for none, or `loop.STEPS` or `loop.MEMORY`."""
     reduces: eqx.AbstractClassVar[bool]
 
     @abc.abstractmethod
     def of_tile(
-        self, returns: Float[Array, "P N ..."], records: loop.Record | None, indices: Array, positions: Array
+        self,
+        returns: Float[Array, "P N ..."],
+        records: Record | None,
+        indices: UInt32[Array, " N"],
+        positions: Int[Array, " P"],
     ) -> PyTree:
         """Summarise a tile, given its scenarios' and its policies' places. Indices of n and above are padding."""
 
@@ -44,15 +54,21 @@ class AbstractOutput(eqx.Module):
 class Window(NamedTuple):
     """A part of a simulation that can change without recompiling it. Tiles outside it are summarised as zeros."""
 
-    first: Any
+    first: Numbers
     """The number of the scenario that index 0 stands for."""
-    scenarios: Any
-    policies: Any
+    scenarios: Numbers
+    policies: Numbers
     """How many of each are wanted, counted from the front."""
 
 
+class _Item(NamedTuple):
+    repetition: Int[Array, ""]
+    group: Int[Array, ""]
+    span: Int[Array, ""]
+
+
 class Simulation(AbstractJob):
-    """Run every policy on `n` scenarios.
+    """Run every policy on `n` scenarios, whose horizon is set.
 
     With `repetitions`, each of its entries names an independent set of scenarios, derived for
     `purpose`, and results gain a first axis for them.
@@ -63,101 +79,134 @@ class Simulation(AbstractJob):
     scenarios: Scenarios
     output: AbstractOutput
     purpose: int = eqx.field(static=True, default=REPETITION)
-    repetitions: Int[Array | np.ndarray, " R"] | None = None
+    repetitions: Int[Numbers, " R"] | None = None
     window: Window | None = None
 
     @property
+    def _fast(self) -> Specialisation:
+        return self.model._specialise(self.policies)
+
+    @property
     def _sets(self) -> int:
-        return 1 if self.repetitions is None else len(self.repetitions)
+        return 1 if self.repetitions is None else self.repetitions.size
 
-    @property
-    def _looks_up(self) -> bool:
-        return self.model.binds(self.policies) or self.policies.is_lookup
+    def _looks_up(self, fast: Specialisation) -> bool:
+        return fast.bind is not None or self.policies.is_lookup
 
-    @property
-    def _lane_work(self) -> int:
-        """The rough cost of one trajectory, counting a pass a step over a policy that is not a table."""
-        arrays = 0 if self._looks_up else nbytes(split_batched(self.policies)[0]) // self.policies.size
-        return self.scenarios.horizon * (1 + arrays // 64)
+    def _step_work(self, fast: Specialisation) -> int:
+        """The rough cost of one step, counting a pass over the arrays of a policy that is not a table."""
+        if self._looks_up(fast):
+            return 1
+        arrays, _ = split_batched(self.policies)
+        return 1 + nbytes(arrays) // self.policies.size // 64
 
     @property
     def work(self) -> int:
-        return self._sets * self.policies.size * (self.scenarios.n * self._lane_work + self.model.bind_work)
+        fast = self._fast
+        policy_work = self.scenarios.n * self.scenarios.steps * self._step_work(fast) + fast.bind_work
+        return self._sets * self.policies.size * policy_work
 
     def plan(self, streams: int) -> Tiling:
-        stepped, lane = eqx.filter_eval_shape(first_lane, self.model, self.policies)
-        common, horizon = self.scenarios.common, self.scenarios.horizon
-        noise_bytes = 4 * loop.block_length(horizon) * max(1, self.model.draws + self.policies.draws)
-        lane_bytes = nbytes(lane) + 4 * self._lane_work // horizon + (0 if common else noise_bytes)
-        sizes = self._sets, self.policies.size, self.scenarios.n, self._lane_work, self.model.bind_work
-        early = lane.alive is not None and not self.output.records and horizon >= 64
+        fast = self._fast
+        horizon = self.scenarios.steps
+        policy_arrays, lane = eqx.filter_eval_shape(first_lane, self.model, self.policies)
+        noise_bytes = 4 * block_length(horizon) * max(1, self.model.draws + self.policies.draws)
+        lane_bytes = nbytes(lane) + 4 * self._step_work(fast)
+        if not self.scenarios.common:
+            lane_bytes += noise_bytes
         load = Load(
-            *sizes, max(1, nbytes(stepped)), lane_bytes, noise_bytes, self.output.reduces, early, self._looks_up
+            repetitions=self._sets,
+            policies=self.policies.size,
+            n=self.scenarios.n,
+            lane_work=horizon * self._step_work(fast),
+            bind_work=fast.bind_work,
+            policy_bytes=max(1, nbytes(policy_arrays)),
+            lane_bytes=lane_bytes,
+            noise_bytes=noise_bytes,
+            reduces=self.output.reduces,
+            may_end_early=lane.alive is not None and not self.output.records and horizon >= _LONG_ENOUGH_TO_PACK,
+            looks_up=self._looks_up(fast),
         )
-        return choose(load, streams, lambda size: common and self.model.for_crowd(size) is not None)
+        return choose(load, streams, lambda size: self.scenarios.common and fast.for_crowd(size) is not None)
 
     def item(self, plan: Tiling, index: Int[Array, ""]) -> PyTree:
-        repetition, group, span = jnp.unravel_index(index, plan.shape)
+        item = _Item(*jnp.unravel_index(index, plan.shape))
         if self.window is None:
-            return self._span(plan, repetition, group, span, None)
-        tiles = (self.window.scenarios - 1) // plan.scenarios + 1 - span * plan.tiles
-        wanted = (tiles > 0) & (group * plan.policies < self.window.policies)
-        result = map_range(lambda _: self._span(plan, repetition, group, span, tiles), 1, wanted.astype(jnp.int32))
+            return self._span(plan, item, wanted_tiles=None)
+        tiles_in_window = (self.window.scenarios - 1) // plan.scenarios + 1
+        wanted_tiles = tiles_in_window - item.span * plan.tiles
+        is_wanted = (wanted_tiles > 0) & (item.group * plan.policies < self.window.policies)
+        # A loop of one turn or none skips the span.
+        result = map_range(lambda _: self._span(plan, item, wanted_tiles), 1, stop=is_wanted.astype(jnp.int32))
         return jax.tree.map(lambda x: x[0], result)
 
-    def _span(self, plan: Tiling, repetition: Array, group: Array, span: Array, tiles: Array | None) -> PyTree:
-        offset = 0 if self.window is None else self.window.first.astype(jnp.uint32)
+    def _span(self, plan: Tiling, item: _Item, wanted_tiles: Int[Array, ""] | None) -> tuple[PyTree, list[Fault]]:
+        """The summary of one group of policies on one span of tiles, and the first fault of each kind and policy."""
         model, policies = self.model, self.policies
-        if model.is_tabular:
-            model, policies = refuse_gradient((model, policies), loop.NO_GRADIENT)
-        policies, positions = tile_policies(policies, group, plan.policies)
-        checked = model.binds(policies)
-        policies, faults = over_policies(model.bind, policies)() if checked else (policies.prepared(), [])
-        policies = policies.packed(model.bind_work) if checked and self.output.records < loop.MEMORY else policies
-        stepper = (model.for_crowd(plan.policies) if plan.crowd else None) or model
-        seeds = self._seeds(repetition, positions)
+        if self._fast.draws_from_tables:
+            model, policies = refuse_gradient((model, policies), NO_GRADIENT)
+        fast = model._specialise(policies)
+        keep = Keep(self.output.records)
+        group, positions = tile_policies(policies, item.group, plan.policies)
+        group, faults = _ready_to_step(group, fast, keep)
+        stepper = fast.for_crowd(plan.policies) if plan.crowd else None
+        loop = Loop(model, stepper or model, fast, horizon=self.scenarios.steps, keep=keep, packing=plan.packing)
+        seeds = self._seeds(item.repetition, positions)
+        offset = 0 if self.window is None else self.window.first.astype(jnp.uint32)
 
-        def tile(number: Int[Array, ""]) -> PyTree:
-            first = (span.astype(jnp.uint32) * plan.tiles + number.astype(jnp.uint32)) * plan.scenarios
+        def tile(number: Int[Array, ""]) -> tuple[PyTree, list[Fault]]:
+            first = (item.span.astype(jnp.uint32) * plan.tiles + number.astype(jnp.uint32)) * plan.scenarios
             indices = first + jnp.arange(plan.scenarios, dtype=jnp.uint32)
-            returns, records, misuse = loop.simulate(
-                stepper,
-                policies,
-                seeds,
-                offset + jnp.minimum(indices, self.scenarios.n - 1),
-                self.scenarios.horizon,
-                checked=checked,
-                record=self.output.records,
-                pack=plan.pack,
-            )
-            return self.output.of_tile(returns, records, indices, positions), misuse
+            # Padding repeats the last scenario, so that it meets no fault of its own.
+            outcome = loop.run(Tile(group, seeds, offset + jnp.minimum(indices, self.scenarios.n - 1)))
+            return self.output.of_tile(outcome.returns, outcome.records, indices, positions), outcome.faults
 
-        parts, misuse = jax.tree.map(lambda x: jnp.moveaxis(x, 0, 1), map_range(tile, plan.tiles, tiles))
+        by_tile = map_range(tile, plan.tiles, stop=wanted_tiles)
+        parts, misuse = jax.tree.map(lambda x: jnp.moveaxis(x, 0, 1), by_tile)
         return self.output.join(parts), [*faults, *(fault.first(1) for fault in misuse)]
 
-    def _seeds(self, repetition: Array, positions: Array) -> UInt32[Array, "*P 2"]:
+    def _seeds(self, repetition: Int[Array, ""], positions: Int[Array, " P"]) -> UInt32[Array, "... 2"]:
+        """One seed for all the policies, or one each."""
         seed = seed_of(self.scenarios.key)
         if self.repetitions is not None:
             seed = derive(seed, self.purpose, jnp.asarray(self.repetitions)[repetition])
         return seed if self.scenarios.common else derive(seed, POLICY, positions).T
 
     def finish(self, plan: Tiling, items: PyTree) -> tuple[PyTree, list[Fault]]:
-        # From (item, member, ...) to (repetition, group, member, span, ...).
-        parts, faults = jax.tree.map(lambda x: jnp.moveaxis(x.reshape(*plan.shape, *x.shape[1:]), 2, 3), items)
-        results = jax.vmap(jax.vmap(lambda spans: self.output.final(self.output.join(spans))))(parts)
-        results = untile_policies(results, self.policies, 1)
+        def by_policy(x: Array) -> Array:
+            """From (item, member, ...) to (repetition, group, member, span, ...)."""
+            return jnp.moveaxis(x.reshape(*plan.shape, *x.shape[1:]), 2, 3)
+
+        def of_group(spans: PyTree) -> PyTree:
+            return self.output.final(self.output.join(spans))
+
+        parts, faults = jax.tree.map(by_policy, items)
+        results = untile_policies(jax.vmap(jax.vmap(of_group))(parts), self.policies, axis=1)
         if self.repetitions is None:
             results = jax.tree.map(lambda x: x[0], results)
-        faults = [fault.first(3).first(0) for fault in faults]
-        return results, untile_policies(faults, self.policies)
+        first_faults = [fault.first(axis=3).first(axis=0) for fault in faults]  # over spans, then repetitions
+        return results, untile_policies(first_faults, self.policies)
 
 
-def first_lane(model: AbstractModel, policies: AbstractPolicy) -> tuple[PyTree, loop.Lane]:
+def _ready_to_step(group: AbstractPolicy, fast: Specialisation, keep: Keep) -> tuple[AbstractPolicy, list[Fault]]:
+    """A batch in its fastest form, and what is wrong with it if that can be known beforehand."""
+    if fast.bind is None:
+        return group.prepared(), []
+    tables, faults = over_policies(fast.bind, group)()
+    if keep == Keep.MEMORY:  # A packed policy's memory means something else.
+        return tables, faults
+    return tables.packed(fast.bind_work), faults
+
+
+def first_lane(model: AbstractModel, policies: AbstractPolicy) -> tuple[PyTree, Lane]:
     """The arrays of one policy that a step reads, and its lane."""
     policy = map_batched(lambda x: x[(0,) * len(policies.batch_shape)], policies)
-    checked = model.binds(policy)
-    policy = model.bind(policy)[0] if checked else policy.prepared()
-    noise = jnp.zeros(policy.draws, jnp.uint32), jnp.zeros(model.init_draws, jnp.uint32)
-    arrays = split_batched(policy)[0]
-    arrays = eqx.filter(arrays, eqx.is_inexact_array, inverse=True) if policy.is_lookup else arrays
-    return arrays, loop.start(model, checked, policy, noise)
+    bind = model._specialise(policy).bind
+    if bind is None:
+        policy = policy.prepared()
+    else:
+        policy, _ = bind(policy)
+    arrays, _ = split_batched(policy)
+    if policy.is_lookup:  # It reads thresholds, and not probabilities.
+        arrays = eqx.filter(arrays, eqx.is_inexact_array, inverse=True)
+    return arrays, start(model, bind is not None, policy, blank_noise(policy.draws, model.init_draws))

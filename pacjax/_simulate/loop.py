@@ -1,19 +1,25 @@
-"""The one rollout loop: a tile of policies on a tile of scenarios."""
+"""The one rollout loop: a tile of policies on a tile of scenarios.
 
+Steps come in blocks. Each block draws its noise at once, and ends by adding its rewards to the totals and testing
+whether any episode goes on.
+"""
+
+import dataclasses
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PyTree, UInt32
 
 from pacjax._base.backend import ceil_div, on_cpu
-from pacjax._base.checks import Fault, find, is_traced, real_dtype, refuse_gradient
-from pacjax._base.functions import as_parameters
-from pacjax._models.interface import AbstractModel
+from pacjax._base.checks import Fault, find, is_traced, refuse_gradient
+from pacjax._models.interface import AbstractModel, Specialisation
 from pacjax._sampling import scenarios
-from pacjax._simulate import stragglers
+from pacjax._sampling.scenarios import Noise
+from pacjax._simulate.lanes import Keep, Lane, Record, Tick, acts_discretely, advance, start
+from pacjax._simulate.stragglers import Packing, Places
 from pacjax._stats.moments import compensated_add
 from pacjax.policies._interface import AbstractPolicy, map_batched, over_policies
 
@@ -22,221 +28,192 @@ NO_GRADIENT = (
     "gradient is zero and is not the gradient of the value. Differentiate exact_value or "
     "score_function_value, or use search."
 )
-STEPS, MEMORY = 1, 2
-"""What to record: each step, or the policy's memory as well."""
 _UNROLL = 4  # on an accelerator: fewer launches, and fewer trips of the lanes through memory
-_MISUSE = {
-    "observation": "It met an observation at which it is not defined: one outside its table, or with logits "
-    "that are not finite.",
-    "action": "It chose an action that is out of range or masked.",
-}
-
-
-class Lane(NamedTuple):
-    """One policy on one scenario. What a simulation does not use is `None` or empty and costs nothing."""
-
-    state: PyTree
-    memory: PyTree
-    alive: Bool[Array, ""] | None
-    misuse: dict[str, Bool[Array, ""]]
-    reward: Float[Array, "*players"]
-    """The discounted rewards of the current block of steps."""
-
-
-class Record(NamedTuple):
-    state: PyTree
-    observation: PyTree
-    action: PyTree
-    reward: Float[Array, "*players"]
-    alive: Bool[Array, ""]
-    memory: PyTree
-    after: PyTree
-    """The next state and memory."""
-
-
-def _transition(model: AbstractModel, policy: AbstractPolicy, state: PyTree, memory: PyTree, noise: Any) -> Any:
-    """One step, with the next memory, the observation, and which checks passed."""
-    observation = model.observe(state)
-    accepted = policy.accepts(observation)
-    action, memory = as_parameters(policy.step(memory, observation, noise[0]))
-    checks = {"observation": accepted, "action": model.allows(state, action)}
-    step = model.step(state, action, noise[1])
-    step = step if step.action is not None else step._replace(action=action)
-    return step, memory, observation, {name: good for name, good in checks.items() if good is not None}
-
-
-def start(model: AbstractModel, checked: bool, policy: AbstractPolicy, noise: Any) -> Lane:
-    """The first lane, with types wide enough for what a step returns."""
-    carried = as_parameters((model.init(noise[1]), policy.init(noise[0])))
-    blank = jnp.zeros(policy.draws, jnp.uint32), jnp.zeros(model.draws, jnp.uint32)
-    while True:
-        step, memory, _, checks = _shape_of_step(model, policy, carried, blank)
-        widened = _widen("state", carried[0], step.state), _widen("memory", carried[1], memory)
-        if all(a.dtype == b.dtype for a, b in zip(*map(jax.tree.leaves, (carried, widened)), strict=True)):
-            break
-        carried = widened
-    alive = None if step.done is None else jnp.ones((), bool)
-    misuse = {} if checked else dict.fromkeys(checks, jnp.zeros((), bool))
-    return Lane(widened[0], widened[1], alive, misuse, jnp.zeros(step.reward.shape, real_dtype()))
-
-
-def _shape_of_step(model: AbstractModel, policy: AbstractPolicy, carried: Any, noise: Any) -> Any:
-    return jax.eval_shape(lambda carried: _transition(model, policy, carried[0], carried[1], noise), carried)
-
-
-def _widen(name: str, first: PyTree, later: PyTree) -> PyTree:
-    shapes = jax.tree.map(jnp.shape, first), jax.tree.map(lambda x: x.shape, later)
-    if jax.tree.structure(first) != jax.tree.structure(later) or shapes[0] != shapes[1]:
-        raise ValueError(
-            f"init and step must give the {name} one structure and shape; got {shapes[0]} and {shapes[1]}."
-        )
-    return jax.tree.map(lambda x, y: jnp.asarray(x, jnp.result_type(x, y)), first, later)
-
-
-def _advance(
-    model: AbstractModel, record: int, policy: AbstractPolicy, lane: Lane, noise: Any, weight: Array, due: Any
-) -> tuple[Lane, Record | None]:
-    """One step of one lane. `due` is false for the steps that pad the last block, or `None`."""
-    step, memory, observation, checks = _transition(model, policy, lane.state, lane.memory, noise)
-    counts = lane.alive if due is None else due if lane.alive is None else lane.alive & due
-    state, memory = jax.tree.map(lambda x, y: jnp.asarray(x, y.dtype), (step.state, memory), lane[:2])
-    reward = step.reward if counts is None else jnp.where(counts, step.reward, 0)
-    # A table can be walked past the end of an episode harmlessly, but a user's function might not.
-    if counts is not None and (record or not model.is_lookup):
-        state, memory = jax.tree.map(partial(jnp.where, counts), (state, memory), lane[:2])
-    misuse = {name: seen | ~checks[name] & (True if counts is None else counts) for name, seen in lane.misuse.items()}
-    alive = None if lane.alive is None else lane.alive & ~step.done
-    after = Lane(state, memory, alive, misuse, lane.reward + weight * reward)
-    if not record:
-        return after, None
-    memories = (lane.memory, memory) if record == MEMORY else (None, None)
-    counted = jnp.asarray(True if counts is None else counts)
-    return after, Record(lane.state, observation, step.action, reward, counted, memories[0], (state, memories[1]))
 
 
 def block_length(horizon: int) -> int:
-    """Steps between draws of noise and tests for the end of all episodes. A divisor needs no padding."""
+    """About 16 steps. A divisor of the horizon is best, since it needs no padding."""
     divisors = [length for length in range(10, 26) if horizon % length == 0]
-    return min(divisors, key=lambda length: abs(length - 16)) if divisors else ceil_div(horizon, ceil_div(horizon, 16))
+    if divisors:
+        return min(divisors, key=lambda length: abs(length - 16))
+    return ceil_div(horizon, ceil_div(horizon, 16))
+
+
+class Tile(NamedTuple):
+    """P policies and their N scenarios."""
+
+    policies: AbstractPolicy
+    seeds: UInt32[Array, "... 2"]
+    indices: UInt32[Array, "... N"]
+    """The scenarios' numbers. Like `seeds`, it has a first axis for the policies unless they all share it."""
+
+    @property
+    def shares_noise(self) -> bool:
+        return self.seeds.ndim == 1 and self.indices.ndim == 1
+
+    def noise(self, t: UInt32[Array, "..."], model_draws: int) -> Noise:
+        """With axes (draws, *t, N), and one for the policies before N if they do not share it."""
+        draw = partial(scenarios.noise, t=t[..., None], policy_draws=self.policies.draws, model_draws=model_draws)
+        if not self.shares_noise:
+            by_policy = tuple(0 if x.ndim == 2 else None for x in (self.seeds, self.indices))
+            draw = jax.vmap(draw, by_policy, out_axes=t.ndim + 1)
+        return draw(self.seeds, self.indices)
+
+    def map(self, function: Callable[..., PyTree], lanes: Lane | None, noise: Noise) -> PyTree:
+        """`function(policy, lane, noise)` in every lane: over the policies, and within each over the scenarios."""
+
+        def over_scenarios(policy: AbstractPolicy, lanes: Lane | None, noise: Noise) -> PyTree:
+            return jax.vmap(partial(function, policy), (0, 1))(lanes, noise)
+
+        noise_axis = None if self.shares_noise else 1
+        return over_policies(over_scenarios, self.policies, (0, noise_axis))(lanes, noise)
+
+    def packed(self, places: Places, packing: Packing) -> "Tile":
+        """The smaller tile of the lanes at these places."""
+        indices = self.indices[places.scenario]
+        if packing == Packing.BY_POLICY:
+            return self._replace(indices=indices)
+        own = jnp.minimum(places.policy[:, 0], len(self.policies) - 1)
+        seeds = self.seeds[own] if self.seeds.ndim == 2 else self.seeds
+        return Tile(map_batched(lambda x: x[own], self.policies), seeds, indices)
+
+
+class Outcome(NamedTuple):
+    returns: Float[Array, "P N *players"]
+    records: Record | None
+    """With axes (P, N, horizon), if wanted."""
+    faults: list[Fault]
+    """With one entry a policy."""
 
 
 class _Sums(NamedTuple):
     lanes: Lane
     total: Float[Array, "P N *players"]
     lost: Float[Array, "P N *players"]
+    """What rounding has taken from the total."""
 
 
-class _Tile(NamedTuple):
-    """Policies and their scenarios. `seeds` and `indices` have a first axis for the policies unless all share them."""
+class _Progress(NamedTuple):
+    sums: _Sums
+    block: UInt32[Array, ""]
+    """The number of the next block."""
 
-    policies: AbstractPolicy
-    seeds: UInt32[Array, "*P 2"]
-    indices: UInt32[Array, "*P N"]
+
+@dataclasses.dataclass(frozen=True)
+class Loop:
+    """How to run tiles.
+
+    Attributes:
+        model: whose returns are wanted.
+        stepper: the model, or a faster form of its steps.
+        fast: what the model allows for the sake of speed.
+        horizon: the number of steps.
+        keep: what to record of every step.
+        packing: how to pack the last running episodes into a smaller tile.
+    """
+
+    model: AbstractModel
+    stepper: AbstractModel
+    fast: Specialisation
+    horizon: int
+    keep: Keep
+    packing: Packing
+
+    def run(self, tile: Tile) -> Outcome:
+        lanes = self._first_lanes(tile)
+        tile = self._without_false_gradient(tile, lanes)
+        sums = _Sums(lanes, total=lanes.reward, lost=lanes.reward)
+        records = None
+        if self.keep or lanes.alive is None:
+            sums, records = self._all_blocks(tile, sums)
+        else:
+            sums = self._until_all_end(tile, sums)
+        faults = [jax.vmap(partial(find, message=message))(seen) for message, seen in sums.lanes.misuse.items()]
+        return Outcome(sums.total, records, faults)
 
     @property
-    def _axes(self) -> tuple[int | None, ...]:
-        return tuple(0 if x.ndim == 2 else None for x in (self.seeds, self.indices))
+    def _counted_steps(self) -> int:
+        return min(self.horizon, self.model.time_limit or self.horizon)
 
-    def noise(self, t: Array, model_draws: int) -> Any:
-        """With axes (draws, *t, N), and one for the policies before N if they do not share it."""
-        one = partial(scenarios.noise, t=t[..., None], policy_draws=self.policies.draws, model_draws=model_draws)
-        return (jax.vmap(one, self._axes, t.ndim + 1) if 0 in self._axes else one)(self.seeds, self.indices)
+    @property
+    def _steps(self) -> int:
+        """Records are as long as the horizon, even past the time limit."""
+        return self.horizon if self.keep else self._counted_steps
 
-    def over(self, function: Callable[..., Any], *axes: Any) -> Callable[..., Any]:
-        """Map over policies, then scenarios. Each of `axes` is "lane", "noise" or `None`."""
-        inner = tuple({"lane": 0, "noise": 1, None: None}[kind] for kind in axes)
-        outer = tuple({"lane": 0, "noise": 1 if 0 in self._axes else None, None: None}[kind] for kind in axes)
-        return over_policies(lambda policy, *xs: jax.vmap(partial(function, policy), inner)(*xs), self.policies, outer)
+    @property
+    def _blocks(self) -> int:
+        return ceil_div(self._steps, block_length(self._steps))
 
-    def at(self, places: stragglers.Places, how: int) -> "_Tile":
-        tile = self._replace(indices=self.indices[places.scenario])
-        if how == stragglers.BY_POLICY:
+    def _first_lanes(self, tile: Tile) -> Lane:
+        def first(policy: AbstractPolicy, _: None, noise: Noise) -> Lane:
+            return start(self.stepper, self.fast.bind is not None, policy, noise)
+
+        return tile.map(first, None, tile.noise(jnp.asarray(scenarios.RESET), self.model.init_draws))
+
+    def _without_false_gradient(self, tile: Tile, lanes: Lane) -> Tile:
+        """The gradient through an integer action would be zero in silence."""
+        if self.fast.draws_from_tables or not is_traced(tile.policies):
             return tile
-        own = jnp.minimum(places.policy[:, 0], len(self.policies) - 1)
-        seeds = self.seeds[own] if self.seeds.ndim == 2 else self.seeds
-        return tile._replace(policies=map_batched(lambda x: x[own], self.policies), seeds=seeds)
+        policy = map_batched(lambda x: x[0], tile.policies)
+        lane = jax.tree.map(lambda x: x[0, 0], lanes)
+        if acts_discretely(self.model, policy, lane):
+            return tile._replace(policies=refuse_gradient(tile.policies, NO_GRADIENT))
+        return tile
 
-
-def simulate(
-    model: AbstractModel,
-    policies: AbstractPolicy,
-    seeds: UInt32[Array, "*P 2"],
-    indices: UInt32[Array, " N"],
-    horizon: int,
-    *,
-    checked: bool,
-    record: int = 0,
-    pack: int = stragglers.NEVER,
-) -> tuple[Float[Array, "P N *players"], Record | None, list[Fault]]:
-    """Returns, records with axes (P, N, horizon) if wanted, and faults with one entry a policy.
-
-    Args:
-        model: the model.
-        policies: a batch of shape (P,).
-        seeds: one seed for all policies, or one each.
-        indices: which scenarios to run.
-        horizon: the number of steps.
-        checked: whether the policies are known to fit the model.
-        record: what to keep of every step.
-        pack: how to pack the last running episodes into a smaller tile.
-    """
-    tile = _Tile(policies, seeds, indices)
-    lanes = tile.over(partial(start, model, checked), "noise")(
-        tile.noise(jnp.asarray(scenarios.RESET), model.init_draws)
-    )
-    if is_traced(policies) and not model.is_tabular:
-        first = map_batched(lambda x: x[0], policies), jax.tree.map(lambda x: x[0, 0], lanes)
-        tile = (
-            tile._replace(policies=refuse_gradient(policies, NO_GRADIENT)) if acts_discretely(model, *first) else tile
-        )
-    limit = min(horizon, model.time_limit or horizon)
-    run = horizon if record else limit
-    length = block_length(run)
-    blocks = ceil_div(run, length)
-
-    def block(tile: _Tile, sums: _Sums, number: Array) -> tuple[_Sums, Record | None]:
+    def _block(self, tile: Tile, sums: _Sums, number: UInt32[Array, ""]) -> tuple[_Sums, Record | None]:
+        length = block_length(self._steps)
         t = number * length + jnp.arange(length, dtype=jnp.uint32)
-        noise = jax.tree.map(lambda x: jnp.moveaxis(x, 1, 0), tile.noise(t, model.draws))
-        inputs = noise, model.weights(t, horizon), t < limit if run % length or limit < run else None
-        advance = tile.over(partial(_advance, model, record), "lane", "noise", None, None)
-        lanes, records = jax.lax.scan(
-            lambda lanes, x: advance(lanes, *x), sums.lanes, inputs, unroll=1 if on_cpu() else _UNROLL
-        )
+        noise = jax.tree.map(lambda x: jnp.moveaxis(x, 1, 0), tile.noise(t, self.model.draws))
+        overruns = self._blocks * length > self._counted_steps
+        ticks = Tick(self.model.weights(t, self.horizon), due=t < self._counted_steps if overruns else None)
+        # A table can be walked past the end of an episode harmlessly, but a user's function might not.
+        freeze = bool(self.keep) or not self.fast.is_lookup
+
+        def step(lanes: Lane, inputs: tuple[Noise, Tick]) -> tuple[Lane, Record | None]:
+            noise, tick = inputs
+            return tile.map(partial(advance, self.stepper, tick=tick, keep=self.keep, freeze=freeze), lanes, noise)
+
+        lanes, records = jax.lax.scan(step, sums.lanes, (noise, ticks), unroll=1 if on_cpu() else _UNROLL)
         total, lost = compensated_add(sums.total, sums.lost, lanes.reward)
         return _Sums(lanes._replace(reward=jnp.zeros_like(total)), total, lost), records
 
-    def blocks_until(enough: Callable[[Any], Array], tile: _Tile, sums: _Sums, number: Array) -> tuple[_Sums, Array]:
-        def wanted(carry: tuple[_Sums, Array]) -> Array:
-            return (carry[1] < blocks) & ~enough(carry[0].lanes.alive)
+    def _all_blocks(self, tile: Tile, sums: _Sums) -> tuple[_Sums, Record | None]:
+        sums, records = jax.lax.scan(partial(self._block, tile), sums, jnp.arange(self._blocks, dtype=jnp.uint32))
 
-        def go(carry: tuple[_Sums, Array]) -> tuple[_Sums, Array]:
-            return block(tile, *carry)[0], carry[1] + 1
+        def by_lane(x: Array) -> Array:
+            """From (block, step, P, N, ...) to (P, N, horizon, ...)."""
+            return jnp.moveaxis(jax.lax.collapse(x, 0, 2)[: self.horizon], 0, 2)
 
-        if model.is_tabular:
-            return jax.lax.while_loop(wanted, go, (sums, number))
+        return sums, jax.tree.map(by_lane, records)
+
+    def _until_all_end(self, tile: Tile, sums: _Sums) -> _Sums:
+        progress = _Progress(sums, jnp.zeros((), jnp.uint32))
+        if self.packing == Packing.NEVER:
+            return self._blocks_while(jnp.any, tile, progress).sums
+
+        progress = self._blocks_while(self.packing.is_too_full, tile, progress)
+        places = Places.of(jnp.asarray(progress.sums.lanes.alive), self.packing)
+        few = places.take(progress.sums)
+        is_real = places.policy < len(tile.policies)
+        few = few._replace(lanes=few.lanes._replace(alive=is_real & few.lanes.alive))
+        ended = self._blocks_while(jnp.any, tile.packed(places, self.packing), progress._replace(sums=few))
+        return places.put(progress.sums, ended.sums)
+
+    def _blocks_while(self, goes_on: Callable[..., Bool[Array, ""]], tile: Tile, progress: _Progress) -> _Progress:
+        """Run blocks up to the horizon, for as long as `goes_on(alive)`."""
+
+        def wanted(progress: _Progress) -> Bool[Array, ""]:
+            return (progress.block < self._blocks) & goes_on(progress.sums.lanes.alive)
+
+        def next_block(progress: _Progress) -> _Progress:
+            sums, _ = self._block(tile, progress.sums, progress.block)
+            return _Progress(sums, progress.block + 1)
+
+        if self.fast.draws_from_tables:
+            return jax.lax.while_loop(wanted, next_block, progress)
+
         # Unlike a while loop, this can be differentiated.
-        return jax.lax.fori_loop(0, blocks, lambda _, c: jax.lax.cond(wanted(c), go, lambda c: c, c), (sums, number))
+        def maybe_block(_: object, progress: _Progress) -> _Progress:
+            return jax.lax.cond(wanted(progress), next_block, lambda same: same, progress)
 
-    sums, records, zero = _Sums(lanes, lanes.reward, lanes.reward), None, jnp.zeros((), jnp.uint32)
-    if record or lanes.alive is None:
-        sums, records = jax.lax.scan(partial(block, tile), sums, jnp.arange(blocks, dtype=jnp.uint32))
-        records = jax.tree.map(lambda x: jnp.moveaxis(x.reshape(-1, *x.shape[2:])[:horizon], 0, 2), records)
-    elif pack == stragglers.NEVER:
-        sums = blocks_until(lambda alive: ~alive.any(), tile, sums, zero)[0]
-    else:
-        sums, number = blocks_until(partial(stragglers.fit, how=pack), tile, sums, zero)
-        places = stragglers.Places.of(jnp.asarray(sums.lanes.alive), pack)
-        few = places.take(sums)
-        few = few._replace(lanes=few.lanes._replace(alive=few.lanes.alive & (places.policy < len(policies))))
-        sums = places.put(sums, blocks_until(lambda alive: ~alive.any(), tile.at(places, pack), few, number)[0])
-    faults = [jax.vmap(partial(find, message=_MISUSE[name]))(seen) for name, seen in sums.lanes.misuse.items()]
-    return sums.total, records, faults
-
-
-def acts_discretely(model: AbstractModel, policy: AbstractPolicy, lane: Lane) -> bool:
-    """Whether some part of the action is an integer."""
-    blank = jnp.zeros(policy.draws, jnp.uint32)
-    actions = jax.eval_shape(
-        lambda lane: as_parameters(policy.step(lane.memory, model.observe(lane.state), blank)[0]), lane
-    )
-    return not all(jnp.issubdtype(action.dtype, jnp.inexact) for action in jax.tree.leaves(actions))
+        return jax.lax.fori_loop(0, self._blocks, maybe_block, progress)

@@ -9,13 +9,14 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Int, PyTree
 
-from pacjax._base.backend import ceil_div, cores, even_size, on_cpu
-from pacjax._base.schedule import call_work
-from pacjax._simulate import stragglers
+from pacjax._base.backend import call_work, ceil_div, cores, even_size, on_cpu
+from pacjax._simulate.stragglers import SHRINK, Packing
 from pacjax.policies._interface import AbstractPolicy, map_batched
 
 
 class Budget(NamedTuple):
+    """What a tile should be like on one kind of hardware."""
+
     lanes: int
     """The wanted number of (policy, scenario) pairs in a tile."""
     least_lanes: int
@@ -28,32 +29,39 @@ class Budget(NamedTuple):
     """Bytes that no one part of a tile may exceed."""
 
 
-CPU_THREAD = Budget(2**13, 2**11, 2**8, 2**19, 2**25)
-CPU_PROGRAM = Budget(2**16, 2**11, 2**8, 2**23, 2**25)
+CPU_THREAD = Budget(lanes=2**13, least_lanes=2**11, scenarios=2**8, cache=2**19, memory=2**25)
+CPU_PROGRAM = Budget(lanes=2**16, least_lanes=2**11, scenarios=2**8, cache=2**23, memory=2**25)
 """Inside a caller's `jit` only XLA can use several cores, and it splits only long operations."""
-ACCELERATOR = Budget(2**21, 2**20, 2**10, 2**25, 2**30)
+ACCELERATOR = Budget(lanes=2**21, least_lanes=2**20, scenarios=2**10, cache=2**25, memory=2**30)
+
+_MOST_TILES_IN_A_SPAN = 256
+_MOST_SUMMARIES = 2**22
 
 
 class Load(NamedTuple):
-    """The size of a simulation."""
+    """The size of a simulation. Work is counted in simulated transitions."""
 
     repetitions: int
     policies: int
     n: int
     lane_work: int
+    """For one policy on one scenario."""
     bind_work: int
+    """For turning one policy into tables."""
     policy_bytes: int
     lane_bytes: int
     noise_bytes: int
     """For one scenario and one block of steps."""
     reduces: bool
+    """Whether a tile leaves a summary, and not all its returns."""
     may_end_early: bool
     looks_up: bool
+    """Whether the policies act by table lookups."""
 
 
 @dataclasses.dataclass(frozen=True)
 class Tiling:
-    """An item is one repetition of one group of `policies` on one span of `tiles * scenarios` scenarios."""
+    """A tile is `policies` by `scenarios`. An item is one repetition of one group of policies on a span of `tiles`."""
 
     policies: int
     scenarios: int
@@ -61,7 +69,8 @@ class Tiling:
     shape: tuple[int, int, int]
     """The numbers of repetitions, groups and spans."""
     crowd: bool
-    pack: int
+    """Whether to step the model's form for many policies on one scenario."""
+    packing: Packing
 
     @property
     def items(self) -> int:
@@ -69,7 +78,9 @@ class Tiling:
 
 
 def budget(streams: int) -> Budget:
-    return ACCELERATOR if not on_cpu() else CPU_THREAD if streams or cores() == 1 else CPU_PROGRAM
+    if not on_cpu():
+        return ACCELERATOR
+    return CPU_THREAD if streams or cores() == 1 else CPU_PROGRAM
 
 
 def choose(load: Load, streams: int, crowd_pays: Callable[[int], bool]) -> Tiling:
@@ -81,42 +92,71 @@ def choose(load: Load, streams: int, crowd_pays: Callable[[int], bool]) -> Tilin
     if crowd:
         width = lanes // members
     else:
-        in_cache = min(lanes // min(limits.scenarios, load.n), limits.cache // load.policy_bytes)
-        enough = min(min(lanes, limits.least_lanes) // load.n, limits.memory // load.policy_bytes)
-        most = load.policies if load.n * load.repetitions >= lanes else ceil_div(load.policies, max(1, streams))
-        members = even_size(load.policies, min(max(in_cache, enough), most))
-        widest = max(limits.cache // load.noise_bytes, limits.least_lanes // members)
-        width = max(1, min(lanes // members, widest, limits.memory // load.noise_bytes))
-    groups, tiles = ceil_div(load.policies, members), ceil_div(load.n, width)
+        members = _members(load, lanes, limits, streams)
+        width = _width(load, lanes, limits, members)
 
-    # A span should end soon and leave each stream several items, yet outweigh binding its policies.
-    per_span = min(256, call_work() // (members * width * load.lane_work))
-    if streams > 1:
-        per_span = min(per_span, tiles * groups * load.repetitions // (4 * streams))
-    spans = ceil_div(tiles, max(1, per_span, 4 * load.bind_work // (width * load.lane_work)))
-    if load.reduces:  # each span leaves a summary of each policy until the end
-        spans = min(spans, max(1, 2**22 // (load.policies * load.repetitions)))
-    tiles = ceil_div(tiles, spans)
+    # Spans are made equal, and their tiles no wider than they need be, in whole vectors of eight.
+    spans = _spans(load, members, width, streams)
+    tiles = ceil_div(ceil_div(load.n, width), spans)
     width = ceil_div(load.n, spans * tiles)
-    width = width if width < 32 else 8 * ceil_div(width, 8)
-    shape = load.repetitions, groups, ceil_div(load.n, tiles * width)
+    if width >= 32:
+        width = 8 * ceil_div(width, 8)
     return Tiling(
-        members, width, tiles, shape, crowd, stragglers.NEVER if crowd else _packing(load, members, width, limits)
+        policies=members,
+        scenarios=width,
+        tiles=tiles,
+        shape=(load.repetitions, ceil_div(load.policies, members), ceil_div(load.n, tiles * width)),
+        crowd=crowd,
+        packing=Packing.NEVER if crowd else _packing(load, members, width, limits),
     )
 
 
-def _packing(load: Load, members: int, width: int, limits: Budget) -> int:
+def _members(load: Load, lanes: int, limits: Budget, streams: int) -> int:
+    """The policies in a tile: as many as stay in cache, or more if the tile would else be too small."""
+    in_cache = min(lanes // min(limits.scenarios, load.n), limits.cache // load.policy_bytes)
+    to_fill = min(min(lanes, limits.least_lanes) // load.n, limits.memory // load.policy_bytes)
+    members = max(in_cache, to_fill)
+    if load.n * load.repetitions < lanes:  # Only the policies can then be shared out among the streams.
+        members = min(members, ceil_div(load.policies, max(1, streams)))
+    return even_size(load.policies, members)
+
+
+def _width(load: Load, lanes: int, limits: Budget, members: int) -> int:
+    """The scenarios in a tile: as many as keep their noise in cache, or more if the tile would else be too small."""
+    wanted = max(limits.cache // load.noise_bytes, limits.least_lanes // members)
+    return max(1, min(wanted, lanes // members, limits.memory // load.noise_bytes))
+
+
+def _spans(load: Load, members: int, width: int, streams: int) -> int:
+    """A span should end soon and leave each stream several items, yet outweigh binding its policies."""
+    tiles = ceil_div(load.n, width)
+    per_span = min(_MOST_TILES_IN_A_SPAN, call_work() // (members * width * load.lane_work))
+    if streams > 1:
+        all_tiles = tiles * ceil_div(load.policies, members) * load.repetitions
+        per_span = min(per_span, all_tiles // (4 * streams))
+    worth_binding = 4 * load.bind_work // (width * load.lane_work)
+    spans = ceil_div(tiles, max(1, per_span, worth_binding))
+    if load.reduces:  # Each span leaves a summary of each policy until the end.
+        spans = min(spans, max(1, _MOST_SUMMARIES // (load.policies * load.repetitions)))
+    return spans
+
+
+def _packing(load: Load, members: int, width: int, limits: Budget) -> Packing:
     """Packing compiles the loop a second time, so a job must be long enough to repay that."""
-    work, lanes = load.repetitions * load.policies * load.n * load.lane_work, members * width // stragglers.SHRINK
-    if not load.may_end_early or work < (2 * call_work() if load.looks_up else 2**26) or lanes < 2:
-        return stragglers.NEVER
+    work = load.repetitions * load.policies * load.n * load.lane_work
+    enough_work = 2 * call_work() if load.looks_up else 2**26
+    packed_lanes = members * width // SHRINK
+    if not load.may_end_early or work < enough_work or packed_lanes < 2:
+        return Packing.NEVER
     # Lookups lose more from having a table each than they gain from the tighter packing.
-    if not load.looks_up and members > 1 and lanes * load.policy_bytes <= 4 * limits.cache:
-        return stragglers.ACROSS
-    return stragglers.BY_POLICY if width >= 2 * stragglers.SHRINK else stragglers.NEVER
+    if not load.looks_up and members > 1 and packed_lanes * load.policy_bytes <= 4 * limits.cache:
+        return Packing.ACROSS
+    return Packing.BY_POLICY if width >= 2 * SHRINK else Packing.NEVER
 
 
-def tile_policies(policies: AbstractPolicy, group: Int[Array, ""], size: int) -> tuple[AbstractPolicy, Array]:
+def tile_policies(
+    policies: AbstractPolicy, group: Int[Array, ""], size: int
+) -> tuple[AbstractPolicy, Int[Array, " size"]]:
     """One group of a batch, and its positions in the flattened batch. The last group overlaps the one before."""
     first = jnp.minimum(group * size, policies.size - size)
     members = map_batched(lambda x: jax.lax.dynamic_slice_in_dim(x, first, size), policies.reshape(policies.size))
@@ -128,8 +168,9 @@ def untile_policies(groups: PyTree, policies: AbstractPolicy, axis: int = 0) -> 
 
     def untile(x: Array) -> Array:
         count, size = x.shape[axis : axis + 2]
-        flat = jax.lax.collapse(x, axis, axis + 2)
-        head, _, tail = jnp.split(flat, [(count - 1) * size, (2 * count - 1) * size - policies.size], axis)
+        last_group = (count - 1) * size
+        overlap = count * size - policies.size
+        head, _, tail = jnp.split(jax.lax.collapse(x, axis, axis + 2), [last_group, last_group + overlap], axis)
         return jnp.concatenate([head, tail], axis).reshape(*x.shape[:axis], *policies.batch_shape, *x.shape[axis + 2 :])
 
     return jax.tree.map(untile, groups)

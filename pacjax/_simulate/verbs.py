@@ -1,126 +1,148 @@
 """`evaluate`, `returns` and `rollout`."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TypeAlias
 
-import equinox as eqx
 import numpy as np
-from jaxtyping import Array, Bool, Float, PyTree
+from jaxtyping import Array, Float, PyTree
 
-from pacjax._base import report, schedule
-from pacjax._models.average import AverageReward
+from pacjax._base import schedule
 from pacjax._models.interface import AbstractModel, as_model
 from pacjax._sampling.scenarios import Scenarios
-from pacjax._simulate import loop
-from pacjax._simulate.job import AbstractOutput, Simulation
+from pacjax._simulate.job import Simulation
+from pacjax._simulate.lanes import Keep, Record
 from pacjax._simulate.outputs import Everything, PrefixMoments
+from pacjax._simulate.results import Evaluation, Trajectories
+from pacjax._simulate.results import policy_axes as policy_axes  # TRANSITIONAL
 from pacjax.policies._functions import as_policy
 from pacjax.policies._interface import AbstractPolicy
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
-Policies = AbstractPolicy | Callable[..., Any]
-
-
-class Evaluation(report.AbstractReport):
-    """Each policy's mean discounted return over `n` scenarios of `horizon` steps.
-
-    Attributes:
-        value: the means, with the batch shape of the policies, and for a game an axis of players.
-        stderr: their standard errors, which are infinite for `n = 1`.
-    """
-
-    value: Float[Array, "*batch"]
-    stderr: Float[Array, "*batch"]
-    n: int = eqx.field(static=True)
-    horizon: int = eqx.field(static=True)
-    is_game: bool = eqx.field(static=True)
-    quantity: str = eqx.field(static=True)
-
-    __repr__ = report.AbstractReport.__repr__
-
-    def summary(self) -> str:
-        return f"Mean {self.quantity} over {self.n:,} scenarios of {self.horizon:,} steps."
-
-    def table(self) -> report.Table:
-        return report.long_table(policy_axes(self.value.shape, self.is_game), value=self.value, stderr=self.stderr)
-
-    def plot(self, ax: "Axes | None" = None, *, label: str | None = None) -> "Axes":
-        """The values from highest to lowest, inside a band of two standard errors."""
-        value, margin = np.asarray(self.value), 2 * np.asarray(self.stderr)
-        return report.draw_ranked(ax, value, value - margin, value + margin, "value ± 2 standard errors", label)
-
-
-def policy_axes(shape: tuple[int, ...], is_game: bool) -> dict[str, np.ndarray]:
-    split = len(shape) - is_game
-    return report.numbered("policy", shape[:split]) | report.numbered("player", shape[split:])
-
-
-def quantity_of(model: AbstractModel) -> str:
-    if isinstance(model, AverageReward):
-        return "cost a step" if model.cost else "reward a step"
-    return "discounted cost" if model.cost else "discounted return"
-
-
-class Trajectories(eqx.Module):
-    """Every step of every policy on every scenario. Arrays start with the axes (*batch, n, time).
-
-    Attributes:
-        states: `horizon + 1` states. After an episode ends, its last state repeats.
-        observations: what the policy saw at each step.
-        actions: the actions. Those after the end of an episode mean nothing.
-        rewards: the undiscounted rewards, which are 0 after the end.
-        alive: whether the step belongs to the episode.
-        returns: the discounted returns, without a time axis.
-    """
-
-    states: PyTree
-    observations: PyTree
-    actions: PyTree
-    rewards: Float[Array, "*batch n horizon"]
-    alive: Bool[Array, "*batch n horizon"]
-    returns: Float[Array, "*batch n"]
+Policies: TypeAlias = AbstractPolicy | Callable[..., PyTree]
+"""A batch of policies, or a function from an observation to an action."""
 
 
 def evaluate(model: AbstractModel, policies: Policies, scenarios: Scenarios, *, progress: bool = True) -> Evaluation:
-    """Estimate every policy's value on the same scenarios, in memory that does not grow with `n`.
+    """Estimate every policy's value on the same scenarios, in memory that does not grow with their number.
 
-    It works under `jit` and `vmap`. Outside them it uses every CPU core, and a call that takes
-    more than two seconds shows a progress bar unless `progress` is false.
+    It works under `jit` and `vmap`. Outside them it uses every CPU core or device.
+
+    Args:
+        model: any model.
+        policies: a batch of policies, or a function from an observation to an action.
+        scenarios: how many to simulate, and for how long.
+        progress: show a bar in calls that take more than two seconds.
+
+    Returns:
+        The mean returns and their standard errors.
+
+    Raises:
+        ValueError: if a policy does not fit the model, or neither the scenarios nor the model set a horizon.
+        TypeError: if an argument is of the wrong kind, or the model's step returns something else than it should.
+
+    Example:
+        >>> safe_or_ticket = pj.policies.Deterministic([[0], [1]])
+        >>> result = pj.evaluate(pj.domains.lottery(), safe_or_ticket, pj.Scenarios(key, 100_000))
+        >>> result.value.round().tolist()
+        [10.0, 20.0]
     """
-    sizes = np.array(as_scenarios(scenarios).n, np.uint32)
+    scenarios = scenarios_for(model, scenarios)
     policies = as_policy(policies)
-    value, stderr = _run(model, policies, scenarios, PrefixMoments(sizes), progress)
-    is_game = value.ndim > len(policies.batch_shape)
-    return Evaluation(value, stderr, scenarios.n, scenarios.horizon, is_game, quantity_of(model))
+    output = PrefixMoments(np.array(scenarios.n, np.uint32))
+    value, stderr = schedule.run(Simulation(model, policies, scenarios, output), progress=progress)
+    return Evaluation(
+        value,
+        stderr,
+        n=scenarios.n,
+        horizon=scenarios.steps,
+        is_game=value.ndim > len(policies.batch_shape),
+        quantity=model.objective.quantity,
+    )
 
 
 def returns(
     model: AbstractModel, policies: Policies, scenarios: Scenarios, *, progress: bool = True
-) -> Float[Array, "*batch n"]:
-    """The discounted return of every policy on every scenario."""
-    return _run(model, policies, scenarios, Everything(n=as_scenarios(scenarios).n, records=0), progress)[0]
+) -> Float[Array, "..."]:
+    """Simulate the return of every policy on every scenario.
+
+    Args:
+        model: any model.
+        policies: a batch of policies, or a function from an observation to an action.
+        scenarios: how many to simulate, and for how long.
+        progress: show a bar in calls that take more than two seconds.
+
+    Returns:
+        The table, with the axes of the batch, then one for the scenarios, and in a game one for the players.
+
+    Raises:
+        ValueError: as `evaluate` does.
+        TypeError: as `evaluate` does.
+
+    Example:
+        >>> pj.returns(pj.domains.lottery(discount=0.5), lambda state: 0, pj.Scenarios(key, 3)).tolist()
+        [2.0, 2.0, 2.0]
+    """
+    table, _ = _everything(model, policies, scenarios, Keep.NOTHING, progress)
+    return table
 
 
 def rollout(model: AbstractModel, policies: Policies, scenarios: Scenarios, *, progress: bool = True) -> Trajectories:
-    """The trajectories behind `returns`. They take memory in proportion to policies * n * horizon."""
-    total, steps = recorded(model, policies, scenarios, progress)
-    return Trajectories(steps.state, steps.observation, steps.action, steps.reward, steps.alive, total)
+    """Simulate the trajectories behind `returns`. They take memory in proportion to policies * n * horizon.
+
+    Args:
+        model: any model.
+        policies: a batch of policies, or a function from an observation to an action.
+        scenarios: how many to simulate, and for how long.
+        progress: show a bar in calls that take more than two seconds.
+
+    Returns:
+        Every state, observation, action and reward.
+
+    Raises:
+        ValueError: as `evaluate` does.
+        TypeError: as `evaluate` does.
+
+    Example:
+        >>> counter = pj.Simulator(lambda u: 0, lambda count, action, u: (count + action, 1.0))
+        >>> pj.rollout(counter, lambda count: 2, pj.Scenarios(key, 1, horizon=3)).states.tolist()
+        [[0, 2, 4, 6]]
+    """
+    table, steps = recorded(model, policies, scenarios, progress)
+    return Trajectories(
+        states=steps.state,
+        observations=steps.observation,
+        actions=steps.action,
+        rewards=steps.reward,
+        alive=steps.alive,
+        returns=table,
+    )
 
 
 def recorded(
     model: AbstractModel, policies: Policies, scenarios: Scenarios, progress: bool, *, memory: bool = False
-) -> tuple[Float[Array, "*batch n"], loop.Record]:
-    output = Everything(n=as_scenarios(scenarios).n, records=loop.MEMORY if memory else loop.STEPS)
-    return _run(model, policies, scenarios, output, progress)
+) -> tuple[Float[Array, "..."], Record]:
+    """The returns, and the record of every step, with the policy's memory if wanted."""
+    return _everything(model, policies, scenarios, Keep.MEMORY if memory else Keep.STEPS, progress)
 
 
-def as_scenarios(scenarios: Any) -> Scenarios:
+def _everything(model: AbstractModel, policies: Policies, scenarios: Scenarios, keep: Keep, progress: bool) -> PyTree:
+    scenarios = scenarios_for(model, scenarios)
+    output = Everything(n=scenarios.n, records=keep)
+    return schedule.run(Simulation(model, as_policy(policies), scenarios, output), progress=progress)
+
+
+def scenarios_for(model: object, scenarios: object) -> Scenarios:
+    """A user's scenarios, with the model's horizon if they have none."""
+    model = as_model(model)
     if not isinstance(scenarios, Scenarios):
         raise TypeError(f"Expected Scenarios(key, n, horizon), not {type(scenarios).__name__}.")
+    if scenarios.horizon is not None:
+        return scenarios
+    return Scenarios(scenarios.key, scenarios.n, model.objective.default_horizon(), common=scenarios.common)
+
+
+def as_scenarios(scenarios: Scenarios) -> Scenarios:  # TRANSITIONAL
     return scenarios
 
 
-def _run(model: AbstractModel, policies: Policies, scenarios: Scenarios, output: AbstractOutput, progress: bool) -> Any:
-    return schedule.run(Simulation(as_model(model), as_policy(policies), scenarios, output), progress=progress)
+def quantity_of(model: AbstractModel) -> str:  # TRANSITIONAL
+    return model.objective.quantity

@@ -8,8 +8,9 @@ import pytest
 from reference import assert_agrees, assert_refused, problem, random_policies
 
 import pacjax as pj
-from pacjax._base import schedule
+from pacjax._base import progress, schedule
 from pacjax._simulate import tiling
+from pacjax._simulate.stragglers import Packing
 from pacjax.policies import Categorical, Deterministic, Function, Softmax, Tabular
 
 
@@ -76,8 +77,9 @@ def test_threads_give_what_one_program_does(key, x64):
 
 def test_a_crowd_that_shares_outcomes_walks_the_same_paths(key):
     model, policies = problem(5, 2, 40, ends=0.05).model(), Tabular(random_policies(500, 5, 2))
-    assert model.for_crowd(500) is not None or jax.default_backend() != "cpu"
-    assert model.for_crowd(3) is None
+    for_crowd = model._specialise(policies).for_crowd
+    assert for_crowd(500) is not None or jax.default_backend() != "cpu"
+    assert for_crowd(3) is None
     scenarios = pj.Scenarios(key, 20, 12)
     np.testing.assert_allclose(
         pj.returns(model, policies, scenarios)[:3], pj.returns(model, policies[:3], scenarios), atol=2e-6
@@ -145,7 +147,7 @@ def test_tilings_cover_the_job_in_bounded_memory(policies, n, streams):
 
 
 def test_long_calls_show_progress_unless_told_not_to(key, capsys, monkeypatch):
-    monkeypatch.setattr(schedule, "PROGRESS_DELAY", 0)
+    monkeypatch.setattr(progress, "DELAY", 0)
     for module in schedule, tiling:
         monkeypatch.setattr(module, "call_work", lambda: 2**20)
     job = problem().model(), Tabular(random_policies(50)), pj.Scenarios(key, 100_000, 10)
@@ -165,7 +167,7 @@ def test_pathwise_gradient_of_a_smooth_simulator(key):
 def test_a_large_call_inside_vmap_through_a_closure(key):
     def value(size):
         model = pj.Simulator(lambda u: 0, lambda x, a, u: (x, size * u), 1.0)
-        return pj.evaluate(model, lambda x: 0, pj.Scenarios(key, 50_000)).value
+        return pj.evaluate(model, lambda x: 0, pj.Scenarios(key, 50_000, 100)).value
 
     np.testing.assert_allclose(jax.vmap(value)(jnp.array([1.0, 4.0])), [50, 200], rtol=2e-3)
 
@@ -220,12 +222,12 @@ def test_a_simulator_that_calls_lapack_does_not_deadlock_the_threads(key):
     assert_agrees(result, 20)
 
 
-@pytest.mark.parametrize(("pack", "common"), [(1, True), (2, True), (2, False)])
+@pytest.mark.parametrize(("pack", "common"), [(Packing.BY_POLICY, True), (Packing.ACROSS, True), (Packing.ACROSS, False)])
 def test_packing_the_last_episodes_changes_no_return(key, monkeypatch, pack, common):
     tables = problem(ends=0.15).model()
     walk = pj.Simulator(lambda u: 0, lambda x, a, u: ((x + a) % 7, u, u < 0.05 * (1 + a)), 0.99)
     policies, results = pj.policies.Tabular(random_policies(5)), []
-    for how in 0, pack:
+    for how in Packing.NEVER, pack:
         monkeypatch.setattr("pacjax._simulate.tiling._packing", lambda *arguments, how=how: how)
         jax.clear_caches()
         results.append(

@@ -1,0 +1,275 @@
+"""`compiled`: a `jit` whose results depend on what users' functions compute now, never on an earlier call.
+
+`jax.jit` knows a function by its Python object. So it misses a changed global, and compiles each new lambda. Here a
+program is known by its trace, and the arrays that it closes over are its arguments. There are two caches:
+
+- `_traces` saves tracing the whole call. An entry lists the calls that were made of users' functions, and is used
+  only if each, traced again, is as it was. With no users' code there is nothing to check.
+- `_programs` saves compiling. Its keys are the fingerprints of whole traces.
+"""
+
+import collections
+import contextvars
+import functools
+import threading
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar
+
+import jax
+import numpy as np
+from jax.extend.core import jaxpr_as_fun
+from jaxtyping import Array, PyTree
+
+from pacjax._base import jaxprs
+from pacjax._base.checks import is_traced
+from pacjax._base.functions import Pure, Watch, current_watch, watching
+from pacjax._base.splitting import Body, Layout, Parts, is_ours, split
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def compiled(function: Callable[P, T]) -> Callable[P, T]:
+    """Compile a function of pytrees. Their arrays are traced, and their other leaves are static."""
+
+    @functools.wraps(function)
+    def run(*arguments: P.args, **keywords: P.kwargs) -> T:
+        parts = split((arguments, keywords))
+        return prepare(function, parts).run(parts)
+
+    return run
+
+
+def one_call(verb: Callable[P, T]) -> Callable[P, T]:
+    """Mark a verb that makes many compiled calls. Users' code cannot change between them, so it is checked once."""
+
+    @functools.wraps(verb)
+    def run(*arguments: P.args, **keywords: P.kwargs) -> T:
+        if _checked.get() is not None:
+            return verb(*arguments, **keywords)
+        token = _checked.set({})
+        try:
+            return verb(*arguments, **keywords)
+        finally:
+            _checked.reset(token)
+
+    return run
+
+
+class _Call(NamedTuple):
+    """One call of a user's function, without its values."""
+
+    slot: int
+    """The function's place among those in the arguments."""
+    layout: Layout
+    shapes: tuple[jax.ShapeDtypeStruct, ...]
+    """Of the function's own arrays, and then of its arguments."""
+
+
+class Trace(NamedTuple):
+    """A function, traced for arguments of one layout and shape."""
+
+    jaxpr: jaxprs.AnyJaxpr
+    program: Any
+    """Jitted, from the constants and the arguments' arrays to the result's arrays."""
+    constants: list[Any]
+    layout: Layout
+    bodies: list[Body | int]
+    """The functions in the result. One that came from the arguments is given by its slot."""
+    calls: dict[_Call, Hashable] | None
+    """What each call of a user's function computed; `None` if that does not tell whether the trace still holds."""
+
+    def run(self, arguments: Parts) -> PyTree:
+        arrays = self.program(self.constants, arguments.arrays) if self.jaxpr.out_avals else []
+        return self.result(arrays, arguments)
+
+    def result(self, arrays: Sequence[Array], arguments: Parts) -> PyTree:
+        bodies = [arguments.bodies[body] if isinstance(body, int) else body for body in self.bodies]
+        return self.layout.filled(arrays, bodies)
+
+
+def prepare(function: Callable[..., Any], parts: Parts) -> Trace:
+    """The trace of a function, for its positional and keyword arguments as a pair, once `split`."""
+    shapes = tuple(map(jax.typeof, parts.arrays))
+    origins = tuple(body.origin for body in parts.bodies)
+    key = (function, parts.layout, shapes, origins, _settings())
+    checked = _checked.get()
+    # Inside another trace the calls must be made again, for that trace to learn of them.
+    if checked is None or current_watch.get() is not None or is_traced(parts.arrays):
+        return _current(function, parts, key)
+    own_key = (key, tuple(id(body.code) for body in parts.bodies))
+    if own_key not in checked:
+        checked[own_key] = _Checked(_current(function, parts, key), parts.bodies)
+    return checked[own_key].trace
+
+
+class _Checked(NamedTuple):
+    trace: Trace
+    bodies: list[Body]
+    """Kept so that their identities are not reused."""
+
+
+def _current(function: Callable[..., Any], parts: Parts, key: Hashable) -> Trace:
+    known = _traces.get(key)
+    if known is not None and _still_holds(known, parts.bodies):
+        return known
+    trace = _trace(function, parts)
+    if trace.calls is not None:
+        _traces.put(key, trace)
+    return trace
+
+
+def _still_holds(trace: Trace, bodies: list[Body]) -> bool:
+    # In order, and no further than the first change, since later calls had arguments that the earlier ones made.
+    return all(_computation(call, bodies) == before for call, before in (trace.calls or {}).items())
+
+
+def _trace(function: Callable[..., Any], parts: Parts) -> Trace:
+    results: list[Parts] = []
+
+    def flat(arrays: list[Array]) -> list[Array]:
+        arguments, keywords = parts.layout.filled(arrays, parts.bodies)
+        result = split(function(*arguments, **keywords))
+        results.append(result._replace(arrays=[]))
+        return result.arrays
+
+    outer = current_watch.get()
+    users_promotion = outer.rank_promotion if outer else jax.numpy_rank_promotion.value
+    watch = Watch(users_promotion)
+    with watching(watch), jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
+        jaxpr = jax.make_jaxpr(flat)(parts.arrays)
+    if outer:
+        outer.calls.extend(watch.calls)
+
+    (result,) = results
+    slots = {id(body.code): slot for slot, body in enumerate(parts.bodies)}
+    bodies = [slots.get(id(body.code), body) for body in result.bodies]
+    name = getattr(function, "__name__", "function")
+    if not (parts.bodies or parts.is_opaque or is_traced(jaxpr.consts)):
+        return Trace(jaxpr, _with_constants(jaxpr, name), [], result.layout, bodies, {})
+
+    # A fingerprint cannot see a user's derivative rule, which matters if the caller may differentiate.
+    has_rule = jaxprs.has_own_derivative(jaxpr)
+    may_share = not (has_rule and is_traced((parts.arrays, jaxpr.consts)))
+    program = _shared(jaxpr, name) if may_share else _lifted(jaxpr, name)
+    constants = [_snapshot(constant) for constant in jaxpr.consts if constant.size]
+    calls = None
+    if not (has_rule or parts.is_opaque or is_traced(constants)):
+        calls = _computations(watch, slots, parts.bodies)
+    return Trace(jaxpr, program, constants, result.layout, bodies, calls)
+
+
+def _snapshot(constant: Any) -> Any:
+    """NumPy's arrays can change in place."""
+    return constant if isinstance(constant, jax.Array) else np.array(constant)
+
+
+def _computations(watch: Watch, slots: dict[int, int], bodies: list[Body]) -> dict[_Call, Hashable] | None:
+    """What each distinct call computed, in their order; `None` if some call cannot be made again."""
+    calls = {}
+    for function, arguments in watch.calls:
+        if id(function.code) not in slots:
+            if is_ours(function.value):
+                continue
+            return None
+        parts = split((jax.tree.leaves(function.arrays), arguments))
+        if parts.bodies:
+            return None
+        call = _Call(slots[id(function.code)], parts.layout, tuple(map(_shape_of, parts.arrays)))
+        if call not in calls:
+            calls[call] = _computation(call, bodies)
+    return calls
+
+
+def _shape_of(array: Any) -> jax.ShapeDtypeStruct:
+    kind = jax.typeof(array)
+    return jax.ShapeDtypeStruct(kind.shape, kind.dtype, weak_type=kind.weak_type)
+
+
+def _computation(call: _Call, bodies: list[Body]) -> Hashable:
+    """Trace one call of a user's function as it is now."""
+    layouts = []
+
+    def flat(arrays: tuple[Array, ...]) -> list[Array]:
+        own, arguments = call.layout.filled(arrays, [])
+        function: Pure = bodies[call.slot].filled(own)
+        leaves, structure = jax.tree.flatten(function(*arguments))
+        layouts.append(structure)
+        return leaves
+
+    with jax.numpy_dtype_promotion("standard"):
+        jaxpr = jax.make_jaxpr(flat)(call.shapes)
+    return jaxprs.describe(jaxpr), jaxprs.has_own_derivative(jaxpr), layouts[0]
+
+
+def _with_constants(jaxpr: jaxprs.AnyJaxpr, name: str) -> Any:
+    """A program that keeps its constants. They are our own, and the compiler can fold them."""
+    evaluate = jaxpr_as_fun(jaxpr)
+
+    def program(constants: list[Array], arrays: list[Array]) -> list[Array]:
+        return evaluate(*arrays)
+
+    program.__name__ = name
+    return jax.jit(program)
+
+
+def _lifted(jaxpr: jaxprs.AnyJaxpr, name: str) -> Any:
+    """A program that takes its constants as arguments, except for empty ones."""
+    body = jaxpr.jaxpr
+    blanks = [None if constant.size else _shape_of(constant) for constant in jaxpr.consts]
+
+    def program(constants: list[Array], arrays: list[Array]) -> list[Array]:
+        given = iter(constants)
+        filled = [next(given) if blank is None else jax.numpy.zeros(blank.shape, blank.dtype) for blank in blanks]
+        return jax.core.eval_jaxpr(body, filled, *arrays)
+
+    program.__name__ = name
+    return jax.jit(program)
+
+
+def _shared(jaxpr: jaxprs.AnyJaxpr, name: str) -> Any:
+    """The program of an earlier trace that was the same, if there is one."""
+    key = (jaxprs.fingerprint(jaxpr), _settings())
+    program = _programs.get(key)
+    if program is None:
+        program = _lifted(jaxpr, name)
+        _programs.put(key, program)
+    return program
+
+
+@jax.tree_util.register_static
+class _Token:
+    """Equal only to itself."""
+
+
+@jax.jit
+def _settings() -> _Token:
+    """A token that changes whenever `jax.jit` would trace anew: with JAX's settings, and on `jax.clear_caches`."""
+    return _Token()
+
+
+class _Recent(Generic[T]):
+    """A cache that forgets what was used longest ago."""
+
+    def __init__(self, capacity: int) -> None:
+        self.capacity = capacity
+        self.entries = collections.OrderedDict[Hashable, T]()
+        self.lock = threading.Lock()
+
+    def get(self, key: Hashable) -> T | None:
+        with self.lock:
+            value = self.entries.pop(key, None)
+            if value is not None:
+                self.entries[key] = value
+            return value
+
+    def put(self, key: Hashable, value: T) -> None:
+        with self.lock:
+            self.entries[key] = value
+            if len(self.entries) > self.capacity:
+                self.entries.popitem(last=False)
+
+
+_traces = _Recent[Trace](1024)
+_programs = _Recent[Any](128)
+_checked: contextvars.ContextVar[dict[Hashable, _Checked] | None] = contextvars.ContextVar("checked", default=None)

@@ -1,0 +1,149 @@
+"""Read traced programs: what they contain, and whether two of them compute the same."""
+
+import dataclasses
+import functools
+import hashlib
+import sysconfig
+import types
+from collections.abc import Hashable, Iterator
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import equinox as eqx
+import jax
+import numpy as np
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal
+
+from pacjax._base.checks import is_key
+
+AnyJaxpr: TypeAlias = Any
+"""A `Jaxpr` or a `ClosedJaxpr`, which newer releases of JAX merge."""
+
+_DERIVATIVE_RULES = {"jvp_jaxpr_fun", "fwd_jaxpr_thunk", "bwd", "out_trees"}
+_LIBRARIES = (sysconfig.get_path("purelib"), str(Path(jax.__file__).parent), str(Path(__file__).parents[1]))
+_READ_UP_TO = 4096
+"""A larger array on a device is known by its identity, since it cannot change and is costly to read."""
+
+
+def programs_in(jaxpr: AnyJaxpr) -> Iterator[AnyJaxpr]:
+    """A program and all those inside it."""
+    yield jaxpr
+    for equation in jaxpr.eqns:
+        for parameter in jax.tree.leaves(equation.params):
+            if isinstance(parameter, Jaxpr | ClosedJaxpr):
+                yield from programs_in(parameter)
+
+
+def equations_in(jaxpr: AnyJaxpr) -> Iterator[JaxprEqn]:
+    for program in programs_in(jaxpr):
+        yield from program.eqns
+
+
+def constants_in(jaxpr: AnyJaxpr) -> Iterator[Any]:
+    """The arrays that a program holds, at any depth."""
+    for program in programs_in(jaxpr):
+        yield from getattr(program, "consts", ())
+        for equation in program.eqns:
+            yield from (operand.val for operand in equation.invars if isinstance(operand, Literal))
+
+
+def has_own_derivative(jaxpr: AnyJaxpr) -> bool:
+    """Whether the user wrote a derivative rule for part of it. JAX traces such a rule only once it is needed."""
+    for equation in equations_in(jaxpr):
+        if _DERIVATIVE_RULES & equation.params.keys():
+            source = equation.params["call_jaxpr"].jaxpr.debug_info.func_filename
+            if not (source or "").startswith(_LIBRARIES):
+                return True
+    return False
+
+
+def asks_the_host(jaxpr: AnyJaxpr) -> bool:
+    """Whether a result comes from a user's Python callback. Those that only raise errors do not count."""
+    for equation in equations_in(jaxpr):
+        if equation.primitive.name in ("pure_callback", "io_callback") and equation.outvars:
+            function = getattr(equation.params["callback"], "callback_func", None)
+            if getattr(function, "__module__", None) not in ("pacjax._base.checks", "equinox._errors"):
+                return True
+    return False
+
+
+def array_bytes(array: Any) -> bytes:
+    return np.asarray(jax.random.key_data(array) if is_key(array) else array).tobytes()
+
+
+def fingerprint(jaxpr: AnyJaxpr) -> Hashable:
+    """A value that is equal for two programs only if they compute the same from the same inputs and constants."""
+    program = getattr(jaxpr, "jaxpr", jaxpr)
+    numbers: dict[object, int] = {}
+
+    def define(variable: Any) -> Hashable:
+        numbers[variable] = len(numbers)
+        return variable.aval
+
+    def use(operand: Any) -> Hashable:
+        if isinstance(operand, Literal):
+            return operand.aval, array_bytes(operand.val)
+        return numbers[operand]
+
+    lines: list[Hashable] = [tuple(map(define, [*program.constvars, *program.invars]))]
+    for equation in program.eqns:
+        operands = tuple(map(use, equation.invars))
+        results = tuple(map(define, equation.outvars))
+        lines.append((equation.primitive, operands, results, _parameters(equation)))
+    lines.append(tuple(map(use, program.outvars)))
+    return tuple(lines)
+
+
+def _parameters(equation: JaxprEqn) -> Hashable:
+    # Rules are new objects in each trace. One for vmap must agree with the program that it stands beside, and
+    # `has_own_derivative` tells of those for derivatives.
+    ignored = {"rule"} if equation.primitive.name == "custom_vmap_call" else _DERIVATIVE_RULES
+    return tuple((name, describe(value)) for name, value in equation.params.items() if name not in ignored)
+
+
+def describe(value: Any, depth: int = 8) -> Hashable:
+    """A value that is equal for two objects only if they behave alike. A function is its code and its closure."""
+    if value is None or isinstance(value, bool | int | str):
+        return type(value), value
+    if isinstance(value, Jaxpr | ClosedJaxpr):
+        return fingerprint(value), tuple(map(describe, getattr(value, "consts", ())))
+    if isinstance(value, jax.Array) and (isinstance(value, jax.core.Tracer) or value.size > _READ_UP_TO):
+        return _Identical(value)
+    if eqx.is_array(value) or isinstance(value, float):
+        return jax.typeof(value), hashlib.sha256(array_bytes(value)).digest()
+    parts = _parts(value)
+    if parts is not None and depth:  # closures can be cyclic
+        return type(value), *(describe(part, depth - 1) for part in parts)
+    try:
+        hash(value)
+    except TypeError:
+        return _Identical(value)
+    return value
+
+
+def _parts(value: Any) -> tuple[object, ...] | None:
+    """What an immutable object is made of. Callbacks are built from such objects anew in each trace."""
+    if isinstance(value, tuple):
+        return value
+    if isinstance(value, types.FunctionType):
+        captured = [cell.cell_contents for cell in value.__closure__ or () if cell != types.CellType()]
+        keywords = tuple((value.__kwdefaults__ or {}).items())
+        return value.__code__, id(value.__globals__), value.__defaults__, keywords, *captured
+    if isinstance(value, functools.partial):
+        return value.func, value.args, tuple(value.keywords.items())
+    if dataclasses.is_dataclass(type(value)) and value.__dataclass_params__.frozen:
+        return tuple(getattr(value, field.name) for field in dataclasses.fields(value))
+    return None
+
+
+class _Identical:
+    """Equal only to a wrapper of the very same object, which it keeps alive."""
+
+    def __init__(self, value: object) -> None:
+        self.value = value
+
+    def __hash__(self) -> int:
+        return id(self.value)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Identical) and other.value is self.value

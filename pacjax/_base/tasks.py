@@ -1,0 +1,174 @@
+"""A job's items as numbered tasks, which any thread can run and a checkpoint can hold."""
+
+import abc
+import threading
+import time
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int, PyTree
+
+from pacjax._base.backend import call_work, ceil_div, even_size
+from pacjax._base.checkpoint import Log
+from pacjax._base.devices import OnEach, Team
+from pacjax._base.jobs import AbstractJob, AbstractStagedJob, Plan, map_range
+
+_STAGE_SECONDS = 0.25
+_MOST_ROUNDS = 2**17
+
+
+class AbstractTasks(abc.ABC):
+    """In each task, every device computes `size` items.
+
+    Attributes:
+        programs: all that the tasks call.
+        results: the stacked items of each finished task.
+        stop: set it to end the running tasks soon.
+    """
+
+    programs: list[OnEach]
+
+    def __init__(self, job: AbstractJob, plan: Plan, team: Team, size: int) -> None:
+        self.plan = plan
+        self.team = team
+        self.size = size
+        self.count = ceil_div(plan.items, size * team.devices)
+        self.shared = team.share((job, plan))
+        self.results: dict[int, PyTree] = {}
+        self.stop = threading.Event()
+
+    @abc.abstractmethod
+    def compile(self) -> None: ...
+
+    @abc.abstractmethod
+    def run(self, number: int) -> None:
+        """Put one task's result in `results`, unless told to stop."""
+
+    @abc.abstractmethod
+    def restore(self, log: Log) -> None: ...
+
+    @abc.abstractmethod
+    def save(self, log: Log) -> None: ...
+
+    @property
+    def share_done(self) -> float:
+        return len(self.results) / self.count
+
+    def take_items(self) -> PyTree:
+        """All the items' results, stacked."""
+
+        def joined(*parts: Any) -> Any:
+            xp = np if isinstance(parts[0], np.ndarray) else jnp
+            by_device = xp.concatenate(parts)
+            return by_device.reshape(len(by_device) * self.size, *by_device.shape[2:])[: self.plan.items]
+
+        return jax.tree.map(joined, *(self.results.pop(number) for number in range(self.count)))
+
+    def _first_items(self, number: int) -> Int[np.ndarray, " devices"]:
+        return (number * self.team.devices + np.arange(self.team.devices, dtype=np.int32)) * self.size
+
+    def _for_each_device(self, number: int) -> PyTree:
+        return self.team.deal(np.full(self.team.devices, number, np.int32))
+
+
+class WholeTasks(AbstractTasks):
+    """Each is one compiled call."""
+
+    def __init__(self, job: AbstractJob, plan: Plan, team: Team) -> None:
+        in_one_call = plan.items * call_work() // job.work
+        leaving_four_each = plan.items // (4 * team.streams)
+        super().__init__(job, plan, team, size=even_size(plan.items, min(in_one_call, leaving_four_each)))
+        zeros = self._for_each_device(0)
+        self._items = OnEach(_items, team, (*self.shared, self.size), zeros, zeros)
+        self.programs = [self._items]
+
+    def compile(self) -> None:
+        self._items.compile()
+
+    def run(self, number: int) -> None:
+        first = self._first_items(number)
+        counts = np.clip(self.plan.items - first, 0, self.size).astype(np.int32)
+        self.results[number] = self.team.collect(self._items(*self.team.deal((first, counts))))
+
+    def restore(self, log: Log) -> None:
+        self.results = log.restore("results", like=self._items.blank_result)
+
+    def save(self, log: Log) -> None:
+        log.save(results=self.results.copy())
+
+
+class StagedTasks(AbstractTasks):
+    """Each is a series of short calls on one item a device, and can pause between them."""
+
+    def __init__(self, job: AbstractStagedJob, plan: Plan, team: Team) -> None:
+        super().__init__(job, plan, team, size=1)
+        self._states: dict[int, PyTree] = {}
+        self._shares: dict[int, float] = {}
+        zeros = self._for_each_device(0)
+        self._begin = OnEach(_begin, team, self.shared, zeros)
+        self.programs = [self._begin]
+        if self._begin.is_traced:
+            return
+        state = self._begin.compile()(zeros)
+        self._advance = OnEach(_advance, team, self.shared, zeros, state, zeros)
+        self._end = OnEach(_end, team, self.shared, state)
+        self.programs += [self._advance, self._end]
+
+    def compile(self) -> None:
+        self._advance.compile()
+        self._end.compile()
+
+    @property
+    def share_done(self) -> float:
+        return (len(self.results) + sum(self._shares.copy().values())) / self.count
+
+    def run(self, number: int) -> None:
+        # A device with no item of its own repeats the last one.
+        index = self.team.deal(np.minimum(self._first_items(number), self.plan.items - 1))
+        state = self.team.deal(self._states[number]) if number in self._states else self._begin(index)
+        rounds = 1
+        while self._shares.get(number, 0) < 1:
+            if self.stop.is_set():
+                return
+            start = time.monotonic()
+            state, share = self._advance(index, state, self._for_each_device(rounds))
+            self._shares[number] = float(np.min(self.team.collect(share)))
+            self._states[number] = state
+            rounds = self._next_rounds(rounds, seconds=time.monotonic() - start)
+        self.results[number] = self.team.collect(self._end(state))
+        del self._shares[number], self._states[number]
+
+    def _next_rounds(self, rounds: int, seconds: float) -> int:
+        # Hosts must agree on their calls, so they cannot go by their own clocks.
+        factor = 1.25 if self.team.spans_hosts else min(4, _STAGE_SECONDS / (seconds + 1e-6))
+        return min(int(rounds * factor) + 1, _MOST_ROUNDS)
+
+    def restore(self, log: Log) -> None:
+        self.results = log.restore("results", like=self._end.blank_result)
+        self._states = log.restore("states", like=self._begin.blank_result)
+
+    def save(self, log: Log) -> None:
+        states = self._states.copy()  # first, because a task stores its result before it drops its state
+        log.save(states=states, results=self.results.copy())
+
+
+def _items(job: AbstractJob, plan: Plan, size: int, first: Int[Array, ""], count: Int[Array, ""]) -> PyTree:
+    return map_range(lambda index: job.item(plan, first + index), size, stop=count)
+
+
+def _begin(job: AbstractStagedJob, plan: Plan, index: Int[Array, ""]) -> PyTree:
+    # Weak types would differ from those of later states, and of states read from a checkpoint.
+    return jax.tree.map(lambda x: jnp.asarray(x, jnp.result_type(x)), job.begin(plan, index))
+
+
+def _advance(
+    job: AbstractStagedJob, plan: Plan, index: Int[Array, ""], state: PyTree, rounds: Int[Array, ""]
+) -> tuple[PyTree, Float[Array, ""]]:
+    state = job.advance(plan, index, state, rounds)
+    return state, job.share_done(state)
+
+
+def _end(job: AbstractStagedJob, plan: Plan, state: PyTree) -> PyTree:
+    return jax.tree.map(lambda x: x[None], job.end(plan, state))

@@ -1,0 +1,130 @@
+"""What the built-in models share: an objective that they hold whole, and ways to wrap another model."""
+
+import abc
+from typing import TYPE_CHECKING, Self
+
+import equinox as eqx
+from jaxtyping import Array, Bool, Float, PyTree, UInt32
+
+from pacjax._base.checks import ArrayInput
+from pacjax._base.functions import overrides
+from pacjax._base.splitting import is_ours
+from pacjax._models.interface import AbstractModel, RewardBounds, Specialisation, Step
+from pacjax._objectives.discount import Discount
+from pacjax._objectives.discounted import discounted_sum
+from pacjax._objectives.interface import AbstractObjective
+from pacjax.policies._interface import AbstractPolicy
+
+if TYPE_CHECKING:
+    from pacjax._models.tabular import AbstractTabular
+
+
+class AbstractBuiltIn(AbstractModel):
+    """A model that reads its discount, its sense and its time limit from an objective."""
+
+    own_objective: eqx.AbstractVar[AbstractObjective]
+
+    @property
+    def objective(self) -> AbstractObjective:
+        if self._overrides("discount", "cost", "time_limit"):
+            return super().objective
+        return self.own_objective
+
+    @property
+    def discount(self) -> Float[Array, "..."]:
+        """The discount, rounded to JAX's floats. The objective keeps its full precision."""
+        return self.own_objective.discount.value
+
+    @property
+    def cost(self) -> bool:
+        return self.own_objective.cost
+
+    @property
+    def time_limit(self) -> int | None:
+        return self.own_objective.time_limit
+
+    def _overrides(self, *members: str) -> bool:
+        """Whether this is of a user's subclass that replaces one of these members."""
+        built_in = next(kind for kind in type(self).__mro__ if is_ours(kind))
+        return overrides(self, built_in, *members)
+
+
+class AbstractSummed(AbstractBuiltIn):
+    """A built-in model whose return is a discounted sum."""
+
+    @abc.abstractmethod
+    def _with_objective(self, objective: AbstractObjective) -> Self: ...
+
+    def with_discount(self, discount: ArrayInput) -> Self:
+        """Change the discount.
+
+        Args:
+            discount: in [0, 1].
+
+        Returns:
+            A copy of the model with this discount.
+        """
+        return self._with_objective(discounted_sum(Discount.of(discount), cost=self.cost, time_limit=self.time_limit))
+
+    def with_time_limit(self, time_limit: int | None) -> Self:
+        """Change the time limit.
+
+        Args:
+            time_limit: the number of steps after which every episode is cut off, or `None` for no limit.
+
+        Returns:
+            A copy of the model with this limit.
+        """
+        return self._with_objective(discounted_sum(self.objective.discount, cost=self.cost, time_limit=time_limit))
+
+
+class AbstractWrapper(AbstractBuiltIn):
+    """A model that is `model` in all that it does not override."""
+
+    model: eqx.AbstractVar[AbstractModel]
+
+    @property
+    def own_objective(self) -> AbstractObjective:
+        """That of the wrapped model."""
+        return self.model.objective
+
+    @property
+    def num_actions(self) -> int | tuple[int, ...] | None:
+        """That of the wrapped model, if it tells."""
+        return getattr(self.model, "num_actions", None)
+
+    @property
+    def draws(self) -> int:
+        return self.model.draws
+
+    @property
+    def init_draws(self) -> int:
+        return self.model.init_draws
+
+    def init(self, noise: UInt32[Array, " init_draws"]) -> PyTree:
+        return self.model.init(noise)
+
+    def step(self, state: PyTree, action: PyTree, noise: UInt32[Array, " draws"]) -> Step:
+        return self.model.step(state, action, noise)
+
+    def observe(self, state: PyTree) -> PyTree:
+        return self.model.observe(state)
+
+    def allows(self, state: PyTree, action: PyTree) -> Bool[Array, ""] | None:
+        return self.model.allows(state, action)
+
+    def reward_bounds(self) -> RewardBounds | None:
+        return self.model.reward_bounds()
+
+    def tables(self) -> "AbstractTabular | None":
+        if self._overrides("init", "step", "observe", "allows"):
+            return None
+        return self.model.tables()
+
+    def assumptions(self) -> tuple[str, ...]:
+        return self.model.assumptions()
+
+    def _specialise(self, policies: AbstractPolicy) -> Specialisation:
+        if self._overrides("init", "step", "observe", "allows"):
+            return Specialisation()
+        return self.model._specialise(policies)

@@ -1,0 +1,129 @@
+"""What MDPs, POMDPs and Markov games have in common. It is what a model's `tables` gives."""
+
+import abc
+from typing import TYPE_CHECKING, NamedTuple, Self, TypeAlias
+
+import equinox as eqx
+from jaxtyping import Array, Float
+
+from pacjax._base.checks import Fault, Numbers
+from pacjax._models.built_in import AbstractSummed
+from pacjax._models.interface import AbstractModel, Specialisation
+from pacjax._models.sensor import Sensor
+from pacjax._objectives.interface import AbstractObjective
+from pacjax.policies._interface import AbstractPolicy
+from pacjax.rewards import Random
+
+if TYPE_CHECKING:
+    from pacjax._models.mdp import MDP
+
+Names: TypeAlias = tuple[tuple[str, ...] | None, ...]
+
+
+class Seats(NamedTuple):
+    """How joint actions and observations divide among players. The last player varies fastest."""
+
+    actions: tuple[int, ...]
+    observations: tuple[int, ...]
+    shared: bool
+    """Whether all see the whole observation, and not one digit of it each."""
+    action_names: Names | None = None
+    observation_names: Names | None = None
+
+
+class OutcomeRanges(NamedTuple):
+    """For each outcome and each kind of reward, bounds on the reward, or on the mean of an unbounded one."""
+
+    low: Float[Array, "S A B kinds"]
+    high: Float[Array, "S A B kinds"]
+
+
+class AbstractTabular(AbstractSummed):
+    """A finite model. An MDP is a POMDP that shows its state, and a POMDP is a game of one player.
+
+    Attributes:
+        sensor: the law of the joint observation.
+        seats: each player's numbers of actions and observations.
+    """
+
+    sensor: eqx.AbstractVar[Sensor]
+    seats: eqx.AbstractVar[Seats]
+
+    @property
+    @abc.abstractmethod
+    def dynamics(self) -> "MDP":
+        """The transitions, over joint actions."""
+
+    @property
+    def shows_state(self) -> bool:
+        """Whether this is an MDP: one player, who sees the state."""
+        return False
+
+    @property
+    def is_game(self) -> bool:
+        """Whether policies are profiles, and values have an axis for the players."""
+        return False
+
+    @property
+    def shares_reward(self) -> bool:
+        """Whether all players get the same reward."""
+        return True
+
+    @property
+    def player_rewards(self) -> Float[Array, "S A kinds"]:
+        """The expected rewards of each player, or one column if they share them."""
+        return self.dynamics.expected_reward[..., None]
+
+    @abc.abstractmethod
+    def outcome_ranges(self) -> OutcomeRanges:
+        """Bound the reward of each outcome.
+
+        Returns:
+            The least and the largest rewards, with a last axis like that of `player_rewards`.
+        """
+
+    @abc.abstractmethod
+    def fit(self, policy: AbstractPolicy) -> tuple[AbstractPolicy, list[Fault]]:
+        """Reduce one policy to tables over this model's observations.
+
+        Args:
+            policy: one policy with finite memory.
+
+        Returns:
+            The tables, as a policy, and the faults to raise if it does not fit the model.
+        """
+
+    def split_observation(self, joint: Numbers) -> tuple[Numbers, ...]:
+        """Divide joint observations among the players.
+
+        Args:
+            joint: joint observations, which may be "nothing yet".
+
+        Returns:
+            Each player's part.
+        """
+        return (joint,)
+
+    def tables(self) -> Self | None:
+        # The tables know nothing of what a user's subclass does in their place.
+        return None if self._overrides("init", "step", "observe", "allows") else self
+
+    def assumptions(self) -> tuple[str, ...]:
+        return () if self.is_tabular else super().assumptions()
+
+    def _specialise(self, policies: AbstractPolicy) -> Specialisation:
+        if not self.is_tabular:
+            return Specialisation()
+        return Specialisation(
+            draws_from_tables=True,
+            is_lookup=not isinstance(self.dynamics.rewards, Random),
+            bind=self.fit if policies.is_discrete else None,
+            bind_work=sum(a * o for a, o in zip(self.seats.actions, self.seats.observations, strict=True)),
+            for_crowd=self._for_crowd,
+        )
+
+    def _for_crowd(self, policies: int) -> AbstractModel | None:
+        return None
+
+    def _with_objective(self, objective: AbstractObjective) -> Self:
+        return eqx.tree_at(lambda model: model.dynamics.own_objective, self, objective)
