@@ -202,7 +202,7 @@ def test_gains(states):
         case = badly_scaled(family, states, 1.0, unit=1e-20)
         policy = policy_for(case)
         moves, reward = chain_of(case, policy)
-        wanted = np.linalg.matrix_power((moves + np.eye(states)) / 2, 2**14) @ reward
+        wanted = np.linalg.matrix_power((moves + np.eye(states)) / 2, 2**26) @ reward
         assert_accurate(pj.exact_value(pj.AverageReward(case.model()), Tabular(policy), per_state=True), wanted)
 
 
@@ -304,7 +304,7 @@ def test_a_value_that_is_truly_zero(states):
 
 @pytest.mark.parametrize("states", [SMALL, LARGE])
 def test_values_that_overflow_are_refused(states):
-    case = badly_scaled(islands, states, 0.99999, unit=1e21)
+    case = badly_scaled(islands, states, 0.9, unit=2e23)
     with pytest.raises(ValueError, match="overflows float32"):
         pj.exact_value(case.model(), Tabular(policy_for(case)), per_state=True)
     with pytest.raises(ValueError, match="overflows float32"):
