@@ -1,7 +1,8 @@
 """The chain on pairs of a state and a controller's node. It is applied factor by factor, never built."""
 
 import functools
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -10,129 +11,197 @@ from jaxtyping import Array, Float, Int
 
 from pacjax._base.backend import fold_rows, rows
 from pacjax._exact.chain import AbstractChain, Values
-from pacjax._models.game import MarkovGame, digits
+from pacjax._models.game import digits
 from pacjax._models.mdp import MDP
-from pacjax._models.pomdp import POMDP, Sensor
+from pacjax._models.sensor import Sensor
+from pacjax._models.tabular import AbstractTabular
+from pacjax._objectives.discount import Discount
 from pacjax.policies._controller import as_controller, link_arrays
+from pacjax.policies._interface import AbstractPolicy
+from pacjax.policies._profile import Joint
 from pacjax.policies._tables import one_hot
 
 
 class Machine(NamedTuple):
     """A controller as arrays. Under `ProductChain` each has a further, last axis for the policies."""
 
-    output: Float[Array, "N A"]
+    output: Float[Array, "nodes A *policies"]
     links: Array
-    """Nodes (N, 1 or A, O + 1), or probabilities (N, 1 or A, O + 1, N)."""
-    start: Float[Array, " N"]
+    """The next node, by node, action and observation: (nodes, 1 or A, O + 1). Or its law, on one more axis."""
+    start: Float[Array, "nodes *policies"]
+
+    @property
+    def num_nodes(self) -> int:
+        return self.start.shape[0]
+
+    @property
+    def remembered_actions(self) -> int:
+        """1 if the links ignore the action."""
+        return self.links.shape[1]
+
+    @property
+    def draws_links(self) -> bool:
+        return self.links.ndim - self.start.ndim == 3
 
 
-def dynamics(model: MDP | POMDP | MarkovGame) -> MDP:
-    model = model.joint if isinstance(model, MarkovGame) else model
-    return model.mdp if isinstance(model, POMDP) else model
+def machine(tables: AbstractTabular, fitted: AbstractPolicy) -> Machine:
+    """One policy that `tables.fit` gave. A profile's nodes are tuples of its members'."""
+    seats = tables.seats
+    members = cast(Joint, fitted).members if tables.is_game else (fitted,)
+    parts = [_single(*seat) for seat in zip(members, seats.observations, seats.actions, strict=True)]
+    if len(parts) == 1:
+        return parts[0]
+
+    own_actions = digits(np.arange(tables.dynamics.num_actions), seats.actions)
+    own_observations = tables.split_observation(np.arange(tables.sensor.num_observations + 1))
+    any_remembers = any(part.remembered_actions > 1 for part in parts)
+    any_draws = any(part.draws_links for part in parts)
+
+    def over_joint(part: Machine, action: np.ndarray, observation: np.ndarray) -> Machine:
+        """With links of the one form that all share, by joint action and joint observation."""
+        links = part.links[:, :, observation]
+        if any_remembers:
+            links = links[:, action % part.remembered_actions]
+        if any_draws and not part.draws_links:
+            links = one_hot(links, part.num_nodes)
+        return part._replace(links=links)
+
+    return functools.reduce(_pair, map(over_joint, parts, own_actions, own_observations))
 
 
-def hidden_parts(model: MDP | POMDP | MarkovGame) -> tuple[MDP, Sensor, Float[Array, "S A kinds"]]:
-    """The dynamics, the observations, and the expected rewards of any tabular model."""
-    if isinstance(model, MarkovGame):
-        return model.joint.mdp, model.joint.sensor, model.expected_reward
-    mdp, sensor = (
-        (model.mdp, model.sensor) if isinstance(model, POMDP) else (model, Sensor.transparent(model.num_states))
+def _single(fitted: AbstractPolicy, observations: int, actions: int) -> Machine:
+    controller = as_controller(fitted, observations, actions)
+    return Machine(
+        output=controller.output.as_tabular(actions).probabilities,
+        links=link_arrays(controller),
+        start=controller.start.as_tabular(controller.num_nodes).probabilities[0],
     )
-    return mdp, sensor, mdp.expected_reward[..., None]
-
-
-def machine(model: MDP | POMDP | MarkovGame, bound: Any) -> Machine:
-    """One policy that the model has bound. A profile's nodes are tuples of its members'."""
-    if not isinstance(model, MarkovGame):
-        observations = model.num_observations if isinstance(model, POMDP) else model.num_states
-        return _single(bound, observations, model.num_actions)
-    parts = [_single(*x) for x in zip(bound.members, model.num_observations, model.num_actions, strict=True)]
-    joint_actions = np.arange(model.joint.num_actions)
-    own_actions = digits(joint_actions, model.num_actions)
-    seen = model.split_observation(np.arange(model.joint.num_observations + 1))
-    by_action, random = any(p.links.shape[1] > 1 for p in parts), any(p.links.ndim == 4 for p in parts)
-
-    def lifted(part: Machine, action: np.ndarray, observation: np.ndarray) -> Machine:
-        """Over joint actions and observations in its links."""
-        links = part.links[:, action % part.links.shape[1] if by_action else slice(None)][:, :, observation]
-        return part._replace(links=one_hot(links, len(part.start)) if random and links.ndim == 3 else links)
-
-    return functools.reduce(_pair, map(lifted, parts, own_actions, seen))
-
-
-def _single(table: Any, observations: int, actions: int) -> Machine:
-    controller = as_controller(table, observations, actions)
-    start = controller.start.as_tabular(controller.num_nodes).probabilities[0]
-    return Machine(controller.output.as_tabular(actions).probabilities, link_arrays(controller), start)
 
 
 def _pair(one: Machine, two: Machine) -> Machine:
-    nodes = len(one.start) * len(two.start)
-    if one.links.ndim == 3:
-        links = (one.links[:, None] * len(two.start) + two.links).reshape(nodes, *one.links.shape[1:])
+    """Two machines side by side. The second one's node and action vary fastest."""
+    nodes = one.num_nodes * two.num_nodes
+    inputs = one.links.shape[1:3]
+    if one.draws_links:
+        links = (one.links[:, None, ..., None] * two.links[None, ..., None, :]).reshape(nodes, *inputs, nodes)
     else:
-        links = (one.links[:, None, ..., None] * two.links[..., None, :]).reshape(nodes, *one.links.shape[1:3], nodes)
-    return Machine(jnp.kron(one.output, two.output), links, jnp.kron(one.start, two.start))
+        links = (one.links[:, None] * two.num_nodes + two.links[None]).reshape(nodes, *inputs)
+    return Machine(output=jnp.kron(one.output, two.output), links=links, start=jnp.kron(one.start, two.start))
+
+
+def largest_array(tables: AbstractTabular, one: Machine) -> int:
+    """The size of the largest array in one policy's sweep."""
+    mdp = tables.dynamics
+    sensed_actions, _, signals = tables.sensor.signal.shape
+    on_arrival = max(sensed_actions, one.remembered_actions) * signals
+    if one.draws_links:
+        on_arrival *= one.num_nodes
+    return max(mdp.num_states * one.num_nodes * max(mdp.num_actions, on_arrival), one.links.size)
 
 
 class ProductChain(AbstractChain):
-    """Values are those of being in a state, and in a node that is about to act."""
+    """Values are those of being in a state, and in a node that is about to act. The node varies fastest.
+
+    A step has two halves: the state moves, and then its observation moves the node.
+    """
 
     mdp: MDP
     sensor: Sensor
     machines: Machine
     reward: Values
+    discount: Discount
 
-    def __init__(self, mdp: MDP, sensor: Sensor, machines: Machine, reward: Float[Array, "S A"]) -> None:
-        self.mdp, self.sensor, self.machines = mdp, sensor, machines
+    def __init__(
+        self, tables: AbstractTabular, machines: Machine, reward: Float[Array, "S A"], discount: Discount
+    ) -> None:
+        self.mdp = tables.dynamics
+        self.sensor = tables.sensor
+        self.machines = machines
         self.reward = jax.lax.collapse(jnp.einsum("sa,nap->snp", reward, machines.output, precision="highest"), 0, 2)
-
-    @property
-    def discount(self) -> Float[Array, ""]:
-        return self.mdp.discount
+        self.discount = discount
 
     @property
     def terminates(self) -> bool:
         return self.mdp.terminates
 
-    def _on_arrival(self, values: Array, signal: Int[Array, "A S C"], chance: Array) -> Float[Array, "A S N P"]:
-        """The expected value on entering each state, before its observation has moved the controller."""
-        links = self.machines.links
-        states, nodes, count = values.shape
-        actions = jnp.arange(max(len(signal), links.shape[1]))[:, None, None]
-        row = actions % links.shape[1] * links.shape[2] + signal
-        links = jax.lax.collapse(jnp.moveaxis(links, 0, 2), 0, 2)
-        here = jnp.arange(states)[:, None]
-        if links.ndim == 3:
-            later = rows(values.ravel(), (here[..., None, None] * nodes + rows(links, row)) * count + jnp.arange(count))
-        else:
-            later = fold_rows(jnp.add, jnp.moveaxis(rows(links, row) * values[:, None, None], -2, 0))
-        return values + (chance[..., None, None] * (later - values[:, None])).sum(2)
+    def expect(self, values: Values) -> Values:
+        arrived = self._on_arrival(self._by_state(values), self.sensor.signal, self.sensor.chances.probability)
+        return self._over_moves(lambda later: later(arrived))
 
     def drift(self, values: Values) -> Values:
-        mdp = self.mdp
-        table = values.reshape(mdp.num_states, -1, values.shape[-1])
-        arrived = self._on_arrival(table, self.sensor.signal, self.sensor.chances.probability)
-        offset = jnp.arange(mdp.num_actions) % len(arrived) * mdp.num_states
-        arrived = jax.lax.collapse(arrived, 0, 2)
+        table = self._by_state(values)
+        observations = (self.sensor.signal, self.sensor.chances.probability)
+        arrived = self._on_arrival(table, *observations)
+        own = table[:, None]
+        if self.sensor.signal.shape[-1] == 1 and not self.machines.draws_links:
+            return self._over_moves(lambda later: later(arrived) - own)
+        # A mean is rounded to the size of the values, and their changes may be smaller than that rounding.
+        rest = self._on_arrival(table, *observations, origin=arrived)
+        return self._over_moves(lambda later: (later(arrived) - own) + later(rest))
 
-        def add(column: Array, total: Array) -> Array:
-            later = rows(arrived, offset + mdp.next_state[..., column])
-            later = jnp.where(mdp.terminal[..., column, None, None], 0, later) if mdp.terminates else later
-            return total + mdp.probability[..., column, None, None] * (later - table[:, None])
-
-        zero = jnp.zeros((mdp.num_states, mdp.num_actions, *table.shape[1:]), values.dtype)
-        change = jax.lax.fori_loop(0, mdp.successor.shape[-1], add, zero)
-        return (change * self.machines.output.swapaxes(0, 1)).sum(1).reshape(values.shape)
+    def transitions(self) -> Float[Array, "P N N"]:
+        size, count = self.reward.shape
+        basis = jnp.broadcast_to(jnp.eye(size, dtype=self.reward.dtype)[..., None], (size, size, count))
+        return jax.lax.map(self.expect, basis).transpose(2, 1, 0)
 
     def from_each_state(self, values: Values) -> Float[Array, "S P"]:
-        table = values.reshape(self.mdp.num_states, -1, values.shape[-1])
-        return (self._on_arrival(table, *self.sensor.first())[0] * self.machines.start).sum(1)
+        # Before the first action, links that remember one read action 0.
+        arrived = self._on_arrival(self._by_state(values), *self.sensor.first())[0]
+        return (arrived * self.machines.start).sum(1)
+
+    def _by_state(self, values: Values) -> Float[Array, "S nodes P"]:
+        return values.reshape(self.mdp.num_states, self.machines.num_nodes, -1)
+
+    def _on_arrival(
+        self,
+        values: Float[Array, "S nodes P"],
+        signal: Int[Array, "sensed S C"],
+        chance: Float[Array, "sensed S C"],
+        origin: Float[Array, "actions S nodes P"] | None = None,
+    ) -> Float[Array, "actions S nodes P"]:
+        """The expected value on entering each state, before its observation has moved the node, less `origin`.
+
+        The first axis is the action taken, or has length 1 if that is irrelevant.
+        """
+        machines = self.machines
+        states, nodes, count = values.shape
+        actions = jnp.arange(max(len(signal), machines.remembered_actions))[:, None, None]
+        heard = actions % machines.remembered_actions * machines.links.shape[2] + signal
+        by_input = jax.lax.collapse(jnp.moveaxis(machines.links, 0, 2), 0, 2)
+        links = rows(by_input, heard)  # (actions, S, C, nodes, P), with the next node before P if it is drawn
+
+        if machines.draws_links:
+            later = values[:, None, None]
+            if origin is not None:
+                later = later - origin[:, :, None, :, None]
+            later = fold_rows(jnp.add, jnp.moveaxis(links * later, -2, 0))
+        else:
+            state = jnp.arange(states)[:, None, None, None]
+            later = rows(values.ravel(), (state * nodes + links) * count + jnp.arange(count))
+            if origin is not None:
+                later = later - origin[:, :, None]
+        return (chance[..., None, None] * later).sum(2)
+
+    def _over_moves(self, function: Callable[[Callable[[Array], Array]], Array]) -> Values:
+        """The expectation of `function(later)` over the action and the move.
+
+        `later` reads an array from `_on_arrival` at the next state, and gives 0 where the episode ends.
+        """
+        mdp = self.mdp
+        output = self.machines.output.swapaxes(0, 1)
+
+        def add(column: Int[Array, ""], total: Float[Array, "S A nodes P"]) -> Float[Array, "S A nodes P"]:
+            def later(arrived: Array) -> Array:
+                offset = jnp.arange(mdp.num_actions) % len(arrived) * mdp.num_states
+                read = rows(jax.lax.collapse(arrived, 0, 2), offset + mdp.next_state[..., column])
+                return jnp.where(mdp.terminal[..., column, None, None], 0, read) if mdp.terminates else read
+
+            return total + mdp.probability[..., column, None, None] * function(later)
+
+        zero = jnp.zeros((mdp.num_states, *output.shape), self.reward.dtype)
+        by_action = jax.lax.fori_loop(0, mdp.successor.shape[-1], add, zero)
+        return (by_action * output).sum(1).reshape(self.reward.shape)
 
 
-def entries(model: MDP | POMDP | MarkovGame, one: Machine) -> int:
-    """The size of the largest array in one policy's sweep."""
-    mdp, sensor, _ = hidden_parts(model)
-    nodes, remembered = one.links.shape[:2]
-    by_signal = max(len(sensor.signal), remembered) * sensor.signal.shape[-1] * (nodes if one.links.ndim == 4 else 1)
-    return max(mdp.num_states * nodes * max(mdp.num_actions, by_signal), int(np.prod(one.links.shape)))
+def dynamics(model):  # TRANSITIONAL
+    return model.dynamics

@@ -1,139 +1,220 @@
 """`solve`: optimal policies of tabular MDPs."""
 
-import dataclasses
-from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float
 
 from pacjax._base import report
-from pacjax._base.checks import Fault, as_count, find, raise_faults, real_dtype
-from pacjax._exact import chain
-from pacjax._exact.value import as_mdp, endless, from_start, unconverged
+from pacjax._base.checks import Fault, as_count, find, is_traced, raise_faults
+from pacjax._base.compiling import compiled
+from pacjax._exact import discounted, finite, scales
+from pacjax._exact.chain import from_start
+from pacjax._exact.evaluation import Evaluation, gross_values
+from pacjax._exact.evaluators import counted_steps, evaluator_for
+from pacjax._exact.improvement import policy_iteration
+from pacjax._exact.induction import backward_induction
+from pacjax._exact.optimum import Optimum, Problem, of_actions
+from pacjax._exact.value import MAX_ITERATIONS
+from pacjax._models.capabilities import mdp_of
 from pacjax._models.interface import AbstractModel
 from pacjax._models.mdp import MDP
+from pacjax._objectives.average import Average
+from pacjax._objectives.discount import Discount
+from pacjax._objectives.interface import AbstractObjective
 from pacjax.policies._combined import NonStationary
 from pacjax.policies._tables import Deterministic
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
-_SWEEPS = 16
+_MOST_ACTIONS_UNASKED = 2**26
+"""The largest table of actions that a time limit alone may call for."""
+_MOST_ACTIONS = 2**31 - 1
 
 
 class Solution(report.AbstractReport):
-    """An optimal policy and its values.
+    """An optimal policy and its values, as `solve` gives them.
 
     Attributes:
         value: the optimal value from the start.
-        policy: `Deterministic`, or for a finite horizon `NonStationary`.
-        q: optimal action values, at the first step if the horizon is finite. Masked actions have `-inf`,
-            or `inf` in a cost model.
+        policy: `Deterministic`, or over finitely many steps `NonStationary`. The `actions` of either are those of
+            the first step.
+        q: optimal action values at the first step, of shape `(S, A)`. Masked actions have `-inf`, or `inf` in a cost
+            model.
         state_values: the optimal value of each state.
+
+    Example:
+        >>> solution = pj.solve(pj.MDP(np.ones((1, 2, 1)), [[1.0, 3.0]], 0.5))
+        >>> solution.q.tolist(), solution.policy.actions.tolist()
+        ([[4.0, 6.0]], [1])
     """
 
-    value: Float[Array, ""]
+    value: Float[Array, "*models"]
     policy: Deterministic | NonStationary
-    q: Float[Array, "S A"]
-    state_values: Float[Array, " S"]
+    q: Float[Array, "*models S A"]
+    state_values: Float[Array, "*models S"]
 
     __repr__ = report.AbstractReport.__repr__
 
     def summary(self) -> str:
-        return f"Optimal value from the start: {np.array2string(np.asarray(self.value), precision=6)}."
+        """The optimal value, and how many steps it counts if not all."""
+        value = np.array2string(np.asarray(self.value), precision=6)
+        if isinstance(self.policy, NonStationary):
+            steps = self.policy.stages.batch_shape[-1]
+            return f"Optimal value of episodes cut off at step {steps:,}, from the start: {value}."
+        return f"Optimal value from the start: {value}."
 
     def table(self) -> dict[str, np.ndarray]:
-        policy = self.policy
-        actions = policy.stages.actions[..., 0, :] if isinstance(policy, NonStationary) else policy.actions
+        """Columns with each state's first action and its value."""
         axes = report.numbered("model", self.value.shape) | {"state": np.arange(self.q.shape[-2])}
-        return report.long_table(axes, action=actions, value=self.state_values)
+        return report.long_table(axes, action=self.policy.actions, value=self.state_values)
 
-    def plot(self, ax: "Axes | None" = None, *, label: str | None = None) -> "Axes":
-        """The optimal value of each state, shaded as far as its worst action's."""
+    def plot(self, ax: report.Axes | None = None, *, label: str | None = None) -> report.Axes:
+        """Draw the optimal value of each state, shaded as far as its worst action's.
+
+        Args:
+            ax: the matplotlib axes to draw on; by default new ones.
+            label: the name of the line in a legend.
+
+        Returns:
+            The axes.
+        """
         q = np.where(np.isfinite(self.q), self.q, np.nan)
         ax = report.draw_band(ax, np.arange(len(q)), self.state_values, np.nanmin(q, -1), np.nanmax(q, -1), label=label)
         ax.set(xlabel="state", ylabel="value of the best action, and the worst")
         return ax
 
 
-def solve(model: AbstractModel, horizon: int | None = None, *, max_iterations: int = 100_000) -> Solution:
-    """Solve a tabular MDP by policy iteration, or by backward induction if `horizon` is given.
+def solve(model: AbstractModel, horizon: int | None = None, *, max_iterations: int = MAX_ITERATIONS) -> Solution:
+    """Find the optimal policy of a tabular MDP.
 
-    It works under `jit`, and under `vmap` over models. `max_iterations` caps both the rounds of
-    improvement and the terms of each evaluation; reaching it unconverged raises.
+    It uses policy iteration, or backward induction if there is a horizon or a time limit. The policy is optimal from
+    every state, and the values are as accurate as those of `exact_value`. It works under `jit`, `vmap` and `grad`.
+
+    Args:
+        model: a model whose tables are an MDP. To ignore its time limit, pass `model.with_time_limit(None)`.
+        horizon: the most rewards to count. `None` counts all, which needs a discount below 1 or a time limit.
+        max_iterations: the most rounds of improvement, and the most terms of each evaluation's power series.
+
+    Returns:
+        The policy with its values.
+
+    Raises:
+        TypeError: if the model has no tables, hides its state, has several players or is an `AverageReward`.
+        ValueError: as `exact_value` does, or if an action for every step and state would take too much memory.
+
+    Example:
+        >>> solution = pj.solve(pj.domains.river_swim())
+        >>> round(float(solution.value)), solution.policy.actions.tolist()
+        (6137, [1, 1, 1, 1, 1, 1])
+        >>> pj.solve(pj.domains.river_swim(), horizon=3).policy.actions.tolist()
+        [0, 0, 0, 1, 1, 1]
     """
-    model = as_mdp(model)
-    if horizon is not None:
-        return _backward_induction(model, as_count("horizon", horizon))
-    return raise_faults(*_policy_iteration(model, as_count("max_iterations", max_iterations)))
+    mdp = mdp_of(model, "solve")
+    objective = model.objective
+    if isinstance(objective, Average):
+        raise TypeError("solve is for discounted returns, not AverageReward.")
+    most = as_count("max_iterations", max_iterations)
+    steps = _steps_to_plan(mdp, objective, None if horizon is None else as_count("horizon", horizon))
+    if steps is None:
+        solution = raise_faults(*_solve_endless(mdp, objective, most)).solution
+    else:
+        solution = raise_faults(*_solve_finite(mdp, objective, steps))
+    return _unless_cancelled(solution, mdp, objective, steps, most)
 
 
-def _advantages(model: MDP, reward: Float[Array, "S A"], values: Float[Array, " S"]) -> Float[Array, "S A"]:
-    """Q - V, without cancellation."""
-    drift = chain.action_drift(model, values[:, None])[..., 0]
-    return reward + model.discount * drift - (1 - model.discount) * values[:, None]
+def shortfalls(model: AbstractModel) -> Float[Array, "S A"]:
+    """How much worse each action is than the best, with no time limit. It is `inf` where masked.
+
+    This is `|state_values - q|`, with the digits that the subtraction would lose.
+    """
+    return raise_faults(*_solve_endless(mdp_of(model, "solve"), model.objective, MAX_ITERATIONS)).shortfalls
 
 
-def _only(model: MDP, actions: Int[Array, " S"]) -> MDP:
-    """The model with no action but these, whose sweeps read no other rows."""
-    rows = jnp.arange(model.num_states), actions
-    tables = jax.tree.map(lambda x: x[rows][:, None], (model.successor, model.moves, model.expected_reward))
-    wide = model.wide and dataclasses.replace(model.wide, row=model.wide.row // model.num_actions)
-    return eqx.tree_at(
-        lambda m: (m.successor, m.moves, m.rewards, m.wide), model, (*tables, wide), is_leaf=lambda x: x is None
+def _steps_to_plan(mdp: MDP, objective: AbstractObjective, horizon: int | None) -> int | None:
+    """The steps that need a table of actions each; `None` if one table serves for all."""
+    steps = counted_steps(objective, horizon)
+    if steps is None or (horizon is None and finite.outlasts_discount(steps, objective.discount)):
+        return None
+    actions = steps * mdp.num_states
+    cause = f"An action for each of {steps:,} steps and {mdp.num_states:,} states takes {actions / 2**28:.3g} GiB."
+    if actions > _MOST_ACTIONS:
+        raise ValueError(f"{cause} Give a shorter horizon, or solve the model with neither a horizon nor a time limit.")
+    if horizon is None and actions > _MOST_ACTIONS_UNASKED:
+        raise ValueError(f"{cause} Pass horizon={steps} to go ahead, or solve model.with_time_limit(None).")
+    return steps
+
+
+class _Units(NamedTuple):
+    """How a model's rewards become those of a `Problem`, and its values come back."""
+
+    mdp: MDP
+    factor: Float[Array, ""]
+
+    @classmethod
+    def of(cls, mdp: MDP, objective: AbstractObjective) -> "_Units":
+        return cls(mdp, objective.sign * scales.magnification(jnp.abs(mdp.expected_reward).max()))
+
+    def problem(self, discount: Discount) -> Problem:
+        reward = jnp.where(self.mdp.available, self.factor * self.mdp.expected_reward, -jnp.inf)
+        return Problem(self.mdp, reward, discount)
+
+    def solution(self, optimum: Optimum, policy: Deterministic | NonStationary) -> Solution:
+        values = optimum.values / self.factor
+        return Solution(value=from_start(self.mdp, values), policy=policy, q=optimum.q / self.factor, state_values=values)
+
+
+class _Endless(NamedTuple):
+    solution: Solution
+    shortfalls: Float[Array, "S A"]
+
+
+@compiled
+def _solve_endless(mdp: MDP, objective: AbstractObjective, most: int) -> tuple[_Endless, list[Fault]]:
+    discount, undiscounted = discounted.below_one(objective.discount)
+    units = _Units.of(mdp, objective)
+    optimum, advantages, converged = policy_iteration(units.problem(discount), most)
+    result = _Endless(
+        solution=units.solution(optimum, Deterministic(optimum.actions)),
+        shortfalls=(advantages.max(-1, keepdims=True) - advantages) / jnp.abs(units.factor),
     )
+    return result, [undiscounted, find(~converged, discounted.unconverged(most)), scales.overflow(optimum.values)]
 
 
-def _rewards(model: MDP) -> Float[Array, "S A"]:
-    return jnp.where(model.available, model.sign * model.expected_reward, -jnp.inf)
+@compiled
+def _solve_finite(mdp: MDP, objective: AbstractObjective, steps: int) -> tuple[Solution, list[Fault]]:
+    units = _Units.of(mdp, objective)
+    optimum = backward_induction(units.problem(objective.discount), steps)
+    policy = NonStationary(Deterministic(optimum.actions))
+    return units.solution(optimum, policy), [scales.overflow(optimum.values)]
 
 
-def _solution(model: MDP, policy: Deterministic | NonStationary, q: Array, values: Array) -> Solution:
-    """From values that are to be maximised."""
-    return Solution(model.sign * from_start(model, values[:, None])[0], policy, model.sign * q, model.sign * values)
+def _unless_cancelled(
+    solution: Solution, mdp: MDP, objective: AbstractObjective, steps: int | None, most: int
+) -> Solution:
+    """Return the solution, or raise if large rewards cancel in one of its values."""
+    spread = scales.spread_of(mdp)
+    if not (is_traced(spread.may_cancel) or spread.may_cancel):
+        return solution
+    fixed, mdp, objective = jax.lax.stop_gradient((solution, mdp, objective))
+
+    # An action's gross value is its own gross reward, and then the gross value of the policy from step 1 on.
+    policy = fixed.policy
+    if isinstance(policy, NonStationary) and len(policy.stages) > 1:
+        policy = NonStationary(policy.stages[1:])
+    evaluator = evaluator_for(objective, None if steps is None else steps - 1, most)
+    later = gross_values(Evaluation(mdp, policy, evaluator, per_state=True), spread, fixed.state_values)
+    gross_q, gross_value = _gross_at_start(mdp, objective.discount, fixed.policy.actions, later)
+    faults = [
+        spread.cancellation(fixed.q, gross_q, "the value of state {} and action {}"),
+        spread.cancellation(fixed.value, gross_value, "the value from the start"),
+    ]
+    return raise_faults(solution, faults)
 
 
-@partial(jax.jit, static_argnums=1)
-def _backward_induction(model: MDP, horizon: int) -> Solution:
-    reward = _rewards(model)
-
-    def back(q: Float[Array, "S A"], _: None) -> tuple[Float[Array, "S A"], Int[Array, " S"]]:
-        values = q.max(-1)
-        q = values[:, None] + _advantages(model, reward, values)
-        return q, q.argmax(-1).astype(jnp.int32)
-
-    q, actions = jax.lax.scan(back, jnp.zeros_like(reward), length=horizon, reverse=True)
-    return _solution(model, NonStationary(Deterministic(actions)), q, q.max(-1))
-
-
-@partial(jax.jit, static_argnums=1)
-def _policy_iteration(model: MDP, most: int) -> tuple[Solution, list[Fault]]:
-    model, undiscounted = endless(model)
-    reward = _rewards(model)
-    rounding = 4 * np.finfo(real_dtype()).eps
-
-    def improve(carry: tuple[Array, ...]) -> tuple[Array, ...]:
-        count, actions, values, *_ = carry
-        # Sweeps of value iteration carry news further than one greedy step does, and cost less than a solve.
-        values = jax.lax.fori_loop(0, _SWEEPS, lambda _, v: v + _advantages(model, reward, v).max(-1), values)
-        actions = _advantages(model, reward, values).argmax(-1).astype(jnp.int32)
-        solved, converged = chain.values(
-            chain.PolicyChain(_only(model, actions), jnp.ones((1, len(actions), 1), real_dtype())), most
-        )
-        solved = model.sign * solved
-        advantages = _advantages(model, reward, solved[:, 0])
-        gain = advantages.max(-1) - jnp.take_along_axis(advantages, actions[:, None], -1)[:, 0]
-        # In exact arithmetic every round raises some value, so a round that raises none ends the search too.
-        noise = rounding * jnp.abs(solved).max()
-        stalled = (count > 0) & (solved.sum() <= carry[2].sum()) & (solved[:, 0] <= carry[2] + noise).all()
-        return count + 1, actions, solved[:, 0], (gain <= noise).all() | stalled, converged[0]
-
-    start: Any = jnp.int32(0), jnp.zeros(model.num_states, jnp.int32), jnp.zeros_like(reward[:, 0]), False, True
-    _, actions, values, optimal, converged = jax.lax.while_loop(lambda c: (c[0] < most) & ~c[3] & c[4], improve, start)
-    q = values[:, None] + _advantages(model, reward, values)
-    solution = _solution(model, Deterministic(actions), q, values)
-    return solution, [undiscounted, find(~(optimal & converged), unconverged(most))]
+@compiled
+def _gross_at_start(
+    mdp: MDP, discount: Discount, actions: Array, later: Float[Array, " S"]
+) -> tuple[Float[Array, "S A"], Float[Array, ""]]:
+    gross_q = Problem(mdp, scales.gross_rewards(mdp)[..., 0], discount).q(later)
+    return gross_q, from_start(mdp, of_actions(gross_q, actions))

@@ -1,29 +1,29 @@
-"""`exact_value`: policy evaluation by dynamic programming."""
+"""`exact_value`: policy evaluation by dynamic programming, and what other verbs need of it."""
 
-from functools import partial
-from typing import Any
-
-import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int, PyTree
+from jaxtyping import Array, Float
 
 from pacjax._base import schedule
-from pacjax._base.backend import on_cpu
-from pacjax._base.checks import Fault, as_count, find
-from pacjax._base.jobs import AbstractJob, Groups
-from pacjax._exact import chain, product
-from pacjax._models.average import ENDS, AverageReward
-from pacjax._models.game import MarkovGame
-from pacjax._models.interface import AbstractModel, as_model
-from pacjax._models.mdp import MDP, AbstractMDPView
-from pacjax._models.pomdp import POMDP
-from pacjax._simulate.tiling import tile_policies, untile_policies
+from pacjax._base.checks import ArrayInput, as_count, as_switch, is_traced, raise_faults
+from pacjax._base.compiling import compiled
+from pacjax._exact import scales
+from pacjax._exact.chain import DENSE_UP_TO, Flags, PolicyChain, from_start
+from pacjax._exact.discounted import unconverged as unconverged
+from pacjax._exact.evaluation import Chains, Evaluation, chains_of, dimensions, gross_values
+from pacjax._exact.evaluators import evaluator_for
+from pacjax._models.average import ENDS
+from pacjax._models.capabilities import tables_of
+from pacjax._models.interface import AbstractModel
+from pacjax._models.mdp import MDP
+from pacjax._objectives.average import Average
+from pacjax._objectives.interface import AbstractObjective
 from pacjax._simulate.verbs import Policies
-from pacjax.policies._combined import NonStationary
-from pacjax.policies._controller import Controller
 from pacjax.policies._functions import as_policy
 from pacjax.policies._interface import AbstractPolicy, over_policies
+
+MAX_ITERATIONS = 100_000
+_TYPICAL_SWEEPS = 400
 
 
 def exact_value(
@@ -32,175 +32,107 @@ def exact_value(
     horizon: int | None = None,
     *,
     per_state: bool = False,
-    max_iterations: int = 100_000,
+    max_iterations: int = MAX_ITERATIONS,
     progress: bool = True,
-) -> Float[Array, "*batch"]:
-    """Each policy's expected discounted return from the start, to within rounding error.
+) -> Float[Array, "..."]:
+    """Each policy's expected return from the start, by dynamic programming.
 
-    Up to 128 states the linear system is solved directly. Beyond that its power series is summed
-    on the sparse tables. It works under `jit`, `vmap` and `grad`.
+    Every value is accurate relative to its own size, whatever other states are worth: to 1e-4 or better in float32.
+    Where gains and losses offset each other, it is accurate relative to theirs. It works under `jit`, `vmap` and `grad`.
 
     Args:
-        model: a tabular model. For `AverageReward` and no horizon the result is the gain. Beyond 512 states
-            that converges only if the gain is the same from every state.
-        policies: any policies with finite memory. For those with memory, or a hidden state, the
-            system is over pairs of a state and a node.
-        horizon: the number of rewards to count, or `None` for all, which needs a discount below 1.
+        model: a model with tables. Its time limit, if it has one, ends the return. For `AverageReward` and no horizon
+            the result is the gain. Beyond 512 states that converges only if the gain is the same from every state.
+        policies: a batch of policies with finite memory. For those with memory, or a hidden state, the system is over
+            pairs of a state and a node.
+        horizon: the most rewards to count. `None` counts all, which needs a discount below 1 or a time limit.
         per_state: give the value from each first state, on an axis after the batch.
-        max_iterations: the most terms of the series. Reaching it unconverged raises.
+        max_iterations: the most terms of the power series, which is used beyond 128 states.
         progress: show a bar in calls that take more than two seconds.
+
+    Returns:
+        An array with the batch axes of `policies`, then the states if `per_state`, and then a game's players.
+
+    Raises:
+        TypeError: if the model has no tables, or the policies cannot be put in tables.
+        ValueError: if a policy does not fit the model, or a value cannot be had: the discount is 1 and nothing ends the
+            return, the series does not converge, the value overflows, or large rewards cancel and hide small ones.
+
+    Example:
+        >>> river = pj.domains.river_swim()
+        >>> left_and_right = pj.policies.Deterministic([[0] * 6, [1] * 6])
+        >>> [round(value) for value in pj.exact_value(river, left_and_right).tolist()]
+        [93, 6137]
     """
-    horizon = None if horizon is None else as_count("horizon", horizon, least=0)
-    most = as_count("max_iterations", max_iterations)
+    job = _evaluation(model, policies, horizon, per_state=per_state, max_iterations=max_iterations)
+    values = schedule.run(job, progress=progress)
+    spread = scales.spread_of(job.tables)
+    if not (is_traced(spread.may_cancel) or spread.may_cancel):
+        return values
+    fixed = jax.lax.stop_gradient(values)
+    subject = "the value" + " at index ({})".format(", ".join(["{}"] * values.ndim)) * (values.ndim > 0)
+    return raise_faults(values, [spread.cancellation(fixed, gross_values(job, spread, fixed), subject)])
 
-    def run(tables: Any, steps: int | None, average: bool = False) -> Array:
-        return schedule.run(
-            _Evaluation(tables, as_policy(policies), steps, per_state, most, average), progress=progress
-        )
 
-    if not isinstance(model, AverageReward):
-        return run(as_tabular(model), horizon)
-    tables = as_tabular(model.model).with_discount(1.0)
-    if product.dynamics(tables).terminates:
+def unguarded_value(model: AbstractModel, policies: Policies, horizon: int | None = None) -> Float[Array, "..."]:
+    """`exact_value` without the check for rewards that cancel, which on traced tables compiles the solver twice."""
+    job = _evaluation(model, policies, horizon, per_state=False, max_iterations=MAX_ITERATIONS)
+    return schedule.run(job, progress=False)
+
+
+def _evaluation(
+    model: AbstractModel, policies: Policies, horizon: int | None, *, per_state: bool, max_iterations: int
+) -> Evaluation:
+    tables = tables_of(model, "exact_value")
+    objective = model.objective
+    if isinstance(objective, Average) and tables.dynamics.terminates:
         raise ValueError(ENDS)
-    if horizon is None:
-        return run(tables, None, average=True)
-    burn_in = model.burn_in(horizon)
-    return (run(tables, horizon) - run(tables, burn_in)) / (horizon - burn_in)
-
-
-def as_tabular(model: Any) -> MDP | POMDP | MarkovGame:
-    model = model.mdp if isinstance(model, AbstractMDPView) else as_model(model)
-    if isinstance(model, AverageReward):
-        raise TypeError("This is for discounted returns, not AverageReward.")
-    if not isinstance(model, MDP | POMDP | MarkovGame):
-        raise TypeError(f"Exact values need transition tables, which a {type(model).__name__} lacks. Use evaluate.")
-    return model
-
-
-def as_mdp(model: Any) -> MDP:
-    model = as_tabular(model)
-    if not isinstance(model, MDP):
-        raise TypeError(f"This needs an MDP, not a {type(model).__name__}. A POMDP's `mdp` has its state in view.")
-    return model
+    if horizon is not None:
+        horizon = as_count("horizon", horizon, least=0)
+    evaluator = evaluator_for(objective, horizon, as_count("max_iterations", max_iterations))
+    return Evaluation(tables, as_policy(policies), evaluator, per_state=bool(per_state))
 
 
 def has_exact_value(model: AbstractModel, policies: AbstractPolicy) -> bool:
-    return model.is_tabular and policies.is_discrete
+    """Whether `exact_value` takes these."""
+    return model.tables() is not None and policies.is_discrete
 
 
-def endless(model: MDP) -> tuple[MDP, Fault]:
-    """The model made safe to iterate on, and the fault if its discount is 1."""
-    fault = find(model.discount >= 1, "With a discount of 1 the sum of all rewards may not exist: give a horizon.")
-    return eqx.tree_at(lambda m: m.discount, model, jnp.where(fault.found, 0, model.discount)), fault
-
-
-def unconverged(most: int) -> str:
-    return f"The value did not converge in max_iterations={most:,}. Raise it, or give a horizon."
-
-
-def from_start(model: MDP, values: chain.Values) -> Float[Array, " P"]:
-    return (model.initial_probability[:, None] * values).sum(0)
-
-
-def _on_states(model: AbstractModel, policies: AbstractPolicy) -> bool:
-    """Whether the state alone, with the time, decides what happens next."""
-    return isinstance(model, MDP) and not isinstance(policies, Controller)
-
-
-def _dimensions(model: MDP | POMDP | MarkovGame, policies: AbstractPolicy) -> tuple[int, int]:
-    """The number of unknowns for one policy, and the size of the largest array in a sweep."""
-    mdp = product.dynamics(model)
-    if _on_states(model, policies):
-        return mdp.num_states, mdp.successor.size
-    first = tile_policies(policies, jnp.int32(0), 1)[0].reshape()
-    one = eqx.filter_eval_shape(lambda: product.machine(model, model.bind(first)[0]))
-    return mdp.num_states * len(one.start), product.entries(model, one)
-
-
-def exact_work(model: MDP | POMDP | MarkovGame, policy: AbstractPolicy) -> int:
+@compiled
+def exact_work(model: AbstractModel, policy: AbstractPolicy) -> int:
     """About how many operations one policy's value takes."""
-    size, entries = _dimensions(model, policy)
-    return size * (size**2 + entries) if size <= chain.DENSE_UP_TO else 400 * entries
+    unknowns, entries = dimensions(tables_of(model, "exact_value"), policy)
+    if unknowns <= DENSE_UP_TO:
+        return unknowns * (unknowns**2 + entries)
+    return _TYPICAL_SWEEPS * entries
 
 
-class _Evaluation(AbstractJob):
-    model: MDP | POMDP | MarkovGame
-    policies: AbstractPolicy
-    horizon: int | None = eqx.field(static=True)
-    per_state: bool = eqx.field(static=True)
-    max_iterations: int = eqx.field(static=True)
-    average: bool = eqx.field(static=True)
+def start_values(
+    mdp: MDP, objective: AbstractObjective, probabilities: Float[Array, "P S A"], max_iterations: int
+) -> tuple[Float[Array, " P"], Flags]:
+    """The values of memoryless policies from the start, and whether each converged. It never raises."""
+    chains = Chains(lambda t, reward, discount: PolicyChain(mdp, probabilities, reward, discount))
+    values, converged = chains.values(evaluator_for(objective, None, max_iterations), mdp.expected_reward)
+    return from_start(mdp, values), converged
 
-    @property
-    def _mdp(self) -> MDP:
-        return product.dynamics(self.model)
 
-    @property
-    def _endless(self) -> bool:
-        return self.horizon is None and not self.average
+@compiled
+def transition_matrix(model: AbstractModel, policy: AbstractPolicy) -> Float[Array, "N N"]:
+    """The chain of one policy that fits the model, once it has settled. Its states are those of `exact_value`."""
+    tables = tables_of(model, "A transition matrix")
+    fitted, _ = over_policies(tables.fit, policy.reshape(1))()
+    chains = chains_of(tables, fitted)
+    no_reward = jnp.zeros_like(tables.dynamics.expected_reward)
+    return chains.at(chains.settled, no_reward, model.objective.discount).transitions()[0]
 
-    @property
-    def _on_states(self) -> bool:
-        return _on_states(self.model, self.policies)
 
-    @property
-    def work(self) -> int:
-        sweeps = 512 if self._mdp.num_states > chain.DENSE_UP_TO else 256
-        return self.policies.size * self._mdp.successor.size * (self.horizon or sweeps) // (8 if self._on_states else 1)
+def as_tabular(model):  # TRANSITIONAL
+    if isinstance(getattr(model, "objective", None), Average):
+        raise TypeError("This is for discounted returns, not AverageReward.")
+    return tables_of(model, "This")
 
-    def plan(self, streams: int) -> Groups:
-        (size, entries), count = _dimensions(self.model, self.policies), self.policies.size
-        dense = chain.GAINS_DENSE_UP_TO if self.average else chain.DENSE_UP_TO
-        entries = max(entries, size**2 * (size <= dense and self.horizon is None))
-        most = min(max(16, 2**17 // entries), 2**25 // entries) if on_cpu() else 2**27 // entries
-        return Groups.of(count, most, streams)
 
-    def item(self, plan: Groups, index: Int[Array, ""]) -> PyTree:
-        mdp = endless(self._mdp)[0] if self._endless else self._mdp
-        tables, faults = over_policies(self.model.bind, tile_policies(self.policies, index, plan.size)[0])()
-        values, converged = (self._by_state if self._on_states else self._by_product)(mdp, tables)
-        if converged is not None:
-            faults.append(jax.vmap(partial(find, message=unconverged(self.max_iterations)))(~converged))
-        if not self.per_state:
-            values = jnp.tensordot(mdp.initial_probability, values, 1, precision="highest")
-        return values.swapaxes(0, 1) if self.per_state else values, faults
+def as_mdp(model):  # TRANSITIONAL
+    from pacjax._models.capabilities import mdp_of
 
-    def _values(self, process: chain.AbstractChain, spent: int = 0) -> tuple[chain.Values, Array | None]:
-        if self.horizon is None:
-            return (chain.gains if self.average else chain.values)(process, self.max_iterations)
-        return chain.truncated_values(process, self.horizon - spent), None
-
-    def _by_state(self, mdp: MDP, tables: Any) -> tuple[Float[Array, "S P"], Array | None]:
-        stages = tables.stages if isinstance(tables, NonStationary) else tables.reshape(-1, 1)
-        stages = stages.as_tabular(mdp.num_actions).probabilities
-        last = stages.shape[1] - 1 if self.horizon is None else min(stages.shape[1] - 1, self.horizon)
-        values, converged = self._values(chain.PolicyChain(mdp, stages[:, last]), last)
-
-        def step_back(values: chain.Values, probabilities: Float[Array, "P S A"]) -> tuple[chain.Values, None]:
-            process = chain.PolicyChain(mdp, probabilities)
-            return process.ahead(values) + (0 if self.average else process.reward), None
-
-        if last:
-            values = jax.lax.scan(step_back, values, stages[:, :last].swapaxes(0, 1), reverse=True)[0]
-        return values, converged
-
-    def _by_product(self, mdp: MDP, tables: Any) -> tuple[Float[Array, "S P *players"], Array | None]:
-        _, sensor, rewards = product.hidden_parts(self.model)
-        machines = over_policies(partial(product.machine, self.model), tables)()
-        machines = jax.tree.map(lambda x: jnp.moveaxis(x, 0, -1), machines)
-
-        def of_reward(reward: Float[Array, "S A"]) -> tuple[Float[Array, "S P"], Array | None]:
-            process = product.ProductChain(mdp, sensor, machines, reward)
-            values, converged = self._values(process)
-            return process.from_each_state(values), converged
-
-        values, converged = jax.vmap(of_reward, -1, -1)(rewards)
-        converged = None if converged is None else converged.all(-1)
-        if not isinstance(self.model, MarkovGame):
-            return values[..., 0], converged
-        return jnp.broadcast_to(values, (*values.shape[:2], self.model.num_players)), converged
-
-    def finish(self, plan: Groups, items: PyTree) -> tuple[PyTree, list[Fault]]:
-        values, faults = untile_policies(items, self.policies)
-        return values, [endless(self._mdp)[1], *faults] if self._endless else faults
+    return mdp_of(as_tabular(model), "This")
