@@ -1,73 +1,133 @@
 """`save`, `load` and `load_policy`, which choose a format by the file's name."""
 
-import os
 from pathlib import Path
 from typing import Any
 
+from pacjax._base.archive import FilePath
 from pacjax._explore.agent import AgentState
 from pacjax._io import read_model, read_policy, write_model
+from pacjax._io.text import format_of
 from pacjax._models.interface import AbstractModel
-from pacjax.policies._functions import as_policy
 from pacjax.policies._interface import AbstractPolicy
 
 
-def _is_archive(path: str | os.PathLike[str]) -> bool:
-    return Path(path).suffix.lower() == ".npz"
-
-
-def save(thing: Any, path: str | os.PathLike[str]) -> None:
+def save(thing: object, path: FilePath) -> None:
     """Write a file, which replaces an older one only once it is complete.
 
-    Policies, results and agent states go to a `.npz` archive without pickle. An MDP or a POMDP goes to a `.mdp` or
-    `.POMDP` file in Cassandra's format, which cannot express terminal flags, masks, random rewards, two rewards
-    for one transition, or an observation before the first action.
+    Args:
+        thing: a policy, a result, a model or an agent's state.
+        path: a name that ends in `.npz`, for an archive without pickle. For an MDP or a POMDP it may end in `.mdp` or
+            `.POMDP`, and then in `.gz`, for the text that pomdp-solve reads.
+
+    Raises:
+        TypeError: if no such file can hold a thing of this kind.
+        ValueError: if the name has another ending, or text cannot express the model. It has no terminal flags, masks,
+            time limits, random rewards, two rewards for one transition, or observations before the first action.
+        OSError: if the file cannot be written.
+
+    Example:
+        >>> pj.save(pj.domains.tiger(), "tiger.POMDP")
+        >>> print(open("tiger.POMDP").readline())
+        discount: 0.95
     """
-    if isinstance(thing, AbstractModel):
+    path = Path(path)
+    if _is_archive(path):
+        _save_archive(thing, path)
+    elif isinstance(thing, AbstractModel):
         write_model.write(thing, path)
-    elif not _is_archive(path):
-        raise ValueError(f"End the name {path} in .npz. For a result's table as CSV or JSON, use its save_table.")
-    elif isinstance(thing, AgentState):
-        thing.save(path)
     else:
-        from pacjax._io import saved  # It imports every kind of result, and with them optax.
-
-        saved.write(as_policy(thing) if callable(thing) else thing, path)
+        raise ValueError(f"End the name {path} in .npz. For a result's table as CSV or JSON, use its save_table.")
 
 
-def load(path: str | os.PathLike[str], *, like: Any = None) -> Any:
-    """Read a model, or from a `.npz` archive whatever `save` wrote.
+def load(path: FilePath, *, like: object = None) -> Any:
+    """Read a model from text, or from a `.npz` archive whatever `save` wrote.
 
-    A file in Cassandra's format gives an `MDP` if it declares no observations, and else a `POMDP`. A `.dpomdp` file
-    gives a `MarkovGame`. Names are kept, `values: cost` gives `cost=True`, and a fault raises `FormatError`.
+    Args:
+        path: a `.npz` archive, a `.dpomdp` file, or any other name for Cassandra's format. Text whose name ends
+            in `.gz` is unpacked.
+        like: for an archive that was saved with your own function or module, a thing built in the same way. Code is
+            never saved, so its arrays are replaced. For an agent's state, `agent.init(...)`.
 
-    An archive holds no code. If your own function or module was saved, pass `like`, a policy built in the same
-    way, and its arrays are replaced. For an agent's state, `like` is `agent.init(...)`.
+    Returns:
+        From Cassandra's format, an `MDP` if the file declares no observations, and else a `POMDP`. From a `.dpomdp`
+        file, a `MarkovGame`. Names are kept, and `values: cost` gives `cost=True`. From an archive, what was saved.
+
+    Raises:
+        FormatError: for a fault in a text file.
+        ValueError: if an archive is damaged, or `like` is needed and does not fit.
+        TypeError: if `like` is given for a text file.
+        OSError: if the file cannot be read.
+
+    Example:
+        >>> pj.save(pj.domains.tiger(), "tiger.POMDP.gz")
+        >>> pj.load("tiger.POMDP.gz").num_observations
+        2
     """
+    path = Path(path)
     if not _is_archive(path):
+        _refuse_like(like)
         return read_model.read(path)
     if isinstance(like, AgentState):
         return like.load(path)
     from pacjax._io import saved
 
-    return saved.read(path, as_policy(like) if callable(like) else like)
+    return saved.read(path, like)
 
 
 def load_policy(
-    path: str | os.PathLike[str], model: Any = None, *, start: int | None = None, like: Any = None
+    path: FilePath, model: AbstractModel | None = None, *, start: int | None = None, like: object = None
 ) -> AbstractPolicy:
     """Read a policy that `save` wrote, alone or in a result, or one that a POMDP solver wrote for `model`.
 
-    A `.pg` policy graph gives a `Controller`, and `.alpha` or SARSOP `.policy` vectors give `AlphaVectors`. A graph
-    starts at the node whose vector, in the `.alpha` file beside it, is best at the model's start. If the graph's
-    exact value differs from that vector's, the solver stopped early and the graph is not its solution, so this
-    raises. Pass `start` to take the graph as it stands, from that node. `like` is as for `load`.
+    Args:
+        path: a `.npz` archive, pomdp-solve's `.pg` or `.alpha`, or SARSOP's or ZMDP's `.policy` or `.xml`. A solver's
+            file whose name then ends in `.gz` is unpacked.
+        model: the POMDP that a solver's file is for.
+        start: for a `.pg` file, take the graph as it stands, from this node. By default it starts at the node whose
+            vector, in the `.alpha` file beside it, is best at the model's start.
+        like: as for `load`.
+
+    Returns:
+        A `Controller` for a `.pg` file, `AlphaVectors` for a solver's vectors, and else the policy that was saved.
+
+    Raises:
+        FormatError: for a fault in a solver's file. Also if a graph does not earn what its vectors claim: the solver
+            stopped early, so the graph is not its solution.
+        TypeError: if a solver's file comes without a POMDP, or `start` or `like` does not apply to the file.
+        ValueError: if the format is unknown, or an archive holds no policy.
+
+    Example:
+        >>> from pathlib import Path
+        >>> _ = Path("listen.alpha").write_text("0 -20 -20")
+        >>> float(pj.load_policy("listen.alpha", pj.domains.tiger()).claimed_value)
+        -20.0
     """
-    if start is not None and Path(path).suffix.lower() != ".pg":
+    path = Path(path)
+    if start is not None and format_of(path) != ".pg":
         raise TypeError("start applies only to a .pg file.")
     if not _is_archive(path):
-        return read_policy.read(Path(path), model, start)
+        _refuse_like(like)
+        return read_policy.read(path, model, start)
     thing = load(path, like=like)
     policy = getattr(thing, "policy", thing)
     if not isinstance(policy, AbstractPolicy):
         raise ValueError(f"{path} holds a {type(thing).__name__}, which has no policy.")
     return policy
+
+
+def _is_archive(path: Path) -> bool:
+    return path.suffix.lower() == ".npz"
+
+
+def _refuse_like(like: object) -> None:
+    if like is not None:
+        raise TypeError("like applies only to a .npz file.")
+
+
+def _save_archive(thing: object, path: Path) -> None:
+    if isinstance(thing, AgentState):
+        thing.save(path)
+        return
+    from pacjax._io import saved  # It imports every kind of result, and with them optax.
+
+    saved.write(thing, path)

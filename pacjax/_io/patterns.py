@@ -7,26 +7,46 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Bool, Int
 
 ANY = -1
+"""The wildcard: in a pattern's place, it matches every index of its axis."""
+
+
+class Spread(NamedTuple):
+    """How many entries some patterns cover, and the line of one of those that cover the most."""
+
+    entries: int
+    line: int
 
 
 class _Group(NamedTuple):
-    """The live patterns that name the same axes, sorted by what they name."""
+    """The patterns that name the same axes, without those that a later one of them replaces.
 
-    named: np.ndarray
-    keys: np.ndarray
-    ids: np.ndarray
+    Attributes:
+        named: for each axis, whether they give it an index and not the wildcard.
+        keys: the indices of each, as one number, in rising order.
+        ids: the pattern of each key.
+    """
+
+    named: Bool[np.ndarray, " axes"]
+    keys: Int[np.ndarray, " patterns"]
+    ids: Int[np.ndarray, " patterns"]
 
 
 class Patterns:
-    """Lookups take time in proportion to the patterns and the entries asked for, never to the table."""
+    """A table of some `shape`, held as the patterns that set it. A pattern's id is its position, so later is larger.
+
+    Lookups take time in proportion to the patterns and the entries asked for, never to the table. They begin once
+    every pattern is added. Their `indices` are one integer array for each axis, which broadcast together.
+    """
 
     def __init__(self, *shape: int) -> None:
         self.shape = shape
-        # Pattern 0 sets everything to zero.
+        # Pattern 0 sets everything to zero, so that every entry has a match.
         self.places: list[tuple[int, ...]] = [(ANY,) * len(shape)]
-        self.values, self.lines = [0.0], [0]
+        self.values = [0.0]
+        self.lines = [0]
 
     def add(self, fields: Sequence[Sequence[int]], value: float, line: int) -> None:
         """Set every combination of the indices in `fields`."""
@@ -35,86 +55,101 @@ class Patterns:
             self.values.append(value)
             self.lines.append(line)
 
-    @cached_property
-    def _places(self) -> np.ndarray:
-        return np.array(self.places)
-
-    def _key(self, named: np.ndarray, indices: Sequence[np.ndarray] | np.ndarray) -> np.ndarray:
-        key = np.zeros((), np.int64)
-        for axis in np.flatnonzero(named).tolist():
-            key = key * self.shape[axis] + indices[axis]
-        return key
-
-    def _grouped(self, ids: np.ndarray, axes: int) -> Iterator[_Group]:
-        """Group these patterns by which of the first axes they name, and keep the last of each place."""
-        named = self._places[ids, :axes] != ANY
-        kinds = named @ (1 << np.arange(axes))
-        for kind in np.unique(kinds):
-            members, row = ids[kinds == kind][::-1], named[(kinds == kind).argmax()]
-            keys, first = np.unique(np.broadcast_to(self._key(row, self._places[members].T), members.shape), True)
-            yield _Group(row, keys, members[first])
-
-    @cached_property
-    def _groups(self) -> list[_Group]:
-        return list(self._grouped(np.arange(len(self.places)), len(self.shape)))
-
-    def _match(self, group: _Group, indices: Sequence[np.ndarray]) -> np.ndarray:
-        key = self._key(group.named, indices)
-        position = np.minimum(np.searchsorted(group.keys, key), len(group.keys) - 1)
-        return np.where(group.keys[position] == key, group.ids[position], 0)
-
     def winner(self, *indices: np.ndarray) -> np.ndarray:
-        """The pattern that sets each entry."""
-        best = np.zeros(np.broadcast_shapes(*map(np.shape, indices)), np.int64)
+        """The id of the pattern that sets each entry."""
+        latest = np.zeros(np.broadcast_shapes(*map(np.shape, indices)), np.int64)
         for group in self._groups:
-            np.maximum(best, self._match(group, indices), out=best)
-        return best
+            np.maximum(latest, self._match(group, indices), out=latest)
+        return latest
 
     def lookup(self, *indices: np.ndarray) -> np.ndarray:
-        return np.array(self.values)[self.winner(*indices)]
+        """The value of each entry."""
+        return np.asarray(self._values[self.winner(*indices)])
 
     def names_axis(self, axis: int) -> bool:
+        """Whether any pattern gives this axis an index. If none does, the table is constant along it."""
         return any(group.named[axis] for group in self._groups)
 
     def row_classes(self, *indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Number the rows along the last axis, so that rows matched by the same patterns share a number.
 
-        Returns one flat position of each class, and the class of each row.
+        `indices` leaves out the last axis. Returns the flat position of one row of each class, and each row's class.
         """
         shape = np.broadcast_shapes(*map(np.shape, indices))
-        classes, first = np.zeros(math.prod(shape), np.int64), np.zeros(1, np.int64)
-        for group in self._grouped(np.arange(len(self.places)), len(indices)):
-            pairs = classes * len(self.places) + np.broadcast_to(self._match(group, indices), shape).ravel()
-            _, first, classes = np.unique(pairs, return_index=True, return_inverse=True)
-        return first, classes.reshape(shape)
+        classes = np.zeros(math.prod(shape), np.int64)
+        examples = np.zeros(1, np.int64)
+        for group in self._grouped(len(indices)):
+            # Split the classes so far by their match in this group.
+            matches = np.broadcast_to(self._match(group, indices), shape).ravel()
+            pairs = classes * len(self.places) + matches
+            _, examples, classes = np.unique(pairs, return_index=True, return_inverse=True)
+        return examples, classes.reshape(shape)
 
-    def _nonzero_groups(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        values = np.array(self.values)
-        return ((group.named, group.ids[values[group.ids] != 0]) for group in self._groups)
-
-    def spread(self) -> tuple[int, int]:
-        """How many entries the patterns that are not zero cover, and the line of one in the widest group."""
-        sizes = [
-            (
-                len(ids) * math.prod(size for size, own in zip(self.shape, named, strict=True) if not own),
-                self.lines[ids[0]],
-            )
-            for named, ids in self._nonzero_groups()
-            if len(ids)
-        ]
-        return sum(size for size, _ in sizes), max(sizes, default=(0, 0))[1]
+    def spread(self) -> Spread:
+        """The entries that patterns set to something other than zero, counting overlaps again."""
+        spreads = []
+        for group in self._nonzero_groups():
+            each = math.prod(size for size, named in zip(self.shape, group.named, strict=True) if not named)
+            spreads.append(Spread(len(group.ids) * each, self.lines[group.ids[0]]))
+        widest = max(spreads, default=Spread(0, 0))
+        return Spread(sum(spread.entries for spread in spreads), widest.line)
 
     def nonzero(self) -> tuple[np.ndarray, np.ndarray]:
-        """The flat positions, in order, of the entries that are not zero, and the pattern that sets each."""
-        strides = np.cumprod([1, *self.shape[:0:-1]])[::-1]
-        parts = []
-        for named, ids in self._nonzero_groups():
-            flat = self._places[ids][:, named] @ strides[named]
-            for axis in np.flatnonzero(~named) if len(ids) else ():
-                flat = (flat[:, None] + np.arange(self.shape[axis]) * strides[axis]).ravel()
-            parts.append(flat)
-        flat = np.sort(np.concatenate(parts))
-        flat = flat[np.diff(flat, prepend=-1) != 0]
-        winners = self.winner(*np.unravel_index(flat, self.shape))
-        kept = np.array(self.values)[winners] != 0
-        return flat[kept], winners[kept]
+        """The flat positions, in order, of the entries that are not zero, and their values."""
+        strides = np.array([math.prod(self.shape[axis + 1 :]) for axis in range(len(self.shape))])
+        covered = [np.zeros(0, np.int64)]
+        for group in self._nonzero_groups():
+            positions = self._places[group.ids][:, group.named] @ strides[group.named]
+            for axis in np.flatnonzero(~group.named):
+                positions = (positions[:, None] + np.arange(self.shape[axis]) * strides[axis]).ravel()
+            covered.append(positions)
+        # This is faster than `np.unique`, which hashes.
+        positions = np.sort(np.concatenate(covered))
+        positions = positions[np.diff(positions, prepend=-1) != 0]
+
+        # A later pattern may have set an entry back to zero.
+        values = self.lookup(*np.unravel_index(positions, self.shape))
+        return positions[values != 0], values[values != 0]
+
+    @cached_property
+    def _places(self) -> np.ndarray:
+        return np.array(self.places)
+
+    @cached_property
+    def _values(self) -> np.ndarray:
+        return np.array(self.values)
+
+    @cached_property
+    def _groups(self) -> list[_Group]:
+        return list(self._grouped(len(self.shape)))
+
+    def _grouped(self, axes: int) -> Iterator[_Group]:
+        """Group the patterns by which of the first `axes` axes they name."""
+        named = self._places[:, :axes] != ANY
+        kinds = named @ (1 << np.arange(axes))
+        for kind in np.unique(kinds):
+            # From last to first, because `unique` keeps the first pattern of each key.
+            ids = np.flatnonzero(kinds == kind)[::-1]
+            own_axes = named[ids[0]]
+            keys = np.broadcast_to(self._key(own_axes, tuple(self._places[ids].T)), ids.shape)
+            keys, kept = np.unique(keys, return_index=True)
+            yield _Group(own_axes, keys, ids[kept])
+
+    def _nonzero_groups(self) -> Iterator[_Group]:
+        for group in self._groups:
+            kept = self._values[group.ids] != 0
+            if kept.any():
+                yield _Group(group.named, group.keys[kept], group.ids[kept])
+
+    def _key(self, named: np.ndarray, indices: Sequence[np.ndarray]) -> np.ndarray:
+        """The indices of the named axes, as one number."""
+        key = np.zeros((), np.int64)
+        for axis in np.flatnonzero(named).tolist():
+            key = key * self.shape[axis] + indices[axis]
+        return np.asarray(key)
+
+    def _match(self, group: _Group, indices: Sequence[np.ndarray]) -> np.ndarray:
+        """The id of the group's pattern that matches each entry, or 0."""
+        key = self._key(group.named, indices)
+        position = np.minimum(np.searchsorted(group.keys, key), len(group.keys) - 1)
+        return np.where(group.keys[position] == key, group.ids[position], 0)

@@ -1,166 +1,108 @@
-"""Read the solutions that pomdp-solve and SARSOP write."""
+"""Policies from the files that POMDP solvers write."""
 
-import re
+import dataclasses
 from pathlib import Path
-from xml.parsers import expat
+from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Int
 
 from pacjax._exact.value import exact_value
-from pacjax._io.statements import FormatError, error_at, is_whole, number, quoted, read_lines, whole
+from pacjax._io import read_vectors
+from pacjax._io.read_vectors import PolicyFile, Vector
+from pacjax._io.text import FormatError, format_of, is_gzipped, unpacked_name
+from pacjax._models.interface import AbstractModel
 from pacjax._models.pomdp import POMDP
-from pacjax.policies._belief import AlphaVectors
+from pacjax.policies._belief import AlphaVectors, pomdp_of
 from pacjax.policies._controller import Controller
 
 _NO_LINK = "-", "X", "x", "-2"
+_UNLISTED = -1
 _AGREEMENT = 1e-4
-Vectors = tuple[list[list[float]], list[int]]
+"""How far a converged graph's value may be from its vector's claim, as a share of that vector's largest entry."""
 
 
-def read(path: Path, model: POMDP, start: int | None) -> Controller | AlphaVectors:
-    if not isinstance(model, POMDP):
-        raise TypeError(f"Solvers' policy files are for POMDPs, but the model is a {type(model).__name__}.")
-    suffix = path.suffix.lower()
-    if suffix == ".pg":
-        return _graph(path, model, start)
-    if suffix == ".alpha":
-        return _as_policy(path, model, _alpha(path, model))
-    if suffix not in (".policy", ".xml"):
+class _Graph(NamedTuple):
+    actions: Int[np.ndarray, " nodes"]
+    links: Int[np.ndarray, "nodes O"]
+
+
+def read(path: Path, model: AbstractModel | None, start: int | None) -> Controller | AlphaVectors:
+    if format_of(path) not in (".pg", ".alpha", ".policy", ".xml"):
         raise ValueError(f"Cannot tell the format of {path}: expected .npz, .pg, .alpha, .policy or .xml.")
-    if model.cost:
+    pomdp = pomdp_of(model, "A solver's policy file")
+    file = PolicyFile(path, pomdp.num_states, pomdp.num_actions)
+    if format_of(path) == ".pg":
+        graph = _read_graph(file, pomdp.num_observations)
+        if start is None:
+            return _started_by_its_vectors(file, graph, pomdp)
+        return Controller(graph.actions, graph.links, start)
+
+    if format_of(path) == ".alpha":
+        vectors = read_vectors.read_alpha(file)
+    elif pomdp.cost:
         raise ValueError(f"SARSOP ignores 'values: cost', so {path} maximises the cost. Solve the model with rewards.")
-    text = "\n".join(read_lines(path))
-    return _as_policy(path, model, _planes(path, text, model) if text.lstrip().startswith("{") else _xml(path, model))
+    else:
+        vectors = read_vectors.read_policy(file)
+    if not vectors:
+        raise file.error(1, "the file holds no vectors.")
+    policy = AlphaVectors(pomdp, [vector.values for vector in vectors], [vector.action for vector in vectors])
+    if pomdp.sensor.blind_start and np.isinf(policy.claimed_value):
+        raise FormatError(f"No plane of {path} covers all the states that the model may start in.")
+    return policy
 
 
-def _as_policy(path: Path, model: POMDP, vectors: Vectors) -> AlphaVectors:
-    if not vectors[0]:
-        raise error_at(path, 1, "the file holds no vectors.")
-    return AlphaVectors(model, *vectors)
-
-
-def _index(path: Path, line: int, token: str, count: int, kind: str) -> int:
-    if not is_whole(token) or whole(token) >= count:
-        raise error_at(path, line, f"expected {kind} from 0 to {count - 1}, but found {quoted(token)}.")
-    return whole(token)
-
-
-def _vector(path: Path, line: int, tokens: list[str], model: POMDP) -> list[float]:
-    if len(tokens) != model.num_states:
-        raise error_at(path, line, f"a vector has {len(tokens)} numbers, but the model has {model.num_states} states.")
-    return [number(path, line, token) for token in tokens]
-
-
-def _rows(path: Path) -> list[tuple[int, list[str]]]:
-    return [(line, text.split()) for line, text in enumerate(read_lines(path), 1) if text.strip()]
-
-
-def _alpha(path: Path, model: POMDP) -> Vectors:
-    """Each record is an action and a number for each state. A short vector ends at a line like an action's."""
-    records: list[tuple[int, list[str]]] = []
-    for line, tokens in _rows(path):
-        have = len(records[-1][1]) - 1 if records else model.num_states
-        like_action = len(tokens) == 1 and is_whole(tokens[0]) and have > 0
-        if have >= model.num_states or like_action:
-            records.append((line, tokens))
-        else:
-            records[-1][1].extend(tokens)
-    actions = [_index(path, line, tokens[0], model.num_actions, "an action") for line, tokens in records]
-    return [_vector(path, line, tokens[1:], model) for line, tokens in records], actions
-
-
-def _graph(path: Path, model: POMDP, start: int | None) -> Controller:
-    rows = _rows(path)
-    if not rows:
-        raise error_at(path, 1, "the file holds no nodes.")
-    actions, links = np.full(len(rows), -1), np.zeros((len(rows), model.num_observations), int)
+def _read_graph(file: PolicyFile, observations: int) -> _Graph:
+    """Each line is a node, its action, and the next node for each observation."""
+    rows = file.rows()
+    nodes = len(rows)
+    if not nodes:
+        raise file.error(1, "the file holds no nodes.")
+    graph = _Graph(actions=np.full(nodes, _UNLISTED), links=np.zeros((nodes, observations), int))
     for line, tokens in rows:
-        if len(tokens) != model.num_observations + 2:
-            cause = (
-                f"expected a node, an action and {model.num_observations} successors, but found {len(tokens)} entries."
-            )
-            raise error_at(path, line, cause)
-        node = _index(path, line, tokens[0], len(rows), "a node")
-        if actions[node] >= 0:
-            raise error_at(path, line, f"node {node} is listed twice.")
-        actions[node] = _index(path, line, tokens[1], model.num_actions, "an action")
-        links[node] = [node if x in _NO_LINK else _index(path, line, x, len(rows), "a node") for x in tokens[2:]]
-    if start is not None:
-        return Controller(actions, links, start)
-
-    beside = [
-        other for other in sorted(path.parent.iterdir()) if (other.stem, other.suffix.lower()) == (path.stem, ".alpha")
-    ]
-    if not beside:
-        raise FormatError(f"{path} stores no start node, and {path.stem}.alpha is not beside it. Pass start=.")
-    vectors, vector_actions = _alpha(beside[0], model)
-    if vector_actions != actions.tolist():
-        raise FormatError(f"{path} and {beside[0]} do not list the same nodes and actions.")
-    remedy = f"Load {beside[0].name} to act on its vectors, or pass start= to run the graph as it stands."
-    if model.discount == 1:
-        raise FormatError(f"With a discount of 1, {path} is one stage of a solution and not a controller. {remedy}")
-    claims = np.array(vectors) @ np.asarray(model.mdp.initial_probability, float)
-    graph = Controller(actions, links, claims.argmax())
-    claimed, value = model.sign * claims.max(), float(exact_value(model, graph, progress=False))
-    if abs(value - claimed) > _AGREEMENT * np.abs(vectors[claims.argmax()]).max() + 1e-9:
-        raise FormatError(
-            f"{path} has not converged, or belongs to another model: the graph's value is {value:.7g}, but its "
-            f"vectors claim {claimed:.7g}. {remedy}"
-        )
+        if len(tokens) != observations + 2:
+            wanted = f"a node, an action and {observations} successors"
+            raise file.error(line, f"expected {wanted}, but found {len(tokens)} entries.")
+        name, action, *links = tokens
+        node = file.index(line, name, nodes, "a node")
+        if graph.actions[node] != _UNLISTED:
+            raise file.error(line, f"node {node} is listed twice.")
+        graph.actions[node] = file.action(line, action)
+        graph.links[node] = [node if link in _NO_LINK else file.index(line, link, nodes, "a node") for link in links]
     return graph
 
 
-def _xml(path: Path, model: POMDP) -> Vectors:
-    vectors, actions, declared = [], [], []
-    text: list[str] = []
-    parser = expat.ParserCreate()
+def _started_by_its_vectors(file: PolicyFile, graph: _Graph, pomdp: POMDP) -> Controller:
+    """The graph, from the node whose vector is best at the start, if it earns what that vector claims."""
+    path = file.path
+    beside = _alpha_beside(path)
+    vectors: list[Vector] = read_vectors.read_alpha(dataclasses.replace(file, path=beside))
+    if [vector.action for vector in vectors] != graph.actions.tolist():
+        raise FormatError(f"{path} and {beside} do not list the same nodes and actions.")
+    remedy = f"Load {beside.name} to act on its vectors, or pass start= to run the graph as it stands."
+    endless = pomdp.with_time_limit(None)  # The solver knew of no time limit.
+    if endless.objective.needs_horizon:
+        raise FormatError(f"With a discount of 1, {path} is one stage of a solution and not a controller. {remedy}")
 
-    def fault(cause: str) -> FormatError:
-        return error_at(path, parser.CurrentLineNumber, cause)
-
-    def begin(tag: str, attributes: dict[str, str]) -> None:
-        text.clear()
-        if tag == "AlphaVector":
-            if attributes.get("numObsValue", "1") != "1":
-                raise fault("the policy is for a factored model with observed state variables.")
-            if attributes.get("vectorLength", str(model.num_states)) != str(model.num_states):
-                raise fault(f"the vectors are not for a model of {model.num_states} states.")
-            declared.append(attributes.get("numVectors", ""))
-        elif tag in ("Vector", "SparseVector"):
-            line = parser.CurrentLineNumber
-            actions.append(_index(path, line, attributes.get("action", ""), model.num_actions, "an action"))
-            vectors.append([0.0] * model.num_states)
-
-    def end(tag: str) -> None:
-        tokens, line = "".join(text).split(), parser.CurrentLineNumber
-        if tag == "Vector":
-            vectors[-1] = _vector(path, line, tokens, model)
-        elif tag == "Entry":
-            if len(tokens) != 2 or not vectors:
-                raise fault("an Entry of a SparseVector must hold a state and a value.")
-            vectors[-1][_index(path, line, tokens[0], model.num_states, "a state")] = number(path, line, tokens[1])
-        elif tag == "AlphaVector" and declared[-1] not in ("", str(len(vectors))):
-            raise fault(f"numVectors is {quoted(declared[-1])}, but there are {len(vectors)}.")
-
-    parser.StartElementHandler, parser.EndElementHandler, parser.CharacterDataHandler = begin, end, text.append
-    try:
-        parser.Parse(path.read_bytes(), True)
-    except expat.ExpatError as error:
-        raise error_at(path, error.lineno, f"{expat.ErrorString(error.code)}.") from None
-    return vectors, actions
+    values = np.array([vector.values for vector in vectors])
+    claims = values @ np.asarray(pomdp.dynamics.initial_probability, float)
+    best = claims.argmax()
+    controller = Controller(graph.actions, graph.links, best)
+    claimed = pomdp.sign * claims[best]
+    earned = float(exact_value(endless, controller, progress=False))
+    if abs(earned - claimed) > _AGREEMENT * np.abs(values[best]).max() + 1e-9:
+        raise FormatError(
+            f"{path} has not converged, or belongs to another model: the graph's value is {earned:.7g}, but its "
+            f"vectors claim {claimed:.7g}. {remedy}"
+        )
+    return controller
 
 
-def _planes(path: Path, text: str, model: POMDP) -> Vectors:
-    """The layout of early SARSOP releases, in which each plane must cover every state."""
-    vectors, actions, line, previous = [], [], 1, 0
-    for plane in re.finditer(r"action\s*=>\s*([^\s,]+),([^\[\]{}]*)\[([^\[\]]*)\]", text):
-        line, previous = line + text.count("\n", previous, plane.start()), plane.start()
-        tokens = plane[3].replace(",", " ").split()
-        if re.search(r"val\s*=>\s*[1-9]", plane[2]) or tokens[::2] != [str(s) for s in range(model.num_states)]:
-            raise error_at(path, line, f"a plane must list each of the model's {model.num_states} states in order.")
-        actions.append(_index(path, line, plane[1], model.num_actions, "an action"))
-        vectors.append(_vector(path, line, tokens[1::2], model))
-    declared = re.search(r"numPlanes\s*=>\s*(\d+)", text)
-    if declared and whole(declared[1]) != len(vectors):
-        raise error_at(path, line, f"numPlanes is {quoted(declared[1])}, but there are {len(vectors)}.")
-    return vectors, actions
+def _alpha_beside(path: Path) -> Path:
+    """The `.alpha` file of the same name, in any letter case. One packed as the graph is comes first."""
+    stem = unpacked_name(path).stem
+    neighbours = sorted(path.parent.iterdir())
+    found = [other for other in neighbours if format_of(other) == ".alpha" and unpacked_name(other).stem == stem]
+    if not found:
+        raise FormatError(f"{path} stores no start node, and {stem}.alpha is not beside it. Pass start=.")
+    return min(found, key=lambda other: is_gzipped(other) != is_gzipped(path))

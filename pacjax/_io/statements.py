@@ -1,18 +1,19 @@
 """The statements of `.POMDP`, `.mdp` and `.dpomdp` files."""
 
-import math
 import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from pacjax._io.text import FormatError, error_at, is_number, number, quoted, uncommented_lines
+
+TABLES = "t", "o", "r"
+"""The keywords of transitions, observations and rewards. Only their statements have fields."""
+
+START_COMMENT = "# pacjax initial:"
+"""Leads an MDP's start probabilities. pomdp-solve refuses those as a statement, and passes over a comment."""
+
 _TOKEN = re.compile(r"[^\s:]+|:")
-_NUMBER = re.compile(r"[+-]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?", re.ASCII)
-_TABLES = "t", "o", "r"
-
-
-class FormatError(ValueError):
-    """A fault in a file. The message gives the file, the line and the cause."""
 
 
 class Statement(NamedTuple):
@@ -25,13 +26,15 @@ class Statement(NamedTuple):
     data: list[str]
     data_lines: list[int]
 
-    def error(self, cause: str, line: int | None = None) -> FormatError:
-        return error_at(self.path, line or self.line, cause)
+    def error(self, cause: str) -> FormatError:
+        return error_at(self.path, self.line, cause)
 
     def numbers(self, count: int, what: str) -> list[float]:
+        """The data, which must be `count` numbers."""
         values = [number(self.path, line, token) for token, line in zip(self.data, self.data_lines, strict=True)]
         if len(values) != count:
-            raise self.error(f"{what} needs {count:,} number{'s' * (count != 1)}, but has {len(values):,}.")
+            noun = "number" if count == 1 else "numbers"
+            raise self.error(f"{what} needs {count:,} {noun}, but has {len(values):,}.")
         return values
 
     @property
@@ -40,81 +43,97 @@ class Statement(NamedTuple):
         return self.data[0].lower() if len(self.data) == 1 else None
 
 
-def error_at(path: Path, line: int, cause: str) -> FormatError:
-    return FormatError(f"{path}, line {line}: {cause}")
+def statements(path: Path, text: str, *, by_line: bool) -> Iterator[Statement]:
+    """Split a file's text into statements. With `by_line`, as in `.dpomdp`, each begins a line."""
+    scanner = _Scanner(path, text, by_line)
+    while scanner.at < scanner.end:
+        yield scanner.statement()
 
 
-def quoted(token: str) -> str:
-    return repr(token if len(token) <= 40 else token[:40] + "...")
+def commented_start(path: Path, text: str) -> Statement | None:
+    """The `start:` statement that a `START_COMMENT` stands for, if the text has one."""
+    found = re.search(f"^{START_COMMENT}([^#\n]*)", text, re.MULTILINE)
+    if found is None:
+        return None
+    line = text.count("\n", 0, found.start()) + 1
+    data = found[1].split()
+    return Statement(path, line, keyword="start", fields=[], data=data, data_lines=[line] * len(data))
 
 
-def is_number(token: str) -> bool:
-    return _NUMBER.fullmatch(token) is not None
+class _Scanner:
+    """The tokens of a file, the line of each, and the position `at` of the next one to read."""
 
+    def __init__(self, path: Path, text: str, by_line: bool) -> None:
+        self.path = path
+        self.by_line = by_line
+        self.tokens: list[str] = []
+        self.lines: list[int] = []
+        for line, content in enumerate(uncommented_lines(text), 1):
+            found = _TOKEN.findall(content)
+            self.tokens += found
+            self.lines += [line] * len(found)
+        self.at = 0
+        self.end = len(self.tokens)
+        self.tokens += ["", "", ""]  # So that looking ahead needs no check.
 
-def is_whole(token: str) -> bool:
-    return token.isascii() and token.isdigit()
+    def statement(self) -> Statement:
+        line = self.lines[self.at]
+        keyword = self._keyword()
+        fields = self._plain_fields() if keyword in TABLES and not self.by_line else []
+        first = self.at
+        while self.at < self.end and not self._keyword_length():
+            self.at += 1
+        data = slice(first, self.at)
+        statement = Statement(self.path, line, keyword, fields, self.tokens[data], self.lines[data])
+        if keyword in TABLES and self.by_line:
+            return _with_joint_fields(statement)
+        return statement
 
-
-def whole(token: str) -> int:
-    """A token that `is_whole`. One too long to matter counts as 10^18."""
-    return int(token) if len(token) <= 18 else 10**18
-
-
-def number(path: Path, line: int, token: str) -> float:
-    if not is_number(token) or not math.isfinite(value := float(token)):
-        raise error_at(path, line, f"expected a finite number, but found {quoted(token)}.")
-    return value
-
-
-def read_lines(path: Path) -> list[str]:
-    """Lines without their comments. Only comments may hold text in another encoding than UTF-8."""
-    return [line.partition("#")[0] for line in path.read_text(encoding="utf-8-sig", errors="replace").split("\n")]
-
-
-def statements(path: Path, by_line: bool) -> Iterator[Statement]:
-    """Split a file into statements. With `by_line`, as in `.dpomdp`, each begins a line."""
-    tokens, lines = [], []
-    for line, text in enumerate(read_lines(path), 1):
-        found = _TOKEN.findall(text)
-        tokens += found
-        lines += [line] * len(found)
-    end = len(tokens)
-    tokens += ["", "", ""]
-
-    def heading(at: int) -> int:
-        """The number of tokens before the colon, if a statement starts here."""
-        if by_line and at and lines[at] == lines[at - 1]:
+    def _keyword_length(self) -> int:
+        """The number of tokens before the colon if a statement starts here, and else 0."""
+        at = self.at
+        if self.by_line and at > 0 and self.lines[at] == self.lines[at - 1]:
             return 0
-        if tokens[at + 1] == ":":
+        if self.tokens[at + 1] == ":":
             return 1
-        return 2 * (
-            tokens[at + 2] == ":" and tokens[at].lower() == "start" and tokens[at + 1].lower().endswith("clude")
-        )
+        if self.tokens[at + 2] == ":" and self.tokens[at].lower() == "start":
+            return 2 if self.tokens[at + 1].lower() in ("include", "exclude") else 0
+        return 0
 
-    at = 0
-    while at < end:
-        size, line = heading(at), lines[at]
-        if not size:
-            raise error_at(path, line, f"expected a keyword and a colon, but found {quoted(tokens[at])}.")
-        keyword, fields = " ".join(tokens[at : at + size]).lower(), []
-        at += size + 1
-        if keyword in _TABLES and not by_line:
-            fields.append([tokens[at]])
-            at += 1
-            while tokens[at] == ":":
-                fields.append([tokens[at + 1]])
-                at += 2
-        first = at = min(at, end)
-        while at < end and not heading(at):
-            if by_line and keyword in _TABLES and lines[at] == line and tokens[at] == ":":
-                fields.append(tokens[first:at])
-                first = at + 1
-            at += 1
-        if by_line and keyword in _TABLES:
-            # A last field that lacks its colon ends with the line.
-            same = sum(1 for other in lines[first:at] if other == line)
-            if 0 < same < at - first and (not fields or not is_number(tokens[first]) or same == 1):
-                fields.append(tokens[first : first + same])
-                first += same
-        yield Statement(path, line, keyword, fields, tokens[first:at], lines[first:at])
+    def _keyword(self) -> str:
+        length = self._keyword_length()
+        if not length:
+            found = quoted(self.tokens[self.at])
+            raise error_at(self.path, self.lines[self.at], f"expected a keyword and a colon, but found {found}.")
+        words = self.tokens[self.at : self.at + length]
+        self.at += length + 1
+        return " ".join(words).lower()
+
+    def _plain_fields(self) -> list[list[str]]:
+        """Single tokens with colons between them."""
+        fields = [[self.tokens[self.at]]]
+        while self.tokens[self.at + 1] == ":":
+            self.at += 2
+            fields.append([self.tokens[self.at]])
+        self.at = min(self.at + 1, self.end)
+        return fields
+
+
+def _with_joint_fields(statement: Statement) -> Statement:
+    """Move the fields of a `.dpomdp` statement out of its data. They are on its first line, and end in colons."""
+    tokens = statement.data
+    line_end = statement.data_lines.count(statement.line)
+    fields = []
+    first = 0
+    for at in range(line_end):
+        if tokens[at] == ":":
+            fields.append(tokens[first:at])
+            first = at + 1
+
+    # If data follow on later lines, the rest of this one is a field that lacks its colon, or the first of the numbers.
+    if first < line_end < len(tokens):
+        rest = tokens[first:line_end]
+        if not fields or len(rest) == 1 or not is_number(rest[0]):
+            fields.append(rest)
+            first = line_end
+    return statement._replace(fields=fields, data=tokens[first:], data_lines=statement.data_lines[first:])

@@ -1,15 +1,28 @@
 """Policies that track a belief."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Float, Int, PyTree
+from jaxtyping import Array, Float, Int, UInt32
 
-from pacjax._base.checks import as_real, within
+from pacjax._base.checks import ArrayInput, as_real, within
 from pacjax.policies._interface import AbstractPolicy, Shared
 
 if TYPE_CHECKING:
     from pacjax._models.pomdp import POMDP
+else:
+    POMDP = Any  # Models import policies, so policies cannot import models.
+
+_NO_ACTION = -1
+"""What is played where no vector applies. No model has this action, so the simulation raises."""
+
+
+class Belief(NamedTuple):
+    """The memory of `AlphaVectors`: the chance of each state before the coming observation, and the last action."""
+
+    prior: Float[Array, " S"]
+    last_action: Int[Array, ""]
 
 
 class AlphaVectors(AbstractPolicy):
@@ -17,25 +30,40 @@ class AlphaVectors(AbstractPolicy):
 
     Args:
         model: the POMDP that the belief is tracked in.
-        vectors: of shape `(..., K, S)`. Leading axes are a batch. Larger is better, for a cost model too.
+        vectors: of shape `(..., K, S)`. Leading axes are a batch. Larger is better, for a cost model too. A vector
+            with `-inf` for a state applies only to beliefs that rule that state out. Where none applies, the policy
+            plays the action -1, and a simulation raises.
         actions: integers of shape `(..., K)`.
+
+    Attributes:
+        vectors: as given.
+        actions: as given.
+
+    Raises:
+        TypeError: if the model is not a POMDP.
+        ValueError: if a shape or an action does not fit the model, or an entry is NaN or `inf`.
+
+    Example:
+        >>> tiger = pj.domains.tiger()
+        >>> always_listen = pj.policies.AlphaVectors(tiger, [[-20.0, -20.0]], [0])
+        >>> round(float(pj.evaluate(tiger, always_listen, pj.Scenarios(key, 4)).value))
+        -20
     """
 
-    model: Shared[Any]
+    model: Shared
     vectors: Float[Array, "*batch K S"]
     actions: Int[Array, "*batch K"]
 
-    def __init__(self, model: "POMDP", vectors: ArrayLike | Any, actions: ArrayLike | Any) -> None:
-        if not hasattr(model, "sensor"):
-            raise TypeError(f"Alpha vectors need a POMDP, not {type(model).__name__}.")
-        self.model, self.vectors = Shared(model), as_real("vectors", vectors, lambda x: abs(x) < jnp.inf, "finite")
-        valid = within("actions", actions, lambda a: (a >= 0) & (a < model.num_actions) & (a % 1 == 0), "the model's")
-        self.actions = jnp.asarray(valid, jnp.int32)
-        if self.vectors.shape != (*self.actions.shape, model.num_states) or not self.actions.ndim * self.actions.size:
-            shapes = self.vectors.shape, self.actions.shape
-            raise ValueError(
-                f"vectors and actions must have shapes (..., K, {model.num_states}) and (..., K); got {shapes}."
-            )
+    def __init__(self, model: POMDP, vectors: ArrayInput, actions: ArrayInput) -> None:
+        model = pomdp_of(model, "A policy of alpha vectors")
+        vectors = as_real("vectors", vectors, lambda x: x < jnp.inf, "finite or -inf")
+        actions = within("actions", actions, lambda a: (a >= 0) & (a < model.num_actions) & (a % 1 == 0), "the model's")
+        if vectors.shape != (*actions.shape, model.num_states) or actions.ndim == 0 or actions.size == 0:
+            wanted = f"(..., K, {model.num_states}) and (..., K)"
+            raise ValueError(f"vectors and actions must have shapes {wanted}; got {vectors.shape, actions.shape}.")
+        self.model = Shared(model)
+        self.vectors = vectors
+        self.actions = jnp.asarray(actions, jnp.int32)
 
     @property
     def batch_shape(self) -> tuple[int, ...]:
@@ -49,19 +77,50 @@ class AlphaVectors(AbstractPolicy):
     def claimed_value(self) -> Float[Array, "*batch"]:
         """What the vectors say of the initial belief, as a cost for a cost model. It need not be the policy's value."""
         model = self.model.value
-        return model.sign * (self.vectors * model.mdp.initial_probability).sum(-1).max(-1)
+        belief = jnp.broadcast_to(model.mdp.initial_probability, self.vectors.shape)
+        products = (jnp.where(belief > 0, self.vectors, 0) * belief).sum(axis=-1)
+        return model.sign * products.max(axis=-1)
 
-    def init(self, noise: Array) -> tuple[Float[Array, " S"], Int[Array, ""]]:
-        """The memory is the belief before the coming observation, and the last action."""
-        return self.model.value.mdp.initial_probability, jnp.int32(0)
+    def init(self, noise: UInt32[Array, " draws"]) -> Belief:
+        return Belief(prior=self.model.value.mdp.initial_probability, last_action=jnp.int32(0))
 
-    def step(self, memory: PyTree, observation: Int[Array, ""], noise: Array) -> tuple[Int[Array, ""], PyTree]:
-        model, (prior, last) = self.model.value, memory
-        weights = prior * model.sensor.likelihood(last, observation)
+    def step(
+        self, memory: Belief, observation: Int[Array, ""], noise: UInt32[Array, " draws"]
+    ) -> tuple[Int[Array, ""], Belief]:
+        model = self.model.value
+        weights = memory.prior * model.sensor.likelihood(memory.last_action, observation)
         total = weights.sum()
         # No state explains "nothing yet", so that leaves the belief as it is.
-        belief = jnp.where(total > 0, weights / jnp.where(total > 0, total, 1), prior)
-        action = self.actions[jnp.matmul(self.vectors, belief, precision="highest").argmax()]
+        belief = jnp.where(total > 0, weights / jnp.where(total > 0, total, 1), memory.prior)
+
+        scores = jnp.matmul(_comparable(self.vectors), belief, precision="highest")
+        action = jnp.where(scores.max() < -1, _NO_ACTION, self.actions[scores.argmax()])
+
+        # The episode goes on, so outcomes that would have ended it did not happen.
         mdp = model.mdp
         flow = belief[:, None] * jnp.where(mdp.terminal, 0, mdp.probability)[:, action]
-        return action, (jnp.zeros_like(belief).at[mdp.next_state[:, action]].add(flow), action)
+        prior = jnp.zeros_like(belief).at[mdp.next_state[:, action]].add(flow)
+        return action, Belief(prior, action)
+
+
+def _comparable(vectors: Float[Array, "K S"]) -> Float[Array, "K S"]:
+    """Finite vectors whose products with a belief rank as the given ones do, and are below -1 where one does not apply.
+
+    A product with `-inf` is NaN where the belief is 0, and a second product to find such vectors would double the cost
+    of a step. So the finite entries are scaled, exactly, into [-1/2, 1/2], and `-inf` becomes a number that outweighs
+    them even at the least positive belief.
+    """
+    applies = vectors > -jnp.inf
+    finite = jnp.where(applies, vectors, 0)
+    floats = jnp.finfo(vectors.dtype)
+    largest = jnp.maximum(jnp.abs(finite).max(), floats.tiny)
+    nearest_power_of_two = jax.lax.reduce_precision(largest, exponent_bits=floats.nexp, mantissa_bits=0)
+    return jnp.where(applies, finite / nearest_power_of_two / 4, -2 / floats.tiny)
+
+
+def pomdp_of(model: object, purpose: str) -> POMDP:
+    """The tables of a model of one player who cannot see the state. `purpose` says in an error what needs them."""
+    tables = model.tables() if hasattr(model, "tables") else None  # pyright: ignore[reportAttributeAccessIssue]
+    if tables is None or tables.shows_state or tables.is_game:
+        raise TypeError(f"{purpose} needs a POMDP, not {type(model).__name__}.")
+    return tables

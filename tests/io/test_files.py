@@ -1,6 +1,8 @@
-import contextlib
+import gzip
+import re
 import tracemalloc
 
+import equinox as eqx
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, given, settings
@@ -8,6 +10,7 @@ from hypothesis import strategies as st
 
 import pacjax as pj
 from pacjax._cli.main import main
+from pacjax._io import text as text_module
 
 reusing_folder = settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
 
@@ -155,6 +158,46 @@ def test_faults_give_file_line_and_cause(load, old, new, message):
         load(MACHINE.replace(old, new))
 
 
+@pytest.mark.parametrize(("text", "name"), [(MACHINE, "a.POMDP"), (PAIR, "a.dpomdp")], ids=["pomdp", "dpomdp"])
+def test_a_gzipped_model(load, tmp_path, text, name):
+    (tmp_path / f"{name}.GZ").write_bytes(gzip.compress(text.replace("\n", "\r").encode("utf-8-sig")))
+    assert eqx.tree_equal(pj.load(tmp_path / f"{name}.GZ"), load(text, name))
+
+
+PACKED = gzip.compress(MACHINE.encode())
+POMDPX = '<?xml version="1.0" encoding="ISO-8859-1"?>\n<!-- Tiger -->\n<pomdpx version="0.1">\n</pomdpx>'
+
+
+@pytest.mark.parametrize(
+    ("name", "data", "message"),
+    [
+        *(("a.pomdp", MACHINE.encode(code), "UTF-16") for code in ("utf-16", "utf-16-le", "utf-16-be", "utf-32")),
+        ("a.pomdp.gz", gzip.compress(MACHINE.encode("utf-16")), "UTF-16"),
+        ("a.pomdpx", POMDPX.encode(), "is POMDPX"),
+        ("a.pomdp", POMDPX.encode("utf-8-sig"), "is POMDPX"),
+        ("a.pomdpx.gz", gzip.compress(b"<pomdpx>"), "is POMDPX"),
+        ("a.pomdp", PACKED, "is gzipped"),
+        ("a.pomdp", b"PK\x03\x04", "zip archive"),
+        ("a.pomdp.gz", MACHINE.encode(), "not a gzip file"),
+        ("a.pomdp.gz", PACKED[:-20], "damaged"),
+        ("a.pomdp.gz", PACKED[:-8] + bytes(8), "damaged"),
+        ("a.pomdp.gz", PACKED[:12] + bytes(40) + PACKED[52:], "damaged"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_another_kind_of_file_is_called_what_it_is(tmp_path, name, data, message):
+    (tmp_path / name).write_bytes(data)
+    with pytest.raises(pj.FormatError, match=f"{name}.*{message}"):
+        pj.load(tmp_path / name)
+
+
+def test_a_huge_gzip_is_not_unpacked(tmp_path, monkeypatch):
+    monkeypatch.setattr(text_module, "MOST_UNPACKED", 2**20)
+    (tmp_path / "a.mdp.gz").write_bytes(gzip.compress(b" " * 2**20) * 4096)
+    with pytest.raises(pj.FormatError, match="unpacks to more than 1,048,576 bytes"):
+        pj.load(tmp_path / "a.mdp.gz")
+
+
 def test_wildcards_stay_small_and_a_dense_giant_is_refused(load):
     header = "discount: 0.9 states: {} actions: 2 observations: 200 "
     tracemalloc.start()
@@ -165,6 +208,41 @@ def test_wildcards_stay_small_and_a_dense_giant_is_refused(load):
     np.testing.assert_allclose(model.mdp.expected_reward, 2, rtol=1e-4)
     with pytest.raises(pj.FormatError, match="the limit is"):
         load(header.format(100_000) + "T: * uniform")
+
+
+def assert_pomdp_solve_accepts(path):
+    """Its parser's rules for probabilities and for the start, on the forms of statement that are written."""
+    lines = [line for line in path.read_text().splitlines() if not line.startswith("#")]
+    is_pomdp = any(line.startswith("observations:") for line in lines)
+    rows = {}
+    for line in lines:
+        words = line.split()
+        if words[0] in ("T:", "O:"):
+            rows.setdefault(tuple(words[:4]), []).append(words[-1])
+        elif words[0] == "R:":
+            assert re.fullmatch(r"-?\d+\.\d+", words[-1]) and line.count(":") == 3 + is_pomdp
+        elif words[0] == "start:" and is_pomdp:
+            rows["start"] = words[1:]
+        elif words[0].startswith("start"):
+            assert re.fullmatch(r"start: \d+", line)
+    for row in rows.values():
+        assert all(re.fullmatch(r"\d+\.\d*", word) and float(word) <= 1 for word in row)
+        assert sum(map(float, row)) == pytest.approx(1, abs=1e-5)
+
+
+@pytest.mark.parametrize("width", [7, 12, 30_000])
+def test_outcomes_that_merge_do_not_exceed_one(tmp_path, width):
+    model = pj.MDP.from_successors(np.zeros((1, 1, width), int), np.full((1, 1, width), 1 / width), 3e9)
+    pj.save(model, tmp_path / "one.mdp")
+    assert_pomdp_solve_accepts(tmp_path / "one.mdp")
+
+
+def test_a_written_discount_keeps_its_digits_and_a_start_its_meaning(tmp_path, load):
+    pj.save(pj.MDP(np.full((3, 1, 3), 1 / 3), 1.0, 1 - 1e-9, [0.25, 0.75, -0.0]), tmp_path / "a.mdp.gz")
+    text = gzip.decompress((tmp_path / "a.mdp.gz").read_bytes()).decode()
+    assert "discount: 0.999999999\n" in text and "start" not in text
+    assert pj.load(tmp_path / "a.mdp.gz").initial_probability.tolist() == [0.25, 0.75, 0]
+    assert load(text.replace("T:", "start: 2 T:", 1), "b.mdp").initial_probability.tolist() == [0, 0, 1]
 
 
 @reusing_folder
@@ -182,10 +260,13 @@ def test_write_then_read(tmp_path, seed, axes):
         rows(3, 2, 3), rows(2, 3, 2), rewards, rng.random(), rows(3), cost=seed % 2, action_names=["t", "r-1"]
     )
     pj.save(model, tmp_path / "a.POMDP"), pj.save(model.mdp, tmp_path / "a.mdp")
+    assert_pomdp_solve_accepts(tmp_path / "a.POMDP")
+    assert_pomdp_solve_accepts(tmp_path / "a.mdp")
     back, plain = pj.load(tmp_path / "a.POMDP"), pj.load(tmp_path / "a.mdp")
     for wanted, got in zip(dense(model), dense(back), strict=True):
         np.testing.assert_allclose(got, wanted, rtol=1e-6)
-    np.testing.assert_allclose(back.mdp.initial_probability, model.mdp.initial_probability, rtol=1e-6)
+    for mdp in back.mdp, plain:
+        np.testing.assert_allclose(mdp.initial_probability, model.mdp.initial_probability, rtol=1e-6)
     np.testing.assert_allclose(plain.expected_reward, model.mdp.expected_reward, atol=1e-6 * np.abs(rewards).max())
     assert (back.discount, back.cost, back.action_names) == (model.discount, model.cost, ("t", "r-1"))
 
@@ -197,6 +278,8 @@ def test_what_cannot_be_written_is_refused_and_the_old_file_stays(tmp_path):
         (pj.domains.noisy_chain(), "random rewards"),
         (pj.MDP([[[1]]], 0, state_names=["a b"]), "plain name"),
         (pj.POMDP([[[1]]], [[1]], 0), "before the first action"),
+        (pj.MDP([[[1]]], 0, time_limit=5), "time limit"),
+        (pj.domains.tiger().with_time_limit(5), "time limit"),
     ]:
         with pytest.raises(ValueError, match=cause):
             pj.save(model, path)
@@ -204,9 +287,17 @@ def test_what_cannot_be_written_is_refused_and_the_old_file_stays(tmp_path):
 
 
 @pytest.mark.parametrize(("text", "name"), [(MACHINE, "a.pomdp"), (PAIR, "a.dpomdp")], ids=["pomdp", "dpomdp"])
-@settings(reusing_folder, max_examples=400)
-@given(data=st.data())
-def test_mutated_text_loads_as_a_sound_model_or_names_a_line(load, text, name, data):
+@pytest.mark.parametrize("examples", [60, pytest.param(400, marks=pytest.mark.slow)])
+def test_mutated_text_loads_as_a_sound_model_or_names_a_line(load, text, name, examples):
+    @settings(max_examples=examples)
+    @given(st.data())
+    def check(data):
+        check_mutated(load, text, name, data)
+
+    check()
+
+
+def check_mutated(load, text, name, data):
     pieces = ["", ":", "*", "\n", " ", "0", "7", "-", "e", "#", "T", "start:", "uniform", "reset", "\0", "²", "1e39"]
     for _ in range(data.draw(st.integers(1, 3))):
         at = data.draw(st.integers(0, len(text)))
@@ -216,9 +307,7 @@ def test_mutated_text_loads_as_a_sound_model_or_names_a_line(load, text, name, d
     except pj.FormatError as error:
         assert f"{name}, line " in str(error)
     else:
-        with contextlib.suppress(AttributeError):
-            model = model.joint
-        assert np.abs(np.asarray(getattr(model, "mdp", model).probability).sum(-1) - 1).max() < 1e-6
+        assert np.abs(np.asarray(model.dynamics.probability).sum(-1) - 1).max() < 1e-6
 
 
 GRAPH = "0 0  1 2\n1 0  3 0\n2 0  0 4\n3 2  0 0\n4 1  0 0\n"
@@ -250,10 +339,72 @@ def test_graph_vectors_and_xml_are_one_policy(solved, tmp_path, key):
     graph, *others = (pj.load_policy(tmp_path / name, model) for name in ("x.PG", "x.Alpha", "x.policy"))
     for policy in others:
         assert policy.claimed_value == pytest.approx(19.37137, abs=1e-4)
-        np.testing.assert_allclose(*(pj.returns(model, p, pj.Scenarios(key, 99)) for p in (graph, policy)), atol=1e-4)
+        np.testing.assert_allclose(
+            *(pj.returns(model, p, pj.Scenarios(key, 99, 100)) for p in (graph, policy)), atol=1e-4
+        )
     (tmp_path / "x.policy").write_text(xml[:-30])
     with pytest.raises(pj.FormatError, match="line 2"):
         pj.load_policy(tmp_path / "x.policy", model)
+
+
+def test_gzipped_solutions(solved, tmp_path):
+    model = solved[0].with_time_limit(3)
+    plain = [pj.load_policy(tmp_path / name, model) for name in ("x.PG", "x.Alpha")]
+    for name in "x.PG", "x.Alpha":
+        (tmp_path / f"{name}.gz").write_bytes(gzip.compress((tmp_path / name).read_bytes()))
+        (tmp_path / name).unlink()
+    assert eqx.tree_equal([pj.load_policy(tmp_path / name, model) for name in ("x.PG.gz", "x.Alpha.gz")], plain)
+
+
+def known_from(start):
+    """Two states that never change and are seen after a step. Each has a cheap action of its own."""
+    return pj.POMDP(
+        np.tile(np.eye(2)[:, None], (1, 2, 1)), np.tile(np.eye(2), (2, 1, 1)), [[-1, -3], [-3, -2]], 0.5, start
+    )
+
+
+PLANES = """# A plane applies to the beliefs within its entries.
+{ policyType => "MaxPlanesLowerBound", numPlanes => 2, planes => [
+{ action => 0, numEntries => 1, entries => [ 0, -2 ] },
+{ action => 1, numEntries => 2, entries => [ 1, -4, 0, -6 ] } ] }
+"""
+
+
+@pytest.mark.parametrize(
+    ("start", "claimed", "actions"),
+    [([0, 1], -4, [1, 1]), ([1, 0], -2, [0, 0]), ([1, 1e-30], -6, [1, 0])],
+)
+def test_a_plane_applies_only_to_beliefs_within_its_states(tmp_path, key, start, claimed, actions):
+    model = known_from(start)
+    (tmp_path / "out.policy.gz").write_bytes(gzip.compress(PLANES.encode()))
+    policy = pj.load_policy(tmp_path / "out.policy.gz", model)
+    assert policy.claimed_value == claimed
+    assert pj.rollout(model, policy, pj.Scenarios(key, 1, 2)).actions.tolist() == [actions]
+
+
+@pytest.mark.parametrize("unit", [0, 1e-30, 1e30])
+def test_which_vector_applies_does_not_depend_on_the_unit(key, unit):
+    model = known_from([1, 1e-30])
+    policy = pj.policies.AlphaVectors(model, [[9 * unit, -np.inf], [-6 * unit, -4 * unit]], [0, 1])
+    assert pj.rollout(model, policy, pj.Scenarios(key, 1, 2)).actions.tolist() == [[1, 0]]
+
+
+def test_a_belief_that_no_vector_covers_raises(tmp_path, key):
+    model = known_from([0.5, 0.5])
+    with pytest.raises(ValueError, match="action"):
+        pj.rollout(
+            model, pj.policies.AlphaVectors(model, [[0, -np.inf], [-np.inf, 0]], [0, 1]), pj.Scenarios(key, 1, 2)
+        )
+    for old, new, message in [
+        ("2, entries => [ 1, -4, 0, -6", "1, entries => [ 1, -4", "No plane"),
+        ("1, -4, 0", "0, -4, 0", "line 4: a plane lists state 0 twice"),
+        ("1, -4, 0", "2, -4, 0", "line 4: expected a state from 0 to 1"),
+        ("1, -4, 0", "0", "line 4: numEntries is '2'"),
+        ("-6 ] } ] }", "", "line 2: numPlanes is '2'"),
+    ]:
+        (tmp_path / "out.policy").write_text(PLANES.replace(old, new))
+        with pytest.raises(pj.FormatError, match=message):
+            pj.load_policy(tmp_path / "out.policy", model)
 
 
 def test_vectors_may_wrap_but_must_fit_the_model(tmp_path):
