@@ -1,3 +1,5 @@
+"""`python -m pacjax`."""
+
 import sys
 
 from pacjax._cli.main import main

@@ -1,12 +1,9 @@
 """What each command does."""
 
 import contextlib
-import dataclasses
-import itertools
 from argparse import Namespace
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -14,149 +11,228 @@ from jaxtyping import PRNGKeyArray
 
 import pacjax as pj
 from pacjax._base import report
-from pacjax._cli.inputs import horizon_of, load_model, load_policies, named_policy, sampled
-from pacjax._cli.main import BOUNDS, METHODS
-from pacjax._exact.product import dynamics
+from pacjax._cli import inputs
+from pacjax._cli.arguments import BOUNDS, METHODS, WHOLE_RESULT
+from pacjax._cli.outputs import Outcome, side_by_side, unused_names, write_all
 from pacjax._exact.value import has_exact_value
+from pacjax._models.capabilities import tables_of
+from pacjax._explore.agent import AbstractAgent
+from pacjax._models.built_in import AbstractSummed
+from pacjax._models.interface import AbstractModel
+from pacjax.policies._interface import AbstractPolicy
+
+_CONTROLLER_NODES = 8
+_PLAYER_NODES = 3
+_EPISODE_LENGTH = 1000
 
 
-@dataclasses.dataclass
-class Outcome:
-    """Reports to draw on one pair of axes, by legend label, and the text and table that go with them."""
-
-    pictures: dict[str | None, report.AbstractReport]
-    summary: str
-    table: report.Table
+class _Keys(NamedTuple):
+    policies: PRNGKeyArray
+    simulation: PRNGKeyArray
 
 
 def run(options: Namespace) -> None:
-    command = {function.__name__: function for function in (curve, evaluate, certify, select, search, explore)}
-    several = getattr(options, "noise", "") == "both" or len(getattr(options, "agent", ())) > 1
-    if several and any(path.suffix.lower() == ".npz" for path in options.out or ()):
+    """Run a command, write its files and print its table."""
+    if _compares_several(options) and any(path.suffix.lower() == WHOLE_RESULT for path in options.out or ()):
         raise ValueError("A .npz file holds one result, and this command compares several. Write .csv or .json.")
+    model = inputs.load_model(options)
+    keys = _Keys(*jax.random.split(inputs.key_for(options.seed)))
     with pj.checkpoint(options.checkpoint) if options.checkpoint else contextlib.nullcontext():
-        outcome = command[options.command](
-            options, load_model(options), *jax.random.split(jax.random.key(options.seed))
-        )
+        outcome = _COMMANDS[options.command](options, model, keys)
+
     paths = options.out or unused_names(options.command)
+    failures = {}
     try:
-        write(outcome, paths, Path(options.model).name)
-    finally:  # last, so that a closed pipe loses no file, and always, so that a full disk loses no result
-        print(f"{outcome.summary}\n{report.render(outcome.table, 'simple')}")
-    print(*(f"Wrote {path}" for path in paths), sep="\n")
+        # The files come first, so that a closed pipe loses none of them.
+        failures = write_all(outcome, paths, title=Path(options.model).name)
+        wrote = [f"Wrote {path}" for path in paths if path not in failures]
+        print(outcome.text(), *wrote, sep="\n")
+    except KeyboardInterrupt:
+        print(outcome.text())
+        raise
+    finally:
+        if failures:
+            raise OSError("\n".join(failures.values()))
 
 
-def write(outcome: Outcome, paths: list[Path], title: str) -> None:
-    for path in paths:
-        if path.suffix.lower() in (".csv", ".json"):
-            report.save(outcome.table, outcome.summary, path)
-        elif path.suffix.lower() == ".npz":
-            pj.save(next(iter(outcome.pictures.values())), path)
-        else:
-            from matplotlib.figure import Figure
-
-            figure = Figure(layout="constrained")
-            figure.suptitle(report.literal(title))
-            ax = figure.add_subplot()
-            for label, result in outcome.pictures.items():
-                result.plot(ax, label=label)
-            figure.savefig(path, dpi=130)
+def _compares_several(options: Namespace) -> bool:
+    if options.command == "curve":
+        return options.noise == "both"
+    return options.command == "explore" and len(set(options.agent)) > 1
 
 
-def unused_names(command: str) -> list[Path]:
-    suffixes = ["npz"] * (command in ("select", "search")) + ["png", "csv"]
-    stems = itertools.chain([command], (f"{command}-{number}" for number in itertools.count(2)))
-    names = ([Path(f"{stem}.{suffix}") for suffix in suffixes] for stem in stems)
-    return next(paths for paths in names if not any(path.exists() for path in paths))
-
-
-def alone(result: report.AbstractReport) -> Outcome:
-    return Outcome({None: result}, result.summary(), result.table())
-
-
-def side_by_side(reports: Mapping[str, report.AbstractReport], shared: str) -> report.Table:
-    """One table of several, whose other columns are told apart by a prefix."""
-    return {
-        name if name == shared or len(reports) == 1 else f"{prefix}_{name}": column
-        for prefix, result in reports.items()
-        for name, column in result.table().items()
-    }
-
-
-def curve(options: Namespace, model: Any, policy_key: PRNGKeyArray, key: PRNGKeyArray) -> Outcome:
-    horizon = horizon_of(options, model)
-    job = sampled(options, model), load_policies(options, model, policy_key), key, options.sizes, options.repetitions
-    kinds = ["common", "independent"] if options.noise == "both" else [options.noise]
-    curves = {kind: pj.error_curve(*job, horizon=horizon, common=kind == "common") for kind in kinds}
-    pictures: dict[Any, Any] = {f"{kind} noise, slope {result.slope:.2f}": result for kind, result in curves.items()}
-    return Outcome(pictures, "\n".join(result.summary() for result in curves.values()), side_by_side(curves, "n"))
-
-
-def evaluate(options: Namespace, model: Any, policy_key: PRNGKeyArray, key: PRNGKeyArray) -> Outcome:
-    scenarios = pj.Scenarios(key, options.n, horizon_of(options, model))
-    policies = load_policies(options, model, policy_key)
-    result = pj.evaluate(sampled(options, model), policies, scenarios)
-    table = result.table()
-    if has_exact_value(model, policies):
-        table["exact"] = np.ravel(pj.exact_value(model, policies, scenarios.horizon))
-        if model.discount < 1:
-            table["exact_untruncated"] = np.ravel(pj.exact_value(model, policies))
-    return Outcome({None: result}, result.summary(), table)
-
-
-def given_horizon(options: Namespace, model: Any) -> int | None:
-    """`--horizon`, which only a discount of 1 requires."""
-    return horizon_of(options, model) if model.discount == 1 else options.horizon
-
-
-def certify(options: Namespace, model: Any, policy_key: PRNGKeyArray, key: PRNGKeyArray) -> Outcome:
-    job = sampled(options, model), load_policies(options, model, policy_key), key, options.n, options.delta
-    baseline = options.baseline and named_policy(options.baseline, options, model)
-    method = options.method and getattr(pj.bounds, BOUNDS[options.method])()
-    horizon = given_horizon(options, model)
-    return alone(pj.certify(*job, epsilon=options.epsilon, baseline=baseline, method=method, horizon=horizon))
-
-
-def select(options: Namespace, model: Any, policy_key: PRNGKeyArray, key: PRNGKeyArray) -> Outcome:
-    job = sampled(options, model), load_policies(options, model, policy_key), key, options.epsilon, options.delta
-    return alone(pj.select(*job, horizon=given_horizon(options, model)))
-
-
-def search(options: Namespace, model: Any, policy_key: PRNGKeyArray, key: PRNGKeyArray) -> Outcome:
-    if options.nodes is None and isinstance(model, pj.POMDP | pj.MarkovGame):
-        options.nodes = 8 if isinstance(model, pj.POMDP) else 3
-    settings = {name: getattr(options, name) for name in ("restarts", "steps", "n", "held_out", "delta")}
-    method = options.method and getattr(pj.methods, METHODS[options.method])()
-    start, horizon = load_policies(options, model, policy_key), given_horizon(options, model)
-    return alone(pj.search(model, start, key, method=method, horizon=horizon, fresh=not options.fixed, **settings))
-
-
-def explore(options: Namespace, model: Any, policy_key: PRNGKeyArray, key: PRNGKeyArray) -> Outcome:
-    if not model.is_tabular:
-        raise ValueError("From the command line, exploration needs a tabular model.")
-    if model.discount == 1:
-        raise ValueError("Exploration needs a --discount below 1.")
-    mdp = dynamics(model)
-    rewards = model.sign * np.asarray(mdp.outcome_reward)[np.asarray(mdp.probability) > 0] / (1 - float(mdp.discount))
-    q_max = max(rewards.max(), 0) if options.q_max is None else options.q_max
-    scale = abs(q_max) or np.abs(rewards).max() or 1
-    epsilon_a = scale / 500_000 if options.epsilon_a is None else options.epsilon_a
-    epsilon_b = scale / 100 if options.epsilon_b is None else options.epsilon_b
-    numbers = q_max, epsilon_a, epsilon_b
-    makers = {
-        "median": lambda: pj.MedianPAC(options.k, options.k_m, *numbers, accumulate=not options.fresh),
-        "average": lambda: pj.MedianPAC(options.k, 1, *numbers, accumulate=not options.fresh),
-        "rmax": lambda: pj.RMax(options.k, q_max, epsilon_a),
-        "mbie": lambda: pj.MBIEEB(options.k, epsilon_b, q_max, epsilon_a),
-        "random": pj.RandomWalk,
-    }
-    agents = {name: makers[name]() for name in options.agent}
-    sizes = options.episodes, options.episode_length, options.runs
-    results: dict[Any, Any] = {
-        name: pj.explore(model, agent, key, *sizes, agents=options.agents, delay=options.delay)
-        for name, agent in agents.items()
-    }
-    settings = (
-        f"k={options.k}, k_m={options.k_m}, q_max={q_max:.6g}, epsilon_a={epsilon_a:.4g}, epsilon_b={epsilon_b:.4g}."
+def _curve(options: Namespace, model: AbstractSummed, keys: _Keys) -> Outcome:
+    horizon = inputs.given_horizon(options, model)
+    policies = inputs.load_policies(options, model, keys.policies)
+    curves = {}
+    for noise in ["common", "independent"] if options.noise == "both" else [options.noise]:
+        curves[noise] = pj.error_curve(
+            inputs.sampled(options, model),
+            policies,
+            keys.simulation,
+            sizes=options.sizes,
+            repetitions=options.repetitions,
+            horizon=horizon,
+            common=noise == "common",
+        )
+    return Outcome(
+        reports={f"{noise} noise, slope {curve.slope:.2f}": curve for noise, curve in curves.items()},
+        summary="\n".join(curve.summary() for curve in curves.values()),
+        table=side_by_side(curves, shared="n"),
     )
-    return Outcome(results, f"{results[options.agent[0]].summary()}\n{settings}", side_by_side(results, "episode"))
+
+
+def _evaluate(options: Namespace, model: AbstractSummed, keys: _Keys) -> Outcome:
+    scenarios = pj.Scenarios(keys.simulation, options.n, inputs.given_horizon(options, model))
+    policies = inputs.load_policies(options, model, keys.policies)
+    result = pj.evaluate(inputs.sampled(options, model), policies, scenarios)
+    outcome = Outcome.of(result)
+    if has_exact_value(model, policies):
+        _add_exact_values(outcome, "exact", model, policies, result.horizon)
+        if not model.objective.needs_horizon:
+            _add_exact_values(outcome, "exact_untruncated", model, policies, horizon=None)
+    return outcome
+
+
+def _add_exact_values(
+    outcome: Outcome, column: str, model: AbstractModel, policies: AbstractPolicy, horizon: int | None
+) -> None:
+    try:
+        outcome.table[column] = np.ravel(pj.exact_value(model, policies, horizon))
+    except ValueError as error:  # The estimates stand without them.
+        outcome.summary += f"\nThe column {column} is left out. {error}"
+
+
+def _certify(options: Namespace, model: AbstractSummed, keys: _Keys) -> Outcome:
+    horizon = inputs.given_horizon(options, model)
+    baseline = inputs.named_policy(options.baseline, options, model) if options.baseline else None
+    method = getattr(pj.bounds, BOUNDS[options.method])() if options.method else None
+    certificate = pj.certify(
+        inputs.sampled(options, model),
+        inputs.load_policies(options, model, keys.policies),
+        keys.simulation,
+        n=options.n,
+        delta=options.delta,
+        epsilon=options.epsilon,
+        baseline=baseline,
+        method=method,
+        horizon=horizon,
+    )
+    return Outcome.of(certificate)
+
+
+def _select(options: Namespace, model: AbstractSummed, keys: _Keys) -> Outcome:
+    selection = pj.select(
+        inputs.sampled(options, model),
+        inputs.load_policies(options, model, keys.policies),
+        keys.simulation,
+        epsilon=options.epsilon,
+        delta=options.delta,
+        horizon=inputs.given_horizon(options, model),
+    )
+    return Outcome.of(selection)
+
+
+def _search(options: Namespace, model: AbstractSummed, keys: _Keys) -> Outcome:
+    options.nodes = options.nodes or _default_nodes(model)
+    method = getattr(pj.methods, METHODS[options.method])() if options.method else None
+    found = pj.search(
+        model,
+        inputs.load_policies(options, model, keys.policies),
+        keys.simulation,
+        method=method,
+        restarts=options.restarts,
+        steps=options.steps,
+        n=options.n,
+        horizon=inputs.given_horizon(options, model),
+        fresh=not options.fixed,
+        held_out=options.held_out,
+        delta=options.delta,
+    )
+    return Outcome.of(found)
+
+
+def _default_nodes(model: AbstractModel) -> int | None:
+    """The memory that a search gives a policy: none if it sees the state."""
+    tables = model.tables()
+    if tables is None or tables.shows_state:
+        return None
+    return _PLAYER_NODES if tables.is_game else _CONTROLLER_NODES
+
+
+class _AgentSettings(NamedTuple):
+    k: int
+    k_m: int
+    q_max: float
+    epsilon_a: float
+    epsilon_b: float
+
+    def summary(self) -> str:
+        tolerances = f"epsilon_a={self.epsilon_a:.4g}, epsilon_b={self.epsilon_b:.4g}"
+        return f"k={self.k}, k_m={self.k_m}, q_max={self.q_max:.6g}, {tolerances}."
+
+
+def _explore(options: Namespace, model: AbstractSummed, keys: _Keys) -> Outcome:
+    settings = _agent_settings(options, model)
+    agents = {name: _agent(name, settings, accumulate=not options.fresh) for name in options.agent}
+    results: dict[str, report.AbstractReport] = {}
+    for name, agent in agents.items():
+        results[name] = pj.explore(
+            model,
+            agent,
+            keys.simulation,
+            episodes=options.episodes,
+            episode_length=options.episode_length or model.time_limit or _EPISODE_LENGTH,
+            runs=options.runs,
+            agents=options.agents,
+            delay=options.delay,
+        )
+    return Outcome(
+        reports=dict(results.items()),
+        summary=f"{results[options.agent[0]].summary()}\n{settings.summary()}",
+        table=side_by_side(results, shared="episode"),
+    )
+
+
+def _agent_settings(options: Namespace, model: AbstractModel) -> _AgentSettings:
+    """The options, with defaults on the scale of the model's values."""
+    mdp = tables_of(model, "From the command line, exploration").dynamics
+    complement = float(model.objective.discount.complement)
+    if complement == 0:
+        raise ValueError("Exploration needs a --discount below 1.")
+    # What each possible outcome would be worth if it came at every step.
+    values = model.sign * np.asarray(mdp.outcome_reward, float)[np.asarray(mdp.probability) > 0] / complement
+    q_max = max(values.max(), 0.0) if options.q_max is None else options.q_max
+    scale = abs(q_max) or np.abs(values).max() or 1.0
+    return _AgentSettings(
+        k=options.k,
+        k_m=options.k_m,
+        q_max=q_max,
+        epsilon_a=scale / 500_000 if options.epsilon_a is None else options.epsilon_a,
+        epsilon_b=scale / 100 if options.epsilon_b is None else options.epsilon_b,
+    )
+
+
+def _agent(name: str, settings: _AgentSettings, *, accumulate: bool) -> AbstractAgent:
+    k, k_m, q_max, epsilon_a, epsilon_b = settings
+    match name:
+        case "median":
+            return pj.MedianPAC(k, k_m, q_max, epsilon_a, epsilon_b, accumulate=accumulate)
+        case "average":  # The median of one block's mean is the plain mean.
+            return pj.MedianPAC(k, 1, q_max, epsilon_a, epsilon_b, accumulate=accumulate)
+        case "rmax":
+            return pj.RMax(k, q_max, epsilon_a)
+        case "mbie":
+            return pj.MBIEEB(k, epsilon_b, q_max, epsilon_a)
+        case _:
+            return pj.RandomWalk()
+
+
+_COMMANDS = {
+    "curve": _curve,
+    "evaluate": _evaluate,
+    "certify": _certify,
+    "select": _select,
+    "search": _search,
+    "explore": _explore,
+}

@@ -1,74 +1,125 @@
-"""The model and the policies that a command's arguments name."""
+"""The model, the policies and the keys that a command's arguments name."""
 
+import hashlib
 import math
 from argparse import Namespace
 from pathlib import Path
-from typing import Any
 
 import jax
 import numpy as np
-from jaxtyping import PRNGKeyArray
+from jaxtyping import Array, Bool, PRNGKeyArray
 
 import pacjax as pj
-from pacjax._guarantees.horizon import default_horizon
+from pacjax._io.text import format_of
+from pacjax._models.capabilities import game_of, tables_of
+from pacjax._models.built_in import AbstractSummed
+from pacjax._models.interface import AbstractModel
+from pacjax.policies._interface import AbstractPolicy
 
-DOMAINS = [name for name in pj.domains.__all__ if not name.endswith("_rule") and name != "noisy_corridor"]
+_DOMAINS = [name for name in pj.domains.__all__ if not name.endswith("_rule") and name != "noisy_corridor"]
+_LARGEST_STOCK = 40
 
 
-def domain(options: Namespace) -> str:
-    return options.model.lower().replace("-", "_")
+def key_for(seed: int) -> PRNGKeyArray:
+    """A different key for every integer. `jax.random.key` alone keeps only the low 32 bits."""
+    if 0 <= seed < 2**32:
+        return jax.random.key(seed)
+    words = np.frombuffer(hashlib.sha256(str(seed).encode()).digest(), "<u4", count=2)
+    return jax.random.wrap_key_data(words, impl="threefry2x32")
 
 
-def load_model(options: Namespace) -> Any:
-    if domain(options) in DOMAINS:
-        model = getattr(pj.domains, domain(options))()
-    elif domain(options) == "noisy_corridor":
+def load_model(options: Namespace) -> AbstractSummed:
+    model = _named_model(options.model)
+    if options.discount is not None:
+        model = model.with_discount(options.discount)
+    if "time_limit" in options:
+        model = model.with_time_limit(options.time_limit)
+    return model
+
+
+def _named_model(name: str) -> AbstractSummed:
+    if _as_domain(name) in _DOMAINS:
+        return getattr(pj.domains, _as_domain(name))()
+    if _as_domain(name) == "noisy_corridor":
         raise ValueError("noisy_corridor has no tables, so it can be used only from Python.")
-    elif Path(options.model).suffix.lower() in (".pomdp", ".mdp", ".dpomdp") or Path(options.model).is_file():
-        model = pj.load(options.model)
-    else:
-        try:
-            model = pj.from_gymnasium(options.model)
-        except (ValueError, ImportError) as error:
-            raise ValueError(f"{error}\nThe built-in domains are {', '.join(DOMAINS)}.") from None
-    return model if options.discount is None else model.with_discount(options.discount)
+    if format_of(Path(name)) in (".pomdp", ".mdp", ".dpomdp", ".pomdpx", ".npz") or Path(name).is_file():
+        model = pj.load(name)
+        if not isinstance(model, AbstractModel):
+            raise ValueError(f"{name} holds a {type(model).__name__}, not a model.")
+        return model  # pyright: ignore[reportReturnType]
+    try:
+        return pj.from_gymnasium(name)
+    except (ValueError, ImportError) as error:
+        raise ValueError(f"{error}\nThe built-in domains are {', '.join(_DOMAINS)}.") from None
 
 
-def load_policies(options: Namespace, model: Any, key: PRNGKeyArray) -> pj.policies.AbstractPolicy:
-    if not isinstance(model, pj.MarkovGame) or Path(options.policy or "").suffix:
-        return load_class(options, model, key, options.policies)
-    each, keys = math.ceil(options.policies ** (1 / model.num_players) - 1e-9), jax.random.split(key, model.num_players)
-    return pj.policies.Profile(*(load_class(options, model.player(i), own, each) for i, own in enumerate(keys)))
+def _as_domain(name: str) -> str:
+    return name.lower().replace("-", "_")
 
 
-def load_class(options: Namespace, model: Any, key: PRNGKeyArray, count: int) -> pj.policies.AbstractPolicy:
+def is_game(model: AbstractModel) -> bool:
+    tables = model.tables()
+    return tables is not None and tables.is_game
+
+
+def load_policies(options: Namespace, model: AbstractModel, key: PRNGKeyArray) -> AbstractPolicy:
+    """The policy that `--policy` names, or else random ones."""
     if options.policy is not None:
         return named_policy(options.policy, options, model)
-    if domain(options) == "inventory":
-        low, high = np.sort(jax.random.randint(key, (2, count), 0, 41), 0)
-        return pj.policies.Function(pj.domains.reorder_rule, (low, high), batch_ndim=1)
-    if domain(options) == "queue_admission":
+    if not is_game(model):
+        return _random_policies(options, model, key, options.policies)
+
+    # Every combination of the players' policies is a profile. The margin keeps 27^(1/3) from rounding up to 4.
+    game = game_of(model, "A profile")
+    each = math.ceil(options.policies ** (1 / game.num_players) - 1e-9)
+    keys = jax.random.split(key, game.num_players)
+    classes = [_random_policies(options, game.player(seat), own, each) for seat, own in enumerate(keys)]
+    return pj.policies.Profile(*classes)
+
+
+def _random_policies(options: Namespace, model: object, key: PRNGKeyArray, count: int) -> AbstractPolicy:
+    if _as_domain(options.model) == "inventory":
+        reorder_at, order_up_to = np.sort(jax.random.randint(key, (2, count), 0, _LARGEST_STOCK + 1), axis=0)
+        return pj.policies.Function(pj.domains.reorder_rule, (reorder_at, order_up_to), batch_ndim=1)
+    if _as_domain(options.model) == "queue_admission":
         return pj.policies.Function(pj.domains.admission_rule, np.arange(count), batch_ndim=1)
     return pj.policies.sample(model, key, count, deterministic=options.deterministic, nodes=options.nodes)
 
 
-def named_policy(name: str, options: Namespace, model: Any) -> pj.policies.AbstractPolicy:
+def named_policy(name: str, options: Namespace, model: AbstractModel) -> AbstractPolicy:
     if name.lower() == "optimal":
-        return pj.solve(model, options.horizon if getattr(model, "discount", 0) == 1 else None).policy
+        return _optimal(options, model)
     if name.lower() == "uniform":
-        if not hasattr(model, "available"):
-            raise ValueError("A uniform policy needs a tabular model with one player.")
-        return pj.policies.Tabular(model.available / model.available.sum(-1, keepdims=True))
+        return _uniform(model)
     if not Path(name).suffix:
         raise ValueError(f"A policy must be a file, 'optimal' or 'uniform', not {name!r}.")
     return pj.load_policy(name, model, start=options.start_node)
 
 
-def sampled(options: Namespace, model: Any) -> pj.AbstractModel:
+def _optimal(options: Namespace, model: AbstractModel) -> AbstractPolicy:
+    horizon = given_horizon(options, model) if model.objective.needs_horizon else None
+    return pj.solve(model, horizon).policy
+
+
+def _uniform(model: AbstractModel) -> AbstractPolicy:
+    tables = tables_of(model, "A uniform policy")
+    if tables.is_game:
+        game = game_of(model, "A uniform policy")
+        return pj.policies.Profile(*(_uniform_over(game.player(seat).available) for seat in range(game.num_players)))
+    return _uniform_over(tables.available)
+
+
+def _uniform_over(available: Bool[Array, "rows A"]) -> AbstractPolicy:
+    return pj.policies.Tabular(available / available.sum(axis=-1, keepdims=True))
+
+
+def sampled(options: Namespace, model: AbstractModel) -> AbstractModel:
+    """The model as `--sampler` simulates it."""
     return pj.InducedChain(model) if options.sampler == "chain" else model
 
 
-def horizon_of(options: Namespace, model: Any) -> int:
-    if options.horizon is None and model.discount == 1:
-        raise ValueError("The discount is 1, so give --horizon.")
-    return options.horizon or default_horizon(model)
+def given_horizon(options: Namespace, model: AbstractModel) -> int | None:
+    """`--horizon`. Without it each verb has its own default, unless the model has none to give."""
+    if options.horizon is None and model.objective.needs_horizon:
+        raise ValueError("The discount is 1 and there is no time limit, so give --horizon or --time-limit.")
+    return options.horizon

@@ -1,0 +1,170 @@
+"""The arguments of each command. Nothing here imports JAX."""
+
+from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError
+from pathlib import Path
+
+BOUNDS = {
+    "betting": "Betting",
+    "bernstein": "EmpiricalBernstein",
+    "hoeffding": "Hoeffding",
+    "catoni": "Catoni",
+    "median": "MedianOfMeans",
+}
+"""The class in `pacjax.bounds` for each choice of `certify --method`."""
+METHODS = {"exact": "Exact", "score": "ScoreFunction", "cross-entropy": "CrossEntropy"}
+"""The class in `pacjax.methods` for each choice of `search --method`."""
+AGENTS = "median", "average", "rmax", "mbie", "random"
+
+WHOLE_RESULT = ".npz"
+TABLES = ".csv", ".json"
+PICTURES = ".png", ".pdf", ".svg"
+
+
+def count(text: str) -> int:
+    """A positive whole number, which may be written as 1e5 or 100_000."""
+    value = float(text)
+    if not (value.is_integer() and value >= 1):
+        raise ArgumentTypeError(f"{text} is not a positive whole number")
+    return int(value)
+
+
+def limit(text: str) -> int | None:
+    return None if text.lower() == "none" else count(text)
+
+
+def output(text: str) -> Path:
+    path = Path(text)
+    if path.suffix.lower() not in (*PICTURES, *TABLES, WHOLE_RESULT):
+        raise ArgumentTypeError(f"{text} must end in .png, .pdf, .svg, .csv, .json or .npz")
+    if not path.parent.is_dir():
+        raise ArgumentTypeError(f"the folder {path.parent} does not exist")
+    return path
+
+
+def parser() -> ArgumentParser:
+    top = ArgumentParser(prog="pacjax", description="Simulate, certify and search for policies, or explore an MDP.")
+    commands = top.add_subparsers(dest="command", required=True)
+    for name, about, add_arguments in [
+        ("curve", "the largest estimation error over the policies, against the sample size", _curve),
+        ("evaluate", "each policy's estimated and exact value", _evaluate),
+        ("certify", "intervals that hold every policy's value at once", _certify),
+        ("select", "a policy within epsilon of the best, by racing", _select),
+        ("search", "search for a good policy, certify it and save it", _search),
+        ("explore", "learning curves of an agent that explores the model from scratch", _explore),
+    ]:
+        command = commands.add_parser(name, help=about, description=about)
+        _model_and_files(command)
+        add_arguments(command)
+    return top
+
+
+# Arguments that commands share
+
+
+def _model_and_files(command: ArgumentParser) -> None:
+    add = command.add_argument
+    add("model", help="a .POMDP, .mdp or .dpomdp file, gzipped or not; a built-in domain such as tiger; a Gymnasium id")
+    add("--discount", type=float, help="default: the model's own, or 0.99 for Gymnasium")
+    add(
+        "--time-limit",
+        type=limit,
+        default=SUPPRESS,  # Absent unless it is given, since None is one of its values.
+        metavar="STEPS",
+        help="the most steps of an episode, or 'none' for the endless model; default: the model's own",
+    )
+    add("--seed", type=int, default=0, help="any integer (default: 0)")
+    add(
+        "--out",
+        type=output,
+        nargs="+",
+        action="extend",
+        metavar="FILE",
+        help="pictures (.png, .pdf, .svg), tables (.csv, .json) and whole results (.npz) to write; default: "
+        "COMMAND.png and COMMAND.csv, and COMMAND.npz for a chosen policy, numbered if those exist",
+    )
+    add("--checkpoint", type=Path, metavar="FOLDER", help="save progress here, and resume from it")
+
+
+def _policies(command: ArgumentParser) -> None:
+    add = command.add_argument
+    add("--policies", type=count, default=100, help="how many random policies (default: 100)")
+    add("--policy", help="in place of those: a .npz, .pg, .alpha or .policy file, 'optimal' or 'uniform'")
+    add("--start-node", type=int, help="run a .pg file as it stands, from this node")
+    add("--nodes", type=count, help="draw controllers of this size, not memoryless policies")
+    add("--deterministic", action="store_true", help="draw deterministic policies")
+    add("--horizon", type=count, help="steps; default: the time limit, or enough to make the rest negligible")
+    add(
+        "--sampler",
+        choices=["action", "chain"],
+        default="action",
+        help="draw the action and then the successor (default), or use one uniform on the induced chain",
+    )
+
+
+def _delta(command: ArgumentParser) -> None:
+    command.add_argument("--delta", type=float, default=0.05, help="the chance that the claim is false (default: 0.05)")
+
+
+# Each command's own
+
+
+def _curve(command: ArgumentParser) -> None:
+    _policies(command)
+    add = command.add_argument
+    add(
+        "--sizes", type=count, nargs="+", default=[256, 512, 1024, 2048, 4096], metavar="N", help="default: 256 to 4096"
+    )
+    add("--repetitions", type=count, default=12, help="default: 12")
+    add("--noise", choices=["common", "independent", "both"], default="common", help="default: common")
+
+
+def _evaluate(command: ArgumentParser) -> None:
+    _policies(command)
+    command.add_argument("-n", "--n", type=count, default=10_000, help="scenarios (default: 10000)")
+
+
+def _certify(command: ArgumentParser) -> None:
+    _policies(command)
+    _delta(command)
+    size = command.add_mutually_exclusive_group()
+    size.add_argument("-n", "--n", type=count, help="scenarios (default: 10000)")
+    size.add_argument("--epsilon", type=float, help="sample until every limit is within this of its estimate")
+    command.add_argument("--baseline", metavar="POLICY", help="certify differences from this one, named like --policy")
+    command.add_argument("--method", choices=list(BOUNDS), help="default: betting, or catoni for unbounded rewards")
+
+
+def _select(command: ArgumentParser) -> None:
+    _policies(command)
+    _delta(command)
+    command.add_argument("--epsilon", type=float, default=0.1, help="default: 0.1")
+
+
+def _search(command: ArgumentParser) -> None:
+    _delta(command)
+    add = command.add_argument
+    add("--policy", help="where to start, named as for evaluate; default: a random policy")
+    add("--nodes", type=count, help="the size of a controller (default: 8 if the state is hidden, 3 in a game)")
+    add("--method", choices=list(METHODS), help="default: exact where possible")
+    add("--restarts", type=count, help="default: the method's own")
+    add("--steps", type=count, help="default: the method's own")
+    add("-n", "--n", type=count, help="scenarios in each step; default: the method's own")
+    add("--horizon", type=count, help="steps; default: the time limit, or those with 99.9%% of the discount's weight")
+    add("--fixed", action="store_true", help="train on one fixed set of scenarios")
+    add("--held-out", type=count, default=10_000, help="scenarios to certify on (default: 10000)")
+    command.set_defaults(policies=1, start_node=None, deterministic=False)
+
+
+def _explore(command: ArgumentParser) -> None:
+    add = command.add_argument
+    add("--agent", choices=AGENTS, nargs="+", default=["median"], help="default: median")
+    add("--k", type=count, default=105, help="samples for each state and action (default: 105)")
+    add("--k-m", type=count, default=21, help="blocks of Median-PAC (default: 21)")
+    add("--q-max", type=float, help="default: the largest mean reward of an outcome / (1 - discount)")
+    add("--epsilon-a", type=float, help="tolerance of value iteration (default: q_max / 500,000)")
+    add("--epsilon-b", type=float, help="size of the bonus (default: q_max / 100)")
+    add("--fresh", action="store_true", help="use doubling batches, and do not accumulate samples")
+    add("--episodes", type=count, default=40, help="default: 40")
+    add("--episode-length", type=count, help="default: the time limit, or 1000")
+    add("--runs", type=count, default=100, help="default: 100")
+    add("--agents", type=count, default=1, help="concurrent agents sharing a learner (default: 1)")
+    add("--delay", type=int, default=0, help="further steps between updates (default: 0)")
