@@ -22,7 +22,7 @@ from jaxtyping import Array, PyTree
 
 from pacjax._base import jaxprs
 from pacjax._base.checks import is_traced
-from pacjax._base.functions import Pure, Watch, current_watch, watching
+from pacjax._base.functions import Watch, current_watch, watching
 from pacjax._base.splitting import Body, Layout, Parts, is_ours, split
 
 P = ParamSpec("P")
@@ -66,6 +66,14 @@ class _Call(NamedTuple):
     """Of the function's own arrays, and then of its arguments."""
 
 
+class _Computation(NamedTuple):
+    """What a call of a user's function does."""
+
+    program: Hashable
+    result: Layout
+    has_own_derivative: bool
+
+
 class Trace(NamedTuple):
     """A function, traced for arguments of one layout and shape."""
 
@@ -76,7 +84,7 @@ class Trace(NamedTuple):
     layout: Layout
     bodies: list[Body | int]
     """The functions in the result. One that came from the arguments is given by its slot."""
-    calls: dict[_Call, Hashable] | None
+    calls: dict[_Call, _Computation] | None
     """What each call of a user's function computed; `None` if that does not tell whether the trace still holds."""
 
     def run(self, arguments: Parts) -> PyTree:
@@ -149,12 +157,11 @@ def _trace(function: Callable[..., Any], parts: Parts) -> Trace:
         return Trace(jaxpr, _with_constants(jaxpr, name), [], result.layout, bodies, {})
 
     # A fingerprint cannot see a user's derivative rule, which matters if the caller may differentiate.
-    has_rule = jaxprs.has_own_derivative(jaxpr)
-    may_share = not (has_rule and is_traced((parts.arrays, jaxpr.consts)))
+    may_share = not (is_traced((parts.arrays, jaxpr.consts)) and jaxprs.has_own_derivative(jaxpr))
     program = _shared(jaxpr, name) if may_share else _lifted(jaxpr, name)
     constants = [_snapshot(constant) for constant in jaxpr.consts if constant.size]
     calls = None
-    if not (has_rule or parts.is_opaque or is_traced(constants)):
+    if not (parts.is_opaque or is_traced(constants)):
         calls = _computations(watch, slots, parts.bodies)
     return Trace(jaxpr, program, constants, result.layout, bodies, calls)
 
@@ -164,7 +171,7 @@ def _snapshot(constant: Any) -> Any:
     return constant if isinstance(constant, jax.Array) else np.array(constant)
 
 
-def _computations(watch: Watch, slots: dict[int, int], bodies: list[Body]) -> dict[_Call, Hashable] | None:
+def _computations(watch: Watch, slots: dict[int, int], bodies: list[Body]) -> dict[_Call, _Computation] | None:
     """What each distinct call computed, in their order; `None` if some call cannot be made again."""
     calls = {}
     for function, arguments in watch.calls:
@@ -178,7 +185,8 @@ def _computations(watch: Watch, slots: dict[int, int], bodies: list[Body]) -> di
         call = _Call(slots[id(function.code)], parts.layout, tuple(map(_shape_of, parts.arrays)))
         if call not in calls:
             calls[call] = _computation(call, bodies)
-    return calls
+    # The trace may have used up such a rule, and the call does not show whether it has changed.
+    return None if any(computation.has_own_derivative for computation in calls.values()) else calls
 
 
 def _shape_of(array: Any) -> jax.ShapeDtypeStruct:
@@ -186,20 +194,20 @@ def _shape_of(array: Any) -> jax.ShapeDtypeStruct:
     return jax.ShapeDtypeStruct(kind.shape, kind.dtype, weak_type=kind.weak_type)
 
 
-def _computation(call: _Call, bodies: list[Body]) -> Hashable:
+def _computation(call: _Call, bodies: list[Body]) -> _Computation:
     """Trace one call of a user's function as it is now."""
     layouts = []
 
     def flat(arrays: tuple[Array, ...]) -> list[Array]:
         own, arguments = call.layout.filled(arrays, [])
-        function: Pure = bodies[call.slot].filled(own)
-        leaves, structure = jax.tree.flatten(function(*arguments))
-        layouts.append(structure)
-        return leaves
+        function = bodies[call.slot].filled(own)
+        result = split(function(*arguments))
+        layouts.append(result.layout)
+        return result.arrays
 
     with jax.numpy_dtype_promotion("standard"):
         jaxpr = jax.make_jaxpr(flat)(call.shapes)
-    return jaxprs.describe(jaxpr), jaxprs.has_own_derivative(jaxpr), layouts[0]
+    return _Computation(jaxprs.describe(jaxpr), layouts[0], jaxprs.has_own_derivative(jaxpr))
 
 
 def _with_constants(jaxpr: jaxprs.AnyJaxpr, name: str) -> Any:

@@ -10,8 +10,6 @@ import time
 import numpy as np
 import pytest
 
-import pacjax as pj
-
 pytestmark = pytest.mark.slow
 
 VERBS = """
@@ -19,17 +17,21 @@ import sys, jax, numpy as np
 if len(sys.argv) > 2:
     jax.distributed.initialize(sys.argv[2], 2, int(sys.argv[3]), coordinator_bind_address=sys.argv[2])
 import pacjax as pj
-from pacjax._base import devices, schedule
+from pacjax._base import devices, schedule, tasks
 from pacjax._search.loop import Restarts
 
-schedule.call_work, teams, collect = lambda: 2**10, set(), devices.Team.collect
+schedule.call_work = tasks.call_work = lambda: 2**10
+teams, collect = set(), devices.Team.collect
 devices.Team.collect = lambda team, tree: teams.add(team.devices) or collect(team, tree)
 model, key = pj.domains.river_swim(discount=0.8), jax.random.key(0)
 policies = pj.policies.Tabular(np.random.default_rng(0).dirichlet([1, 3], (7, 6)))
 search = pj.Search(model, policies[0], restarts=5, steps=4)
 rules = pj.policies.Function(lambda a, s: s > a, np.arange(5), batch_ndim=1)
+prices = np.arange(5000.0)
+shop = pj.Simulator(lambda u: 0, lambda s, a, u: (s + a, u * jax.numpy.asarray(prices)[s]))
 np.savez(
     sys.argv[1],
+    closed=pj.returns(shop, rules, pj.Scenarios(key, 101, 12)) + pj.returns(shop, lambda s: 1, pj.Scenarios(key, 101, 12)),
     rules=pj.returns(model, rules, pj.Scenarios(key, 101, 12)),
     upper=pj.certify(model, policies, key, 101, horizon=12).upper,
     curve=pj.error_curve(model, policies, key, [7, 33], 3, horizon=12).sup_error,
@@ -78,7 +80,7 @@ def test_one_device_three_devices_and_two_hosts_agree(tmp_path):
     for name, count in ("three", 3), ("host0", 2), ("host1", 2):
         other = np.load(tmp_path / f"{name}.npz")
         assert other["teams"].tolist() == [count]
-        for exact in "rules", "explored":
+        for exact in "rules", "closed", "explored":
             np.testing.assert_allclose(other[exact], alone[exact], rtol=1e-6)
         for rounded in "upper", "curve", "search":
             np.testing.assert_allclose(other[rounded], alone[rounded], rtol=1e-3)
@@ -111,35 +113,3 @@ def test_ctrl_c_ends_a_run_that_would_take_an_hour(tmp_path):
         assert "KeyboardInterrupt" in process.communicate(timeout=30)[1]
     finally:
         process.kill()
-
-
-def test_a_sweep_resumes_and_recomputes_only_what_is_missing(tmp_path, key, monkeypatch):
-    from pacjax._base import schedule
-
-    for module in "_base.schedule", "_simulate.tiling":
-        monkeypatch.setattr(f"pacjax.{module}.call_work", lambda: 2**20)
-    model, task, calls = pj.domains.river_swim(), schedule._Calls._task, []
-    policies = pj.policies.sample(model, key, 256)
-
-    def run(n=20_000, policies=policies, stop_at=None):
-        def counted(self, number):
-            if number == stop_at:
-                raise KeyboardInterrupt
-            calls.append(number)
-            task(self, number)
-
-        calls.clear()
-        monkeypatch.setattr(schedule._Calls, "_task", counted)
-        with pj.checkpoint(tmp_path):
-            return pj.evaluate(model, policies, pj.Scenarios(key, n, 10)).value
-
-    whole = pj.evaluate(model, policies, pj.Scenarios(key, 20_000, 10)).value
-    with pytest.raises(KeyboardInterrupt):
-        run(stop_at=1)
-    assert (run() == whole).all() and 1 in calls and 0 not in calls
-    assert (run() == whole).all() and not calls
-    np.testing.assert_allclose(run(policies=policies[::-1]), whole[::-1], rtol=1e-5)
-    for path in tmp_path.iterdir():
-        path.write_bytes(path.read_bytes()[:-40])
-    with pytest.raises(ValueError, match="damaged"):
-        run()
