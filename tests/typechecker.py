@@ -1,9 +1,29 @@
-"""The runtime check of annotations that jaxtyping puts on every function of pacjax during the tests."""
+"""The runtime check that jaxtyping puts on every function of pacjax during the tests.
+
+It covers the annotations that give a shape. Pyright checks the others, and a user's argument of the wrong class must
+reach pacjax's own error.
+"""
+
+import typing
 
 import beartype
+import jaxtyping
 
-_beartype = beartype.beartype(conf=beartype.BeartypeConf(is_pep484_tower=True, is_color=False))
+
+def has_shape(annotation):
+    if isinstance(annotation, type) and issubclass(annotation, jaxtyping.AbstractArray):
+        return annotation.dtype is not jaxtyping.Key
+    parts = typing.get_args(annotation)
+    return annotation != jaxtyping.PRNGKeyArray and not any(map(is_deferred, parts)) and any(map(has_shape, parts))
+
+
+def is_deferred(annotation):
+    """Whether only a type checker can resolve it."""
+    if annotation is typing.Self or isinstance(annotation, str | typing.ForwardRef):
+        return True
+    return any(map(is_deferred, typing.get_args(annotation)))
 
 
 def checked(function):
-    return _beartype(function)
+    function.__annotations__ = {name: hint for name, hint in function.__annotations__.items() if has_shape(hint)}
+    return beartype.beartype(function) if function.__annotations__ else function

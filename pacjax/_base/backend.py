@@ -86,7 +86,7 @@ def _(size: int, batched: Sequence[bool], table: Array, index: Array) -> tuple[A
 
 
 _FAN_IN = 12
-_REDUCTIONS = {jnp.add: jnp.sum, jnp.minimum: jnp.min, jnp.maximum: jnp.max}
+_REDUCTIONS: dict[object, Callable[..., Array]] = {jnp.add: jnp.sum, jnp.minimum: jnp.min, jnp.maximum: jnp.max}
 
 
 def fold_rows(

@@ -16,7 +16,9 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jax.core import eval_jaxpr
 from jax.extend.core import jaxpr_as_fun
 from jaxtyping import Array, PyTree
 
@@ -91,7 +93,7 @@ class Trace(NamedTuple):
         arrays = self.program(self.constants, arguments.arrays) if self.jaxpr.out_avals else []
         return self.result(arrays, arguments)
 
-    def result(self, arrays: Sequence[Array], arguments: Parts) -> PyTree:
+    def result(self, arrays: Sequence[object], arguments: Parts) -> PyTree:
         bodies = [arguments.bodies[body] if isinstance(body, int) else body for body in self.bodies]
         return self.layout.filled(arrays, bodies)
 
@@ -228,8 +230,8 @@ def _lifted(jaxpr: jaxprs.AnyJaxpr, name: str) -> Any:
 
     def program(constants: list[Array], arrays: list[Array]) -> list[Array]:
         given = iter(constants)
-        filled = [next(given) if blank is None else jax.numpy.zeros(blank.shape, blank.dtype) for blank in blanks]
-        return jax.core.eval_jaxpr(body, filled, *arrays)
+        filled = [next(given) if blank is None else jnp.zeros(blank.shape, blank.dtype) for blank in blanks]
+        return eval_jaxpr(body, filled, *arrays)
 
     program.__name__ = name
     return jax.jit(program)

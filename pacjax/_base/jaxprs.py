@@ -12,9 +12,9 @@ from typing import Any, TypeAlias
 import equinox as eqx
 import jax
 import numpy as np
-from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal
+from jax.extend.core import JaxprEqn, Literal
 
-from pacjax._base.checks import is_key
+from pacjax._base.checks import is_key, is_traced
 
 AnyJaxpr: TypeAlias = Any
 """A `Jaxpr` or a `ClosedJaxpr`, which newer releases of JAX merge."""
@@ -25,12 +25,16 @@ _READ_UP_TO = 4096
 """A larger array on a device is known by its identity, since it cannot change and is costly to read."""
 
 
+def _is_program(value: object) -> bool:
+    return hasattr(value, "eqns")
+
+
 def programs_in(jaxpr: AnyJaxpr) -> Iterator[AnyJaxpr]:
     """A program and all those inside it."""
     yield jaxpr
     for equation in jaxpr.eqns:
         for parameter in jax.tree.leaves(equation.params):
-            if isinstance(parameter, Jaxpr | ClosedJaxpr):
+            if _is_program(parameter):
                 yield from programs_in(parameter)
 
 
@@ -101,15 +105,17 @@ def _parameters(equation: JaxprEqn) -> Hashable:
     return tuple((name, describe(value)) for name, value in equation.params.items() if name not in ignored)
 
 
-def describe(value: Any, depth: int = 8) -> Hashable:
+def describe(value: Any, depth: int = 8) -> object:
     """A value that is equal for two objects only if they behave alike. A function is its code and its closure."""
     if value is None or isinstance(value, bool | int | str):
         return type(value), value
-    if isinstance(value, Jaxpr | ClosedJaxpr):
+    if _is_program(value):
         return fingerprint(value), tuple(map(describe, getattr(value, "consts", ())))
-    if isinstance(value, jax.Array) and (isinstance(value, jax.core.Tracer) or value.size > _READ_UP_TO):
+    if isinstance(value, jax.Array) and (is_traced(value) or value.size > _READ_UP_TO):
         return _Identical(value)
-    if eqx.is_array(value) or isinstance(value, float):
+    if isinstance(value, float):
+        return value.hex()
+    if eqx.is_array(value):
         return jax.typeof(value), hashlib.sha256(array_bytes(value)).digest()
     parts = _parts(value)
     if parts is not None and depth:  # closures can be cyclic

@@ -48,7 +48,7 @@ class AverageReward(AbstractWrapper):
         if model.time_limit is not None:
             raise ValueError(f"{ENDS} Remove its time limit: for Gymnasium, pass env.unwrapped.")
         self.model = model
-        self.average = Average(
+        self.average = Average(  # pyright: ignore[reportCallIssue]
             mixing=None if mixing is None else _as_mixing(mixing),
             fixed_burn_in=None if burn_in is None else as_count("burn_in", burn_in, least=0),
             cost=bool(model.cost),

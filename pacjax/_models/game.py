@@ -10,8 +10,8 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, PyTree, UInt32
 
 from pacjax._base.backend import rows
-from pacjax._base.checks import ArrayInput, Fault, Numbers, as_array, as_count, in_range, namespace
-from pacjax._base.functions import assemble
+from pacjax._base.checks import ArrayInput, Fault, Numbers, as_array, as_count, in_range, is_traced, namespace
+from pacjax._base.functions import assemble, replaced
 from pacjax._models import tables
 from pacjax._models.interface import AbstractModel, Specialisation, Step
 from pacjax._models.mdp import MDP
@@ -82,7 +82,7 @@ class MarkovGame(AbstractTabular):
             raise ValueError(f"transitions must have shape (S, A1, ..., An, S), not {moves.shape}.")
         states = moves.shape[0]
         actions = moves.shape[1:-1]
-        payoffs = _by_next_state(as_array("rewards", rewards), states, actions)
+        given = as_array("rewards", rewards)
         mdp = MDP(
             moves.reshape(states, -1, states),
             0.0,
@@ -93,7 +93,11 @@ class MarkovGame(AbstractTabular):
             time_limit=time_limit,
             state_names=state_names,
         )
-        self.payoffs = tables.pick_outcomes(payoffs, mdp.next_state, terminal)
+        payoffs = tables.pick_outcomes(_by_next_state(given, states, actions), mdp.next_state, terminal)
+        if _is_team(given):
+            mdp = replaced(mdp, rewards=payoffs[..., 0])
+            payoffs = None
+        self.payoffs = payoffs
         sensor, self.seats = _sensing(observations, joint_observations, states, actions)
         self.joint = POMDP.from_parts(mdp, sensor)
 
@@ -292,6 +296,11 @@ class Player(NamedTuple):
 def digits(number: ArrayInput, sizes: tuple[int, ...]) -> list[ArrayInput]:
     """The digits of integers in the mixed base `sizes`, with the last varying fastest."""
     return [number // math.prod(sizes[place + 1 :]) % size for place, size in enumerate(sizes)]
+
+
+def _is_team(rewards: Numbers) -> bool:
+    """Whether the players are known to get the same rewards."""
+    return not is_traced(rewards) and bool((np.diff(np.asarray(rewards, float)) == 0).all())
 
 
 def _by_next_state(rewards: Numbers, states: int, actions: tuple[int, ...]) -> Numbers:

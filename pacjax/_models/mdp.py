@@ -419,6 +419,9 @@ class _Resolved(AbstractWrapper):
 
     model: MDP
 
+    def __init__(self, model: MDP) -> None:
+        self.model = model
+
     def step(self, state: PyTree, action: PyTree, noise: UInt32[Array, " draws"]) -> Step:
         mdp = self.model
         rows = jnp.arange(mdp.num_states * mdp.num_actions, dtype=jnp.int32)

@@ -73,7 +73,7 @@ class WideRows(eqx.Module):
 def with_wide_rows(
     mdp: "MDP",
     row: np.ndarray,
-    next_state: np.ndarray,
+    next_state: Numbers,
     chances: np.ndarray,
     paid: np.ndarray | None,
     ends: Numbers | None,

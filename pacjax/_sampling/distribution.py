@@ -41,9 +41,9 @@ def checked(probability: Numbers, subject: str) -> Distribution:
 
 
 @compiled
-def _checked(probability: Array, residue: Array | None, subject: str) -> tuple[Distribution, list[Fault]]:
-    probability = probability.astype(real_dtype())
-    return trusted(probability, residue), row_faults(probability, subject)
+def _checked(probability: Numbers, residue: Numbers | None, subject: str) -> tuple[Distribution, list[Fault]]:
+    table = jnp.asarray(probability, real_dtype())
+    return trusted(table, residue), row_faults(table, subject)
 
 
 def row_faults(probability: Float[Array, "*rows width"], subject: str) -> list[Fault]:
@@ -56,12 +56,12 @@ def row_faults(probability: Float[Array, "*rows width"], subject: str) -> list[F
     ]
 
 
-def trusted(probability: Float[Array, "*rows width"], residue: Array | None = None) -> Distribution:
+def trusted(probability: Float[Array, "*rows width"], residue: Numbers | None = None) -> Distribution:
     """A distribution from rows already known to sum to about 1."""
     return Distribution(probability / probability.sum(-1, keepdims=True), thresholds(probability, residue))
 
 
-def thresholds(probability: Float[Array, "*rows width"], residue: Array | None = None) -> UInt32[Array, "..."]:
+def thresholds(probability: Float[Array, "*rows width"], residue: Numbers | None = None) -> UInt32[Array, "..."]:
     """2^32 times the renormalised cumulative sums, rounded to integers and capped at 2^32 - 1.
 
     `residue` is what rounding float64 input to float32 took from each entry. The sums are taken in

@@ -133,7 +133,7 @@ class Simulation(AbstractJob):
         item = _Item(*jnp.unravel_index(index, plan.shape))
         if self.window is None:
             return self._span(plan, item, wanted_tiles=None)
-        tiles_in_window = (self.window.scenarios - 1) // plan.scenarios + 1
+        tiles_in_window = (jnp.asarray(self.window.scenarios) - 1) // plan.scenarios + 1
         wanted_tiles = tiles_in_window - item.span * plan.tiles
         is_wanted = (wanted_tiles > 0) & (item.group * plan.policies < self.window.policies)
         # A loop of one turn or none skips the span.
@@ -152,7 +152,7 @@ class Simulation(AbstractJob):
         stepper = fast.for_crowd(plan.policies) if plan.crowd else None
         loop = Loop(model, stepper or model, fast, horizon=self.scenarios.steps, keep=keep, packing=plan.packing)
         seeds = self._seeds(item.repetition, positions)
-        offset = 0 if self.window is None else self.window.first.astype(jnp.uint32)
+        offset = 0 if self.window is None else jnp.asarray(self.window.first, jnp.uint32)
 
         def tile(number: Int[Array, ""]) -> tuple[PyTree, list[Fault]]:
             first = (item.span.astype(jnp.uint32) * plan.tiles + number.astype(jnp.uint32)) * plan.scenarios

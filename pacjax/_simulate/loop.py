@@ -195,7 +195,7 @@ class Loop:
         places = Places.of(jnp.asarray(progress.sums.lanes.alive), self.packing)
         few = places.take(progress.sums)
         is_real = places.policy < len(tile.policies)
-        few = few._replace(lanes=few.lanes._replace(alive=is_real & few.lanes.alive))
+        few = few._replace(lanes=few.lanes._replace(alive=is_real & jnp.asarray(few.lanes.alive)))
         ended = self._blocks_while(jnp.any, tile.packed(places, self.packing), progress._replace(sums=few))
         return places.put(progress.sums, ended.sums)
 
