@@ -12,9 +12,11 @@ import jaxtyping
 
 def has_shape(annotation):
     if isinstance(annotation, type) and issubclass(annotation, jaxtyping.AbstractArray):
-        return annotation.dtype is not jaxtyping.Key
-    parts = typing.get_args(annotation)
-    return annotation != jaxtyping.PRNGKeyArray and not any(map(is_deferred, parts)) and any(map(has_shape, parts))
+        annotation.array_type = typing.Any  # JAX takes NumPy's arrays wherever it takes its own.
+        return True
+    if annotation == jaxtyping.PRNGKeyArray or is_deferred(annotation):
+        return False
+    return any([has_shape(part) for part in typing.get_args(annotation)])
 
 
 def is_deferred(annotation):

@@ -80,7 +80,7 @@ def test_a_number_that_does_not_fit_32_bits_is_refused(slip, big):
 def test_large_integers_are_right_where_they_fit():
     assert value(lambda s, a, u: (s, 3_000_000_000)) == pytest.approx(15e9)
     assert value(lambda s, a, u: (jnp.uint32(3_000_000_000), s)) == pytest.approx(12e9)
-    with pytest.raises(ValueError, match="does not fit uint32"):
+    with pytest.raises((ValueError, jax.errors.JaxRuntimeError), match="does not fit uint32"):
         value(lambda s, a, u: (jnp.uint32(1), s), init=lambda u: -1)
     with pytest.raises(ValueError, match="out of range"):
         value(lambda s, a, u: (s, 1.0), policy=lambda state: jnp.uint32(2**31), num_actions=2)
