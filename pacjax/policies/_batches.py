@@ -1,56 +1,35 @@
 """Ways to make a batch of policies."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 from scipy import special
 
-from pacjax._base.checks import as_array, as_count, as_key, is_traced, real_dtype, require
-from pacjax._base.functions import Pure
-from pacjax.policies._combined import OneOf
+from pacjax._base.checks import ArrayInput, Numbers, as_array, as_count, as_jax, as_key, as_real, as_switch, is_traced
+from pacjax._base.compiling import compiled
 from pacjax.policies._controller import Controller
-from pacjax.policies._functions import as_policy
-from pacjax.policies._interface import AbstractPolicy, Shared, is_shared, map_batched, split_batched
-from pacjax.policies._tables import AbstractReactivePolicy, Deterministic, Tabular
+from pacjax.policies._interface import AbstractPolicy
+from pacjax.policies._stacking import batch_of
+from pacjax.policies._tables import Deterministic, Tabular
 
 _MOST_ENTRIES = 2**28
 
 
-def stack(policies: Iterable[AbstractPolicy | Callable[..., Any]]) -> AbstractPolicy:
-    """Join policies along a new first batch axis.
-
-    Policies of one kind and shape are stacked array by array. Single memoryless policies of
-    different kinds can be joined too, but then each costs as much to run as all of them together.
-    """
-    members = [as_policy(policy) for policy in policies]
-    if not members:
-        raise ValueError("There are no policies to stack.")
-    arrays, rests = zip(*map(split_batched, members), strict=True)
-    layouts = [jax.tree.map(jnp.shape, part) for part in arrays]
-    if all(layout == layouts[0] for layout in layouts) and eqx.tree_equal(*rests):
-        return map_batched(lambda *xs: jnp.stack(xs), *members)
-    options = tuple(p for p in members if isinstance(p, AbstractReactivePolicy) and not p.batch_shape)
-    if len(options) < len(members):
-        raise ValueError("Batches, and policies with memory, can be stacked only if alike in kind and shape.")
-    return OneOf(Shared(options), jnp.arange(len(options), dtype=jnp.int32))
-
-
 def sample(
-    source: Any,
+    source: object,
     key: PRNGKeyArray,
     count: int,
     *,
     deterministic: bool = False,
-    concentration: float = 1.0,
+    concentration: ArrayLike = 1.0,
     nodes: int | None = None,
 ) -> AbstractPolicy:
-    """`count` random policies.
+    """Draw random policies.
 
     Args:
         source: a tabular model or `game.player(i)`, whose masks are respected; or a function from a
@@ -61,114 +40,199 @@ def sample(
         concentration: for a model, the parameter of the Dirichlet law of each row. 1 is uniform on the
             simplex, and small values give nearly deterministic policies.
         nodes: for a POMDP or a player, draw controllers of this size in place of memoryless policies.
-    """
-    key, count = as_key(key), as_count("count", count)
-    if callable(source):
-        return _build(source, jax.random.split(key, count))
-    concentration = require(concentration, concentration > 0, "concentration must be positive.")
-    flat = isinstance(concentration, int | float) and concentration == 1
 
-    def table(key: PRNGKeyArray, available: Bool[Array, "rows columns"]) -> Array:
+    Returns:
+        A batch of shape `(count,)`.
+
+    Raises:
+        TypeError: if the model has no tables, if a function comes with options for a model, or if what the function
+            draws cannot be batched, as for `grid`.
+
+    Example:
+        >>> pj.policies.sample(pj.domains.river_swim(), key, 100).probabilities.shape
+        (100, 6, 2)
+        >>> pj.policies.sample(lambda key: eqx.nn.Linear(4, 2, key=key), key, 8).function.weight.shape
+        (8, 2, 4)
+    """
+    key = as_key(key)
+    count = as_count("count", count)
+    deterministic = as_switch("deterministic", deterministic)
+    is_uniform = isinstance(concentration, int | float) and concentration == 1
+    if callable(source):
+        if deterministic or nodes is not None or not is_uniform:
+            raise TypeError("deterministic, concentration and nodes are for a model, not for a function of a key.")
+        return batch_of(source, jax.random.split(key, count))
+
+    weight = None
+    if not is_uniform:
+        weight = as_real("concentration", concentration, lambda x: (x > 0) & (x < np.inf), "positive and finite")
+
+    def random_table(key: PRNGKeyArray, available: Bool[Numbers, "rows columns"]) -> Array:
         if deterministic:
             return _random_actions(key, available, count)
-        return _random_rows(key, available, count, None if flat else jnp.asarray(concentration, real_dtype()))
+        return _random_rows(key, available, count, weight)
 
     if nodes is None:
-        return (Deterministic if deterministic else Tabular)(table(key, _available(source)))
-    if not isinstance(getattr(source, "num_observations", None), int):
-        raise TypeError(f"Random controllers need a POMDP or game.player(i), not {type(source).__name__}.")
-    nodes, keys = as_count("nodes", nodes), jax.random.split(key)
-    links = table(keys[1], jnp.ones((nodes * source.num_observations, nodes), bool))
-    actions = table(keys[0], jnp.ones((nodes, source.num_actions), bool))
-    return Controller(actions, links.reshape(count, nodes, source.num_observations, *links.shape[2:]))
+        table = random_table(key, _available(source))
+        return Deterministic(table) if deterministic else Tabular(table)
+
+    nodes = as_count("nodes", nodes)
+    num_observations, num_actions = _controller_sizes(source)
+    action_key, link_key = jax.random.split(key)
+    actions = random_table(action_key, np.ones((nodes, num_actions), bool))
+    links = random_table(link_key, np.ones((nodes * num_observations, nodes), bool))
+    return Controller(actions, links.reshape(count, nodes, num_observations, *links.shape[2:]))
 
 
-@eqx.filter_jit
-def _random_actions(key: PRNGKeyArray, available: Bool[Array, "S A"], count: int) -> Array:
+@compiled
+def _random_actions(key: PRNGKeyArray, available: Bool[Numbers, "S A"], count: int) -> Int[Array, "count S"]:
     rank = jax.random.randint(key, (count, len(available)), 0, available.sum(-1))
-    return (available.cumsum(-1) <= rank[..., None]).sum(-1)
+    # The available action of this rank comes after all the actions whose running count is no greater.
+    return (available.cumsum(-1) <= rank[..., None]).sum(-1, dtype=jnp.int32)
 
 
-@eqx.filter_jit
-def _random_rows(key: PRNGKeyArray, available: Bool[Array, "S A"], count: int, concentration: Array | None) -> Array:
+@compiled
+def _random_rows(
+    key: PRNGKeyArray, available: Bool[Numbers, "S A"], count: int, concentration: Float[Array, "..."] | None
+) -> Float[Array, "count S A"]:
+    """Dirichlet rows, as normalised gamma variables. `None` stands for a concentration of 1."""
     shape = (count, *available.shape)
     # At concentration 1, minus a Gumbel variable has the same law and no rejection loop to compile.
     logits = -jax.random.gumbel(key, shape) if concentration is None else jax.random.loggamma(key, concentration, shape)
     return jax.nn.softmax(jnp.where(available, logits, -jnp.inf))
 
 
-def enumerate_deterministic(model: Any) -> Deterministic:
-    """Every deterministic policy of a tabular model, with the last state varying fastest."""
+def enumerate_deterministic(model: object) -> Deterministic:
+    """List every deterministic policy without memory.
+
+    Args:
+        model: a tabular model or `game.player(i)`, whose masks are respected.
+
+    Returns:
+        A batch in which the last state's action varies fastest.
+
+    Raises:
+        TypeError: if the model has no tables.
+        ValueError: if the list would exceed 2^28 entries.
+
+    Example:
+        >>> model = pj.MDP(np.full((2, 2, 2), 0.5), 0.0)
+        >>> pj.policies.enumerate_deterministic(model).actions.tolist()
+        [[0, 0], [0, 1], [1, 0], [1, 1]]
+    """
     choices = [np.flatnonzero(row) for row in np.asarray(_available(model))]
-    _check_size(sum(math.log10(len(row)) for row in choices), len(choices), "deterministic policies")
-    remaining = np.arange(math.prod(map(len, choices)))
-    actions = np.empty((len(remaining), len(choices)), np.int32)
+    log10_count = sum(math.log10(len(row)) for row in choices)
+    _check_size(log10_count, len(choices), "deterministic policies")
+
+    # A policy's number has one digit for each state, in the base of that state's number of choices.
+    number = np.arange(math.prod(map(len, choices)))
+    actions = np.empty((len(number), len(choices)), np.int32)
     for state in reversed(range(len(choices))):
-        remaining, digit = np.divmod(remaining, len(choices[state]))
+        number, digit = np.divmod(number, len(choices[state]))
         actions[:, state] = choices[state][digit]
     return Deterministic(actions)
 
 
-def grid(make: Callable[..., Any], *axes: ArrayLike | Iterable[float]) -> AbstractPolicy:
-    """`make(x, y, ...)` for every combination of values, with one batch axis for each of `axes`.
+def grid(make: Callable[..., Any], *axes: ArrayInput) -> AbstractPolicy:
+    """`make(x, y, ...)` for every combination of values.
 
-    `make` returns one policy or module. It must hold its arguments as arrays, for example as the
-    `parameters` of a `Function`, and not in a closure.
+    Args:
+        make: returns one policy or module. It must hold its arguments as arrays, for example as the `parameters` of
+            a `Function`, and not in a closure.
+        axes: a sequence of values for each argument of `make`.
+
+    Returns:
+        A batch with one axis for each of `axes`.
+
+    Raises:
+        TypeError: if what varies is kept where it cannot be batched.
+        ValueError: if an axis is empty, or a value does not fit JAX's precision.
+
+    Example:
+        >>> def make(low, high):
+        ...     return pj.policies.Function(pj.domains.reorder_rule, (low, high))
+        >>> pj.policies.grid(make, [2, 4], [9, 12])[1, 0]
+        Function(reorder_rule, (4, 9))
     """
-    values = [jnp.asarray(as_array("A grid axis", axis)) for axis in axes]
-    if not values or any(axis.ndim == 0 or len(axis) == 0 for axis in values):
+    values = [_as_axis(axis) for axis in axes]
+    if not values:
         raise ValueError("grid needs one or more axes, each a non-empty sequence of values.")
     shape = tuple(map(len, values))
     positions = np.indices(shape).reshape(len(shape), -1)
-    batch = _build(make, *(axis[position] for axis, position in zip(values, positions, strict=True)))
+    batch = batch_of(make, *(axis[position] for axis, position in zip(values, positions, strict=True)))
     return batch.reshape(*shape, *batch.batch_shape[1:])
 
 
+def _as_axis(axis: ArrayInput) -> Array:
+    given = as_array("A grid axis", axis)
+    if given.ndim == 0 or len(given) == 0:
+        raise ValueError("grid needs one or more axes, each a non-empty sequence of values.")
+    values = as_jax("A grid axis", given)
+    if is_traced(values) or values.dtype == given.dtype:
+        return values
+    # Whole numbers are meant exactly, and two that round to one would make a batch of twins.
+    is_whole = np.array_equal(given, np.round(given))
+    if is_whole and len(np.unique(np.asarray(values))) < len(np.unique(given)):
+        raise ValueError(f"A grid axis has values that {values.dtype} cannot tell apart. Enable jax_enable_x64.")
+    return values
+
+
 def simplex_grid(parts: int, steps: int) -> Float[np.ndarray, "count parts"]:
-    """All weights over `parts` that are multiples of `1 / steps` and sum to 1, for a `Mixture`."""
-    parts, steps = as_count("parts", parts), as_count("steps", steps)
-    _check_size(-(special.betaln(parts, steps + 1) + math.log(parts + steps)) / math.log(10), parts, "weights")
-    table, left = np.zeros((1, 0), int), np.array([steps])
+    """List evenly spaced weights, for a `Mixture`.
+
+    Args:
+        parts: the number of weights in a row.
+        steps: each weight is a multiple of `1 / steps`.
+
+    Returns:
+        All such rows that sum to 1.
+
+    Raises:
+        ValueError: if the list would exceed 2^28 entries.
+
+    Example:
+        >>> pj.policies.simplex_grid(2, 2).tolist()
+        [[0.0, 1.0], [0.5, 0.5], [1.0, 0.0]]
+    """
+    parts = as_count("parts", parts)
+    steps = as_count("steps", steps)
+    # There are `parts + steps - 1` choose `steps` rows.
+    log_count = -special.betaln(parts, steps + 1) - math.log(parts + steps)
+    _check_size(float(log_count) / math.log(10), parts, "weights")
+
+    shares = np.zeros((1, 0), int)
+    left = np.array([steps])
     for _ in range(parts - 1):
+        # Each row branches into one for every share, from 0 to all it has left, that the next part could take.
         parent = np.repeat(np.arange(len(left)), left + 1)
         share = np.arange(len(parent)) - np.searchsorted(parent, parent)
-        table, left = np.column_stack([table[parent], share]), left[parent] - share
-    return np.column_stack([table, left]) / steps
+        shares = np.column_stack([shares[parent], share])
+        left = left[parent] - share
+    return np.column_stack([shares, left]) / steps
 
 
-def _build(make: Callable[..., Any], *arguments: Array) -> AbstractPolicy:
-    """`make` over the first axis of its arguments. What has no batch axes comes from the first policy."""
-    first = as_policy(make(*(argument[0] for argument in arguments)))
-    rest = split_batched(first)[1]
-
-    def arrays(*values: Array) -> list[Array]:
-        policy = as_policy(make(*values))
-        _refuse_closures(policy)
-        return jax.tree.leaves(split_batched(policy)[0])
-
-    batched = jax.tree.unflatten(jax.tree.structure(split_batched(first)[0]), jax.vmap(arrays)(*arguments))
-    return eqx.combine(batched, rest, is_leaf=is_shared)
+def _tables_behind(source: object) -> Any:
+    """A model's tables, or else the source itself, which may be a player of a game."""
+    tables = getattr(source, "tables", lambda: None)()
+    return source if tables is None else tables
 
 
-def _refuse_closures(tree: Any) -> None:
-    """A function made anew for each policy is fine unless it has captured what should vary."""
-    functions = [node for node in jax.tree.leaves(tree, lambda node: isinstance(node, Pure)) if isinstance(node, Pure)]
-    for function in jax.tree.leaves([node.value for node in functions]):
-        cells = [cell.cell_contents for cell in getattr(function, "__closure__", None) or ()]
-        held = [getattr(function, name, None) for name in ("__defaults__", "__kwdefaults__", "args", "keywords")]
-        if is_traced([cells, held]):
-            raise TypeError(
-                "The policy keeps its varying values in a closure, which cannot be batched. "
-                "Pass them as parameters: Function(rule, (x, y)), with rule(parameters, observation)."
-            )
-
-
-def _available(model: Any) -> Bool[Array, "S A"]:
-    if not hasattr(model, "available"):
+def _available(source: object) -> Bool[Numbers, "S A"]:
+    available = getattr(_tables_behind(source), "available", None)
+    if available is None:
         raise TypeError(
-            f"Expected a tabular model or game.player(i), not {type(model).__name__}. Pass a function of a key instead."
+            f"Expected a tabular model or game.player(i), not {type(source).__name__}. "
+            "Pass a function of a key instead."
         )
-    return model.available
+    return available
+
+
+def _controller_sizes(source: object) -> tuple[int, int]:
+    """The numbers of observations and of actions."""
+    tables = _tables_behind(source)
+    if not isinstance(getattr(tables, "num_observations", None), int):
+        raise TypeError(f"Random controllers need a POMDP or game.player(i), not {type(source).__name__}.")
+    return tables.num_observations, tables.num_actions
 
 
 def _check_size(log10_count: float, entries_each: int, what: str) -> None:

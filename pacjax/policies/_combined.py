@@ -1,16 +1,34 @@
 """Policies made from other policies."""
 
-from typing import Any
-
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Bool, Float, Int, PyTree, UInt32
+from jaxtyping import Array, Bool, Float, Int, PyTree
 
-from pacjax._base.checks import Fault, as_array
+from pacjax._base.checks import ArrayInput, Fault, Numbers, as_array, as_count
+from pacjax._base.functions import as_parameters, replaced
 from pacjax._sampling import distribution
-from pacjax.policies._interface import AbstractPolicy, Shared, map_batched, over_policies
-from pacjax.policies._tables import AbstractReactivePolicy, Tabular, is_markov
+from pacjax.policies._indices import as_row
+from pacjax.policies._interface import (
+    AbstractPolicy,
+    Noise,
+    Shared,
+    behaves_as,
+    map_batched,
+    members_at,
+    no_tables,
+    over_policies,
+)
+from pacjax.policies._tables import (
+    AbstractReactivePolicy,
+    Deterministic,
+    Table,
+    Tabular,
+    action_law,
+    is_markov,
+    is_memoryless,
+    num_rows,
+)
 
 
 class Mixture(AbstractReactivePolicy):
@@ -20,56 +38,95 @@ class Mixture(AbstractReactivePolicy):
         base: a batch of shape `(K,)` of policies without memory, shared by all the mixtures.
         weights: of shape `(..., K)`, each row summing to 1; leading axes are a batch.
         num_actions: needed only to mix deterministic policies on a `Simulator`.
+
+    Attributes:
+        base: that batch, in a `Shared`.
+        weights: the weights, renormalised.
+        num_actions: the same.
+
+    Raises:
+        TypeError: if the probabilities of the base policies are not known.
+        ValueError: if a row of weights is no distribution over them.
+
+    Example:
+        >>> base = pj.policies.Tabular([[[1, 0]], [[0.5, 0.5]]])
+        >>> pj.policies.Mixture(base, [0.5, 0.5]).probabilities_at(0).tolist()
+        [0.75, 0.25]
     """
 
-    base: Shared[Any]
+    base: Shared[AbstractReactivePolicy]
     weights: Float[Array, "*batch K"]
     num_actions: int | None = eqx.field(static=True)
 
-    def __init__(
-        self, base: AbstractPolicy, weights: Float[ArrayLike, "*batch K"] | Any, *, num_actions: int | None = None
-    ) -> None:
+    def __init__(self, base: AbstractPolicy, weights: ArrayInput, *, num_actions: int | None = None) -> None:
         if not is_markov(base):
-            raise TypeError("base must be a batch of memoryless policies over discrete actions: see policies.stack.")
+            raise TypeError(
+                "base must be a batch of memoryless policies over discrete actions: see policies.stack. One that "
+                "takes its own noise, or overrides act, step or init, has no known probabilities to mix."
+            )
         table = as_array("weights", weights)
         if len(base.batch_shape) != 1 or table.shape[-1:] != base.batch_shape:
             raise ValueError(f"weights {table.shape} must end in the one batch axis of base {base.batch_shape}.")
+        subject = "The mixture weights" + " {}" * (table.ndim - 1)
         self.base = Shared(base)
-        self.weights = distribution.checked(table, "The mixture weights" + " {}" * (table.ndim - 1)).probability
-        self.num_actions = num_actions
+        self.weights = distribution.checked(table, subject).probability
+        self.num_actions = None if num_actions is None else as_count("num_actions", num_actions)
 
     @property
     def batch_shape(self) -> tuple[int, ...]:
         return self.weights.shape[:-1]
 
     def accepts(self, observation: PyTree) -> Bool[Array, ""] | None:
-        each = over_policies(lambda policy: policy.accepts(observation), self.base.value)()
-        return None if each is None else each.all()
+        answers = [over_policies(lambda policy: policy.accepts(observation), self.base.value)()]
+        if self.num_actions is not None:
+            # An action beyond `num_actions` leaves a row of zeros, and the other policies would take its weight.
+            answers.append(self._base_laws(observation, self.num_actions).any(-1))
+        return all_accept(answers)
 
     def probabilities_at(self, observation: PyTree, num_actions: int | None = None) -> Float[Array, " A"]:
-        count = num_actions or self.num_actions
-        return self._mix(over_policies(lambda p: p.probabilities_at(observation, count), self.base.value)())
+        return self._mix(self._base_laws(observation, num_actions or self.num_actions))
 
-    def tabulate(self, num_states: int, num_actions: int) -> tuple[Tabular, list[Fault]]:
-        tables, faults = over_policies(lambda p: p.tabulate(num_states, num_actions), self.base.value)()
+    def tabulate(self, num_states: int, num_actions: int) -> tuple[Table, list[Fault]]:
+        if not behaves_as(self, Mixture):
+            return super().tabulate(num_states, num_actions)
+        tables, faults = _tabulate_each(self.base.value, num_states, num_actions, "Base policy")
         mixed = self._mix(tables.as_tabular(num_actions).probabilities)
-        return Tabular(distribution.trusted(mixed)), [_first_of(fault, "Base policy") for fault in faults]
+        return Tabular.unchecked(mixed), faults
 
-    def _mix(self, tables: Float[Array, "K ..."]) -> Float[Array, "..."]:
+    def _base_laws(self, observation: PyTree, num_actions: int | None) -> Float[Array, "K A"]:
+        return over_policies(lambda policy: action_law(policy, observation, num_actions), self.base.value)()
+
+    def _mix(self, tables: Float[Numbers, "K ..."]) -> Float[Array, "..."]:
         return jnp.tensordot(self.weights, tables, 1, precision="highest")
 
 
 class NonStationary(AbstractPolicy):
     """Follow `stages[..., t]` at step t, and the last stage from then on.
 
-    `stages` is a batch of policies without memory, whose last batch axis is time.
+    Args:
+        stages: a batch of policies without memory, whose last batch axis is time.
+
+    Attributes:
+        stages: the same.
+
+    Raises:
+        TypeError: if they have memory, or no batch axis.
+
+    Example:
+        >>> right_then_left = pj.policies.NonStationary(pj.policies.Deterministic([[1] * 6, [0] * 6]))
+        >>> pj.rollout(pj.domains.river_swim(), right_then_left, pj.Scenarios(key, 1, 3)).actions.tolist()
+        [[1, 0, 0]]
     """
 
-    stages: Any
+    stages: AbstractReactivePolicy
 
-    def __check_init__(self) -> None:
-        if not (isinstance(self.stages, AbstractReactivePolicy) and self.stages.batch_shape):
-            raise TypeError("stages must be a batch of memoryless policies, whose last batch axis is time.")
+    def __init__(self, stages: AbstractPolicy) -> None:
+        if not (is_memoryless(stages) and stages.batch_shape):
+            raise TypeError(
+                "stages must be a batch of memoryless policies, whose last batch axis is time. "
+                "One that overrides step or init counts as having memory."
+            )
+        self.stages = stages
 
     @property
     def batch_shape(self) -> tuple[int, ...]:
@@ -78,6 +135,8 @@ class NonStationary(AbstractPolicy):
     @property
     def actions(self) -> Int[Array, "*batch S"]:
         """The actions of the first step, if the stages are `Deterministic`."""
+        if not isinstance(self.stages, Deterministic):
+            raise AttributeError(f"Only Deterministic stages have actions, and these are {type(self.stages).__name__}.")
         return self.stages.actions[..., 0, :]
 
     @property
@@ -86,36 +145,54 @@ class NonStationary(AbstractPolicy):
 
     @property
     def is_lookup(self) -> bool:
-        return self.stages.is_lookup
+        return behaves_as(self, NonStationary) and self.stages.is_lookup
 
     @property
     def is_discrete(self) -> bool:
-        return self.stages.is_discrete
+        return behaves_as(self, NonStationary) and self.stages.is_discrete
 
-    def init(self, noise: UInt32[Array, " draws"]) -> Int[Array, ""]:
+    def init(self, noise: Noise) -> Int[Array, ""]:
         return jnp.zeros((), jnp.int32)
 
-    def step(self, memory: Int[Array, ""], observation: PyTree, noise: Array) -> tuple[PyTree, Int[Array, ""]]:
-        if self.is_lookup:  # one long table, so that no lane copies a whole stage
-            states = jax.tree.leaves(self.stages)[0].shape[1]
-            table = map_batched(lambda x: x.reshape(-1, *x.shape[2:]), self.stages)
-            action = table.act(memory * states + observation, noise)
+    def step(self, memory: Int[Array, ""], observation: PyTree, noise: Noise) -> tuple[PyTree, Int[Array, ""]]:
+        stages = self.stages
+        if type(stages) is Tabular or type(stages) is Deterministic:
+            # One long table, so that no lane copies a whole stage.
+            table = map_batched(lambda array: array.reshape(-1, *array.shape[2:]), stages)
+            action = table.act(memory * num_rows(stages) + as_row(observation), noise)
         else:
-            action = map_batched(lambda x: x[memory], self.stages).act(observation, noise)
-        return action, jnp.minimum(memory + 1, len(self.stages) - 1)
+            action = members_at(stages, memory).act(observation, noise)
+        return action, jnp.minimum(memory + 1, len(stages) - 1)
+
+    def accepts(self, observation: PyTree) -> Bool[Array, ""] | None:
+        return members_at(self.stages, 0).accepts(observation)
 
     def prepared(self) -> "NonStationary":
+        if not behaves_as(self, NonStationary):
+            return self
         return NonStationary(self.stages.prepared())
 
     def tabulate(self, num_states: int, num_actions: int) -> tuple["NonStationary", list[Fault]]:
-        tables, faults = over_policies(lambda stage: stage.tabulate(num_states, num_actions), self.stages)()
-        return NonStationary(tables), [_first_of(fault, "Stage") for fault in faults]
+        if not behaves_as(self, NonStationary):
+            raise no_tables(self)
+        tables, faults = _tabulate_each(self.stages, num_states, num_actions, "Stage")
+        return NonStationary(tables), faults
 
-    def uses(self, num_actions: int) -> Bool[Array, "*batch S A"]:
+    def uses(self, num_actions: int) -> Bool[Numbers, "*batch S A"]:
+        """Flag what some stage may play.
+
+        Args:
+            num_actions: their number.
+
+        Returns:
+            A flag for each state and action.
+
+        Raises:
+            TypeError: unless the stages are tables, as `tabulate` makes them.
+        """
+        if not isinstance(self.stages, Table):
+            raise TypeError(f"{type(self.stages).__name__} stages are no tables: tabulate the policy first.")
         return self.stages.uses(num_actions).any(-3)
-
-    def accepts(self, observation: PyTree) -> Bool[Array, ""] | None:
-        return map_batched(lambda x: x[0], self.stages).accepts(observation)
 
 
 class OneOf(AbstractReactivePolicy):
@@ -137,31 +214,45 @@ class OneOf(AbstractReactivePolicy):
         return all(option.is_discrete for option in self.options.value)
 
     def accepts(self, observation: PyTree) -> Bool[Array, ""] | None:
-        each = [option.accepts(observation) for option in self.options.value]
-        if all(answer is None for answer in each):
+        answers = [option.accepts(observation) for option in self.options.value]
+        if all(answer is None for answer in answers):
             return None
-        return self._pick([True if answer is None else answer for answer in each])
+        return self._pick([True if answer is None else answer for answer in answers])
 
     def probabilities_at(self, observation: PyTree, num_actions: int | None = None) -> Float[Array, " A"]:
-        return self._pick([option.probabilities_at(observation, num_actions) for option in self.options.value])
+        return self._pick([action_law(option, observation, num_actions) for option in self.options.value])
 
-    def act(self, observation: PyTree, noise: UInt32[Array, " draws"]) -> PyTree:
-        return self._pick([option.act(observation, noise) for option in self.options.value])
+    def act(self, observation: PyTree, noise: Noise) -> PyTree:
+        return self._pick([option.act(observation, noise[: option.draws]) for option in self.options.value])
 
     def tabulate(self, num_states: int, num_actions: int) -> tuple[Tabular, list[Fault]]:
-        tables, faults = [], []
+        tables = []
+        faults = []
         for position, option in enumerate(self.options.value):
-            table, found = option.tabulate(num_states, num_actions)
+            table, of_option = option.tabulate(num_states, num_actions)
             tables.append(table.as_tabular(num_actions))
-            mine = self.index == position
-            faults += [eqx.tree_at(lambda f: f.found, fault, fault.found & mine) for fault in found]
+            # An option's fault belongs only to the policy that is that option.
+            faults += [replaced(fault, found=fault.found & (self.index == position)) for fault in of_option]
         return self._pick(tables), faults
 
     def _pick(self, each: list[PyTree]) -> PyTree:
-        return jax.tree.map(lambda *xs: jnp.stack(xs)[self.index], *each)
+        return jax.tree.map(lambda *arrays: jnp.stack(arrays)[self.index], *as_parameters(each, "The action"))
 
 
-def _first_of(faults: Fault, name: str) -> Fault:
-    """The first of a batch of faults, with its place in the batch named in the message."""
-    one, place = faults.first(0), jnp.argmax(faults.found, keepdims=True).astype(jnp.int32)
-    return Fault(one.found, jnp.concatenate([place, one.position]), one.value, f"{name} {{}}: {one.message}")
+def all_accept(answers: list[Bool[Array, "..."] | None]) -> Bool[Array, ""] | None:
+    """Join answers of `accepts`, where `None` means that the policy is always defined."""
+    given = [answer.all() for answer in answers if answer is not None]
+    return jnp.stack(given).all() if given else None
+
+
+def _tabulate_each(batch: AbstractPolicy, num_states: int, num_actions: int, name: str) -> tuple[Table, list[Fault]]:
+    """Tables for a batch with one axis. A fault is that of the first member that has it, called by `name`."""
+    tables, faults = over_policies(lambda member: member.tabulate(num_states, num_actions), batch)()
+
+    def of_first_member(each: Fault) -> Fault:
+        fault = each.first(0)
+        member = jnp.argmax(each.found, keepdims=True).astype(jnp.int32)
+        position = jnp.concatenate([member, fault.position])
+        return Fault(fault.found, position, fault.value, f"{name} {{}}: {fault.message}")
+
+    return tables, list(map(of_first_member, faults))

@@ -1,4 +1,4 @@
-"""Finite-state controllers, and the policies on histories that are special cases of them."""
+"""Finite-state controllers."""
 
 from typing import Any
 
@@ -6,16 +6,16 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Bool, Int, PyTree, UInt32
+from jaxtyping import Array, Bool, Int, PyTree
 
 from pacjax._base.backend import stage, take
-from pacjax._base.checks import Fault, as_array, as_count, namespace, require
+from pacjax._base.checks import ArrayInput, Fault, Numbers, as_array, namespace, require
+from pacjax._base.functions import assemble
 from pacjax._sampling import distribution
 from pacjax.policies._combined import NonStationary
-from pacjax.policies._interface import AbstractPolicy, Shared, map_batched
-from pacjax.policies._tables import Deterministic, Tabular, in_table
-
-Table = Tabular | Deterministic
+from pacjax.policies._indices import as_int32, as_row, in_table
+from pacjax.policies._interface import AbstractPolicy, Noise, Shared, behaves_as, map_batched, members_at, no_tables
+from pacjax.policies._tables import Deterministic, Table, Tabular, num_rows
 
 
 class Controller(AbstractPolicy):
@@ -28,33 +28,71 @@ class Controller(AbstractPolicy):
         successors: integers of shape `(..., N, O)`, or probabilities `(..., N, O, N)`. For links that
             also depend on the last action, put an axis of A before O; at first that action counts as 0.
         start: a node, one for each policy, or probabilities `(..., N)`.
+
+    Attributes:
+        output: a table from nodes to actions.
+        links: a table from (node, last action, observation) to nodes, in a `Shared` if the batch has one for all.
+            Observation O is "nothing yet".
+        start: a table of one row, for the first node.
+        num_observations: O.
+        remembered_actions: A if the links depend on the last action, and else 1.
+
+    Raises:
+        ValueError: if the shapes disagree, a node does not exist, or a row is no distribution.
+
+    Example:
+        Listen once, open the door opposite the sound, and start again.
+
+        >>> listen_once = pj.policies.Controller(actions=[0, 2, 1], successors=[[1, 2], [0, 0], [0, 0]])
+        >>> print(f"{pj.exact_value(pj.domains.tiger(), listen_once):.1f}")
+        -73.6
     """
 
-    output: Any
-    """A table from nodes to actions."""
-    links: Any
-    """A table from (node, last action, observation) to nodes. Observation O is "nothing yet"."""
-    start: Any
-    """A table of one row."""
+    output: Table
+    links: Table | Shared[Table]
+    start: Table
     num_observations: int = eqx.field(static=True)
     remembered_actions: int = eqx.field(static=True)
 
-    def __init__(self, actions: ArrayLike | Any, successors: ArrayLike | Any, start: ArrayLike | Any = 0) -> None:
-        if isinstance(successors, _Wiring):
-            self.output, self.links, self.start = actions, successors.links, start
-            self.num_observations, self.remembered_actions = successors.observations, successors.remembered
-            return
+    def __init__(self, actions: ArrayInput, successors: ArrayInput, start: ArrayInput = 0) -> None:
         self.output = as_table("actions", actions)
-        batch, nodes = self.output.batch_shape, num_rows(self.output)
+        batch_shape = self.output.batch_shape
+        nodes = num_rows(self.output)
         links = as_array("successors", successors)
-        random = links.dtype.kind == "f"
-        inner = links.shape[len(batch) + 1 : links.ndim - random]
-        if links.shape != (*batch, nodes, *inner, *(nodes,) * random) or len(inner) not in (1, 2) or not links.size:
-            wanted = ", ".join(map(str, (*batch, nodes, "O", *(nodes,) * random)))
-            raise ValueError(f"To go with these actions, successors must have shape ({wanted}), not {links.shape}.")
-        self.remembered_actions, self.num_observations = (1, *inner)[-2:]
-        self.links = _link_table(links, len(batch), nodes, inner)
-        self.start = _start_table(as_array("start", start), batch, nodes)
+        self.remembered_actions, self.num_observations = _link_sizes(links, batch_shape, nodes)
+        self.links = _link_table(links, batch_shape, nodes)
+        self.start = _start_table(as_array("start", start), batch_shape, nodes)
+
+    @classmethod
+    def from_tables(
+        cls,
+        output: Table,
+        links: Table | Shared[Table],
+        start: Table,
+        *,
+        num_observations: int,
+        remembered_actions: int = 1,
+    ) -> "Controller":
+        """A controller from its attributes, which are taken as they are.
+
+        Args:
+            output: a table with a row for each node.
+            links: a table with a row for each node, remembered action and observation, "nothing yet" included.
+            start: a table of one row.
+            num_observations: O.
+            remembered_actions: A if the links depend on the last action.
+
+        Returns:
+            The controller.
+        """
+        return assemble(
+            Controller,
+            output=output,
+            links=links,
+            start=start,
+            num_observations=num_observations,
+            remembered_actions=remembered_actions,
+        )
 
     @property
     def batch_shape(self) -> tuple[int, ...]:
@@ -62,6 +100,7 @@ class Controller(AbstractPolicy):
 
     @property
     def num_nodes(self) -> int:
+        """N."""
         return num_rows(self.output)
 
     @property
@@ -74,49 +113,78 @@ class Controller(AbstractPolicy):
 
     @property
     def is_lookup(self) -> bool:
-        return True
+        return behaves_as(self, Controller)
 
     @property
     def is_discrete(self) -> bool:
-        return True
+        return behaves_as(self, Controller)
 
-    def init(self, noise: UInt32[Array, " draws"]) -> Int[Array, ""]:
+    # The memory is `node * remembered_actions + last action`.
+
+    def init(self, noise: Noise) -> Int[Array, ""]:
         return self.start.act(jnp.int32(0), noise) * self.remembered_actions
 
-    def step(self, memory: Int[Array, ""], observation: PyTree, noise: Array) -> tuple[Int[Array, ""], Int[Array, ""]]:
-        node = self._links.act(memory * (self.num_observations + 1) + observation.astype(jnp.int32), noise[-1:])
+    def step(self, memory: Int[Array, ""], observation: PyTree, noise: Noise) -> tuple[Int[Array, ""], Int[Array, ""]]:
+        row = memory * (self.num_observations + 1) + as_row(observation)
+        node = self._links.act(row, noise[-1:])
         action = self.output.act(node, noise)
-        return action, node if self.remembered_actions == 1 else node * self.remembered_actions + action
+        if self.remembered_actions == 1:
+            return action, node
+        return action, node * self.remembered_actions + action
 
     def accepts(self, observation: PyTree) -> Bool[Array, ""]:
         return in_table(observation, self.num_observations + 1)
 
     def tabulate(self, num_states: int, num_actions: int) -> tuple["Controller", list[Fault]]:
+        if not behaves_as(self, Controller):
+            raise no_tables(self)
         if self.remembered_actions not in (1, num_actions):
             raise ValueError(f"The links are for {self.remembered_actions} actions, but the model has {num_actions}.")
         output, faults = self.output.tabulate(self.num_nodes, num_actions)
-        wiring = _Wiring(self._links, self.num_observations, self.remembered_actions)
-        renamed = [fault.reworded(fault.message.replace("state", "node")) for fault in faults]
-        return Controller(output, wiring, self.start), renamed
+        controller = Controller.from_tables(
+            output,
+            self._links,
+            self.start,
+            num_observations=self.num_observations,
+            remembered_actions=self.remembered_actions,
+        )
+        return controller, [fault.reworded(fault.message.replace("state", "node")) for fault in faults]
 
     def packed(self, most_actions: int) -> AbstractPolicy:
-        certain = isinstance(self.output, Deterministic) and isinstance(self.links, Deterministic)
-        if not certain or self.remembered_actions > 1 or max(self.num_nodes, most_actions) > 2**15:
+        if not (isinstance(self.output, Deterministic) and isinstance(self.links, Deterministic)):
             return self
-        actions = jnp.take_along_axis(self.output.actions, self.links.actions, -1)
-        return _Packed(self.links.actions << 16 | actions & (2**16 - 1), self.start, self.num_observations)
+        fits = self.remembered_actions == 1 and max(self.num_nodes, most_actions) <= 2 ** (_ACTION_BITS - 1)
+        if not (fits and behaves_as(self, Controller)):
+            return self
+        nodes = self.links.actions
+        actions = jnp.take_along_axis(self.output.actions, nodes, -1)
+        links = (nodes << _ACTION_BITS) | (actions & _ACTION_MASK)
+        return _Packed(links, self.start, self.num_observations)
 
-    def uses(self, num_actions: int) -> Bool[Array, "O A"]:
-        """The actions of every node that a link for each observation enters."""
-        entered = self._links.uses(self.num_nodes).reshape(-1, self.num_observations + 1, self.num_nodes).any(0)
-        return (entered[:-1, :, None] & self.output.uses(num_actions)).any(1)
+    def uses(self, num_actions: int) -> Bool[Numbers, "O A"]:
+        """Flag what one controller may play.
+
+        Args:
+            num_actions: their number.
+
+        Returns:
+            For each observation, the actions of every node that a link for it enters.
+        """
+        links = self._links.uses(self.num_nodes).reshape(-1, self.num_observations + 1, self.num_nodes)
+        entered = links.any(0)[:-1]
+        played = self.output.uses(num_actions)
+        return (entered[:, :, None] & played[None]).any(1)
+
+
+_ACTION_BITS = 16
+_ACTION_MASK = 2**_ACTION_BITS - 1
 
 
 class _Packed(AbstractPolicy):
-    """A deterministic controller whose links hold their node's action, which saves a lookup each step."""
+    """A deterministic controller whose links hold their node's action in the low bits, which saves a lookup a step."""
 
     links: Int[Array, "*batch links"]
-    start: Any
+    start: Table
     num_observations: int = eqx.field(static=True)
 
     @property
@@ -127,138 +195,136 @@ class _Packed(AbstractPolicy):
     def is_lookup(self) -> bool:
         return True
 
-    def init(self, noise: UInt32[Array, "1"]) -> Int[Array, ""]:
-        return self.start.act(jnp.int32(0), noise) << 16
+    def init(self, noise: Noise) -> Int[Array, ""]:
+        return self.start.act(jnp.int32(0), noise) << _ACTION_BITS
 
-    def step(self, memory: Int[Array, ""], observation: PyTree, noise: Array) -> tuple[Int[Array, ""], Int[Array, ""]]:
-        link = stage(take(self.links, (memory >> 16) * (self.num_observations + 1) + observation.astype(jnp.int32)))
-        return link & (2**16 - 1), link
-
-
-class _Wiring(eqx.Module):
-    """Links that are already a checked table."""
-
-    links: Any
-    observations: int = eqx.field(static=True)
-    remembered: int = eqx.field(static=True)
+    def step(self, memory: Int[Array, ""], observation: PyTree, noise: Noise) -> tuple[Int[Array, ""], Int[Array, ""]]:
+        node = memory >> _ACTION_BITS
+        link = stage(take(self.links, node * (self.num_observations + 1) + as_row(observation)))
+        return link & _ACTION_MASK, link
 
 
-def as_table(name: str, table: Any) -> Table:
+def holds_probabilities(table: Numbers) -> bool:
+    """Floats are probabilities, with a last axis over the choices. Integers are the choices themselves."""
+    return bool(jnp.issubdtype(table.dtype, jnp.floating))
+
+
+def as_table(name: str, table: ArrayInput) -> Table:
     table = as_array(name, table)
-    return Tabular(table) if table.dtype.kind == "f" else Deterministic(table)
+    return Tabular(table) if holds_probabilities(table) else Deterministic(table)
 
 
-def num_rows(table: Table) -> int:
-    return table.actions.shape[-1] if isinstance(table, Deterministic) else table.probabilities.shape[-2]
+def _link_sizes(links: Numbers, batch_shape: tuple[int, ...], nodes: int) -> tuple[int, int]:
+    """The number of remembered actions and of observations, from the shape of `successors`."""
+    first_axes = (*batch_shape, nodes)
+    last_axes = (nodes,) if holds_probabilities(links) else ()
+    middle = links.shape[len(first_axes) : links.ndim - len(last_axes)]
+    if links.shape != (*first_axes, *middle, *last_axes) or len(middle) not in (1, 2) or not links.size:
+        wanted = ", ".join(map(str, (*first_axes, "O", *last_axes)))
+        raise ValueError(f"To go with these actions, successors must have shape ({wanted}), not {links.shape}.")
+    remembered_actions = middle[0] if len(middle) == 2 else 1
+    return remembered_actions, middle[-1]
 
 
-def _link_table(links: Any, batch_ndim: int, nodes: int, inner: tuple[int, ...]) -> Table:
+def _link_table(links: Numbers, batch_shape: tuple[int, ...], nodes: int) -> Table:
     """Check the links, and add those that stay put while nothing has been observed."""
-    xp, axis, batch = namespace(links), batch_ndim + len(inner), links.shape[:batch_ndim]
-    links = xp.asarray(links)
-    random = links.ndim > axis + 1
-    own = xp.eye(nodes, dtype=links.dtype) if random else xp.arange(nodes, dtype=np.int32)
-    own = own.reshape(nodes, *(1,) * len(inner), *own.shape[1:])
-    links = xp.concatenate([links, xp.broadcast_to(own, (*links.shape[:axis], 1, *links.shape[axis + 1 :]))], axis)
-    place = "successors[" + ", ".join(["{}"] * (axis + 1)) + "]"
-    if random:
+    xp = namespace(links)
+    is_random = holds_probabilities(links)
+    observation_axis = links.ndim - 2 if is_random else links.ndim - 1
+    place = "successors[" + ", ".join(["{}"] * (observation_axis + 1)) + "]"
+
+    def with_loops(links: Numbers, loops: np.ndarray) -> Numbers:
+        """`loops[n]` is node n's link to itself."""
+        between = tuple(range(1, observation_axis - len(batch_shape) + 1))
+        shape = (*links.shape[:observation_axis], 1, *links.shape[observation_axis + 1 :])
+        loops = np.broadcast_to(np.expand_dims(loops, between), shape)
+        return xp.concatenate([xp.asarray(links), loops], observation_axis)
+
+    if is_random:
+        links = with_loops(links, np.eye(nodes, dtype=links.dtype))
         rows = distribution.checked(links, f"The probabilities {place}")
-        return Tabular(jax.tree.map(lambda x: x.reshape(*batch, -1, nodes), rows))
-    message = f"{place} is {{value:.0f}}, but nodes run from 0 to {nodes - 1}."
-    return Deterministic(require(links, (links >= 0) & (links < nodes), message, links).reshape(*batch, -1))
+        return assemble(Tabular, rows=jax.tree.map(lambda array: array.reshape(*batch_shape, -1, nodes), rows))
+    links = with_loops(_as_nodes("successors", links, nodes, place), np.arange(nodes, dtype=np.int32))
+    return Deterministic(links.reshape(*batch_shape, -1))
 
 
-def _start_table(start: Any, batch: tuple[int, ...], nodes: int) -> Table:
+def _start_table(start: Numbers, batch_shape: tuple[int, ...], nodes: int) -> Table:
     xp = namespace(start)
-    random = start.dtype.kind == "f"
-    if start.shape not in (((nodes,), (*batch, nodes)) if random else ((), batch)):
+    own_shape = (nodes,) if holds_probabilities(start) else ()
+    if start.shape not in (own_shape, (*batch_shape, *own_shape)):
         raise ValueError(f"start must be a node or {nodes} probabilities, for all policies or each; got {start.shape}.")
-    if random:
-        return Tabular(
-            distribution.checked(xp.broadcast_to(start, (*batch, nodes))[..., None, :], "The start's chances")
-        )
-    message = f"The start node is {{value:.0f}}, but nodes run from 0 to {nodes - 1}."
-    return Deterministic(
-        xp.broadcast_to(require(start, (start >= 0) & (start < nodes), message, start), batch)[..., None]
+    if holds_probabilities(start):
+        probabilities = xp.broadcast_to(start, (*batch_shape, nodes))[..., None, :]
+        return assemble(Tabular, rows=distribution.checked(probabilities, "The start's chances"))
+    node = _as_nodes("start", start, nodes, "The start node")
+    return Deterministic(xp.broadcast_to(node, batch_shape)[..., None])
+
+
+def _as_nodes(name: str, integers: Numbers, nodes: int, subject: str) -> Numbers:
+    integers = as_int32(name, integers)
+    message = f"{subject} is {{value:.0f}}, but nodes run from 0 to {nodes - 1}."
+    return require(integers, (integers >= 0) & (integers < nodes), message, integers)
+
+
+def with_shared_links(output: Table, links: Int[np.ndarray, "N remembered signals"], start: int) -> Controller:
+    """A batch of controllers that differ only in their actions. The last of the signals is "nothing yet"."""
+    _, remembered_actions, signals = links.shape
+    return Controller.from_tables(
+        output,
+        Shared(Deterministic(links.ravel())),
+        Deterministic(np.full((*output.batch_shape, 1), start)),
+        num_observations=signals - 1,
+        remembered_actions=remembered_actions,
     )
 
 
-def _wired(output: Table, links: np.ndarray, start: int) -> Controller:
-    """A batch of controllers that share the links `(N, remembered actions, O + 1)`."""
-    wiring = _Wiring(Shared(Deterministic(links.ravel())), links.shape[2] - 1, links.shape[1])
-    return Controller(output, wiring, Deterministic(np.full((*output.batch_shape, 1), start)))
-
-
-def history_window(table: Any, length: int) -> Controller:
-    """Act on the last `length` observations.
-
-    `table` holds actions of shape `(..., O + 1, ..., O + 1)`, with the oldest observation's axis first,
-    or probabilities with a further axis of A. Index O stands for the time before the first observation.
-    """
-    table, length = as_array("table", table), as_count("length", length)
-    end = table.ndim - (table.dtype.kind == "f")
-    window = table.shape[max(0, end - length) : end]
-    if len(window) < length or len(set(window)) != 1 or window[0] < 2:
-        raise ValueError(f"A window of {length} needs that many axes of size O + 1; the table has shape {table.shape}.")
-    base, nodes = window[0], window[0] ** length
-    links = (np.arange(nodes)[:, None, None] * base + np.arange(base)) % nodes
-    return _wired(
-        as_table("table", table.reshape(*table.shape[: end - length], nodes, *table.shape[end:])), links, nodes - 1
-    )
-
-
-def history_tree(table: ArrayLike | Any, num_observations: int, *, num_actions: int | None = None) -> Controller:
-    """Act on the whole history, up to the depth of a tree, and then repeat the last node's choice.
-
-    `table` holds actions `(..., N)` or probabilities `(..., N, A)` for the nodes in breadth-first order:
-    the empty history, then those of one observation, and so on. Node n's child for observation o is
-    `n * O + o + 1`. With `num_actions` the history includes actions, and the child after action a is
-    `n * A * O + a * O + o + 1`.
-    """
-    output, observations = as_table("table", table), as_count("num_observations", num_observations)
-    remembered = 1 if num_actions is None else as_count("num_actions", num_actions)
-    nodes, branches, full = num_rows(output), observations * remembered, 1
-    while full < nodes:
-        full = full * branches + 1
-    if full != nodes:
-        raise ValueError(
-            f"A full tree with {branches} branches has {(full - 1) // branches} or {full} nodes, not {nodes}."
-        )
-    own = np.arange(nodes)[:, None, None]
-    children = own * branches + np.arange(branches).reshape(remembered, observations) + 1
-    stay = np.broadcast_to(own, (nodes, remembered, 1))
-    return _wired(output, np.concatenate([np.where(children < nodes, children, own), stay], -1), 0)
-
-
-def as_controller(table: Any, num_observations: int, num_actions: int) -> Controller:
-    """One tabulated policy as a controller.
-
-    A memoryless one has a node for each action, and draws its link. A non-stationary one has a node for
-    each stage and observation.
-    """
+def as_controller(table: Table | NonStationary | Controller, num_observations: int, num_actions: int) -> Controller:
+    """One tabulated policy as a controller."""
     if isinstance(table, Controller):
         return table
-    if not isinstance(table, NonStationary):
-        rows = np.tile(np.minimum(np.arange(num_observations + 1), num_rows(table) - 1), num_actions)
-        wiring = _Wiring(map_batched(lambda x: x[rows], table), num_observations, 1)
-        return Controller(Deterministic(np.arange(num_actions)), wiring, Deterministic([0]))
-    count, rows = len(table.stages), num_rows(table.stages)
-    # Node 0 stands for the time before the first stage.
-    output = map_batched(lambda x: jnp.concatenate([x[0, :1], jax.lax.collapse(x, 0, 2)]), table.stages)
-    stage = np.minimum(np.r_[0, np.arange(count).repeat(rows) + 1], count - 1)
-    links = 1 + stage[:, None, None] * rows + np.minimum(np.arange(num_observations + 1), rows - 1)
-    return _wired(output, links, 0)
+    if isinstance(table, NonStationary):
+        assert isinstance(table.stages, Table)
+        return _node_for_each_stage_and_row(table.stages, num_observations)
+    return _node_for_each_action(table, num_observations, num_actions)
 
 
-def link_arrays(controller: Controller) -> Array:
+def _rows_by_observation(table: Table, num_observations: int) -> Int[np.ndarray, " signals"]:
+    """A table has no row for "nothing yet" if its model never shows that, and then any row will do."""
+    return np.minimum(np.arange(num_observations + 1), num_rows(table) - 1)
+
+
+def _node_for_each_action(table: Table, num_observations: int, num_actions: int) -> Controller:
+    """Every node has the table as its links, so to draw a link is to draw the action."""
+    rows = np.tile(_rows_by_observation(table, num_observations), num_actions)
+    return Controller.from_tables(
+        output=Deterministic(np.arange(num_actions)),
+        links=members_at(table, rows),
+        start=Deterministic([0]),
+        num_observations=num_observations,
+    )
+
+
+def _node_for_each_stage_and_row(stages: Table, num_observations: int) -> Controller:
+    """Node `1 + stage * rows + row` plays that row of that stage. Node 0 stands for the time before the first."""
+    rows = num_rows(stages)
+    output = map_batched(lambda array: jnp.concatenate([array[0, :1], jax.lax.collapse(array, 0, 2)]), stages)
+    stage_of_node = np.concatenate([[-1], np.arange(len(stages)).repeat(rows)])
+    next_stage = np.minimum(stage_of_node + 1, len(stages) - 1)
+    links = 1 + next_stage[:, None, None] * rows + _rows_by_observation(stages, num_observations)
+    return with_shared_links(output, links, start=0)
+
+
+def link_arrays(controller: Controller) -> Numbers:
     """Nodes of shape (N, remembered actions, O + 1), or probabilities with a further axis of N."""
     links = controller._links
-    shape = controller.num_nodes, controller.remembered_actions, controller.num_observations + 1
-    return links.actions.reshape(shape) if isinstance(links, Deterministic) else links.probabilities.reshape(*shape, -1)
+    shape = (controller.num_nodes, controller.remembered_actions, controller.num_observations + 1)
+    if isinstance(links, Deterministic):
+        return links.actions.reshape(shape)
+    return links.probabilities.reshape(*shape, -1)
 
 
 def check_reads(policy: AbstractPolicy, observations: int) -> None:
-    if isinstance(policy, Controller) and policy.num_observations != observations:
+    if isinstance(policy, Controller) and policy.is_discrete and policy.num_observations != observations:
         raise ValueError(
             f"The controller reads {policy.num_observations} observations, but the model has {observations}."
         )
@@ -273,3 +339,6 @@ def fit_to(policy: AbstractPolicy, observations: int, blind_start: bool, actions
         if not blind_start or isinstance(policy, Controller):
             raise
         raise ValueError(f"{error} It needs a row for each observation, and a last one for the first step.") from None
+
+
+from pacjax.policies._histories import history_tree as history_tree  # noqa: E402

@@ -8,13 +8,30 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, PyTree, UInt32
+from jaxtyping import Array, Bool, Float, PyTree
 
-from pacjax._base.checks import Fault, is_traced, real_dtype
+from pacjax._base.checks import Fault, as_count, as_jax, as_switch, is_traced, real_dtype
 from pacjax._base.functions import Pure, as_parameters, as_shape, call
 from pacjax._sampling.scenarios import uniform
-from pacjax.policies._interface import AbstractPolicy, Shared, batch_marker, split_batched
-from pacjax.policies._tables import AbstractReactivePolicy, Deterministic, is_index, one_hot
+from pacjax.policies._indices import as_action, one_hot
+from pacjax.policies._interface import (
+    AbstractPolicy,
+    Noise,
+    Shared,
+    batch_marker,
+    behaves_as,
+    require_discrete,
+    split_batched,
+)
+from pacjax.policies._tables import (
+    AbstractReactivePolicy,
+    Table,
+    checked_actions,
+    draw_action,
+    has_new_probabilities,
+)
+
+_MOST_PRINTED = 16
 
 
 class Function(AbstractReactivePolicy):
@@ -25,6 +42,20 @@ class Function(AbstractReactivePolicy):
         parameters: a pytree passed as the first argument, unless it is `None`.
         batch_ndim: how many leading axes of the arrays in `function` and `parameters` are a batch.
         noise: if given, the function takes a last argument of this shape, uniform on (0, 1).
+
+    Attributes:
+        parameters: the same, with every number as an array.
+        noise: the shape of the noise, or `None`.
+
+    Raises:
+        ValueError: if the arrays do not share their batch axes, or a number does not fit JAX's precision.
+
+    Example:
+        >>> def go_right(level, state):
+        ...     return state >= level
+        >>> rules = pj.policies.Function(go_right, np.arange(3), batch_ndim=1)
+        >>> rules[2]
+        Function(go_right, 2)
     """
 
     held: Pure
@@ -42,19 +73,21 @@ class Function(AbstractReactivePolicy):
     ) -> None:
         self.held = Pure("function", function)
         self.parameters = as_parameters(parameters)
+        batch_ndim = as_count("batch_ndim", batch_ndim, least=0)
         self.marker = batch_marker(_common_axes((self.held, self.parameters), batch_ndim))
         self.noise = None if noise is None else as_shape("noise", noise)
 
     def __repr__(self) -> str:
         """With the values of its parameters, if they are few."""
         leaves = jax.tree.leaves(self.parameters)
-        if not leaves or is_traced(leaves) or sum(map(np.size, leaves)) > 16:
+        if not leaves or is_traced(leaves) or sum(map(np.size, leaves)) > _MOST_PRINTED:
             return eqx.tree_pformat(self)
-        values = jax.tree.map(lambda x: x.tolist() if eqx.is_array(x) else x, self.parameters)
-        return f"Function({getattr(self.function, '__name__', type(self.function).__name__)}, {values})"
+        name = getattr(self.function, "__name__", type(self.function).__name__)
+        return f"{type(self).__name__}({name}, {jax.tree.map(_printable, self.parameters)})"
 
     @property
     def function(self) -> Any:
+        """The function or module."""
         return self.held.value
 
     @property
@@ -63,37 +96,59 @@ class Function(AbstractReactivePolicy):
 
     @property
     def draws(self) -> int:
-        return 0 if self.noise is None else math.prod(self.noise)
+        if self.noise is not None:
+            return math.prod(self.noise)
+        return 1 if has_new_probabilities(self, Function) else 0
 
     @property
     def is_discrete(self) -> bool:
-        return self.noise is None
+        return self.noise is None and super().is_discrete
 
-    def act(self, observation: PyTree, noise: UInt32[Array, " draws"] | None) -> PyTree:
-        extra = () if self.noise is None or noise is None else (uniform(noise[: self.draws]).reshape(self.noise),)
-        return as_parameters(call(self.held, self.parameters, observation, *extra))
+    def act(self, observation: PyTree, noise: Noise | None) -> PyTree:
+        if noise is not None and has_new_probabilities(self, Function):
+            return super().act(observation, noise)
+        if noise is None or self.noise is None:
+            return self._output(observation)
+        u = uniform(noise[: math.prod(self.noise)]).reshape(self.noise)
+        return self._output(observation, u)
 
     def probabilities_at(self, observation: PyTree, num_actions: int | None = None) -> Float[Array, " A"]:
-        return one_hot(self._choice(observation), num_actions)
+        if self.noise is not None:
+            raise TypeError("A Function that takes noise has no known probabilities. Use policies.Categorical.")
+        return one_hot(as_action(self._output(observation)), num_actions)
 
-    def tabulate(self, num_states: int, num_actions: int) -> tuple[Deterministic, list[Fault]]:
-        actions = jax.vmap(self._choice)(jnp.arange(num_states, dtype=jnp.int32))
-        return Deterministic(actions).tabulate(num_states, num_actions)
+    def tabulate(self, num_states: int, num_actions: int) -> tuple[Table, list[Fault]]:
+        require_discrete(self)
+        if not behaves_as(self, Function):
+            return super().tabulate(num_states, num_actions)
+        states = jnp.arange(num_states, dtype=jnp.int32)
+        actions = jax.vmap(lambda state: as_action(self._output(state)))(states)
+        return checked_actions(actions, num_actions)
 
-    def _choice(self, observation: PyTree) -> Array:
-        action = self.act(observation, None)
-        if not is_index(action):
-            raise TypeError(
-                f"The policy must return one integer action, not {jax.tree.map(jax.typeof, action)}. "
-                "If it returns logits, wrap it in policies.Categorical."
-            )
-        return action.astype(jnp.int32)
+    def _output(self, *arguments: PyTree) -> PyTree:
+        # Parameters that were loaded at a higher precision than JAX's are in NumPy, which a tracer cannot index.
+        parameters = as_parameters(self.parameters)
+        return as_parameters(call(self.held, parameters, *arguments), "The action")
 
 
 class Categorical(AbstractReactivePolicy):
     """The action is drawn from the softmax of the logits that `function` returns.
 
-    The arguments are those of `Function`.
+    Args:
+        function: a pure JAX function or a callable Equinox module, from an observation to a vector of logits.
+        parameters: a pytree passed as the first argument, unless it is `None`.
+        batch_ndim: how many leading axes of the arrays in `function` and `parameters` are a batch.
+
+    Attributes:
+        logits: a `Function` that gives the logits.
+
+    Raises:
+        ValueError: as `Function` does.
+
+    Example:
+        >>> policy = pj.policies.Categorical(lambda slope, x: jnp.stack([0 * x, slope * x]), 2.0)
+        >>> policy.probabilities_at(0.0).tolist()
+        [0.5, 0.5]
     """
 
     logits: Function
@@ -106,13 +161,10 @@ class Categorical(AbstractReactivePolicy):
         return self.logits.batch_shape
 
     def accepts(self, observation: PyTree) -> Bool[Array, ""]:
-        return jnp.isfinite(self.logits.act(observation, None).max())
+        return _is_law(_as_logits(self.logits.act(observation, None)))
 
     def probabilities_at(self, observation: PyTree, num_actions: int | None = None) -> Float[Array, " A"]:
-        logits = self.logits.act(observation, None)
-        if jnp.ndim(logits) != 1:
-            raise ValueError(f"Categorical needs a vector of logits, not shape {jnp.shape(logits)}.")
-        return jax.nn.softmax(logits.astype(real_dtype()))
+        return jax.nn.softmax(_as_logits(self.logits.act(observation, None)))
 
 
 class Recurrent(AbstractPolicy):
@@ -124,6 +176,19 @@ class Recurrent(AbstractPolicy):
         parameters: a pytree passed as the first argument, unless it is `None`.
         batch_ndim: how many leading axes of the arrays in `function` and `parameters` are a batch.
         logits: whether the function returns logits to draw the action from.
+
+    Attributes:
+        cell: a `Function` that holds the function and its parameters.
+        memory: the first memory, in a `Shared`.
+        logits: the same.
+
+    Raises:
+        ValueError: as `Function` does.
+
+    Example:
+        >>> alternate = pj.policies.Recurrent(lambda last, state: (1 - last, 1 - last), memory=0)
+        >>> pj.rollout(pj.domains.river_swim(), alternate, pj.Scenarios(key, 1, 4)).actions.tolist()
+        [[1, 0, 1, 0]]
     """
 
     cell: Function
@@ -140,27 +205,34 @@ class Recurrent(AbstractPolicy):
         logits: bool = False,
     ) -> None:
         self.cell = Function(function, parameters, batch_ndim=batch_ndim)
-        self.memory, self.logits = Shared(as_parameters(memory)), logits
+        self.memory = Shared(as_parameters(memory, "The memory"))
+        self.logits = as_switch("logits", logits)
 
     @property
     def batch_shape(self) -> tuple[int, ...]:
         return self.cell.batch_shape
 
-    def init(self, noise: UInt32[Array, "1"]) -> PyTree:
+    def init(self, noise: Noise) -> PyTree:
         return self.memory.value
 
-    def step(self, memory: PyTree, observation: PyTree, noise: UInt32[Array, "1"]) -> tuple[PyTree, PyTree]:
-        output, memory = call(self.cell.held, self.cell.parameters, memory, observation)
+    def step(self, memory: PyTree, observation: PyTree, noise: Noise) -> tuple[PyTree, PyTree]:
+        pair = call(self.cell.held, self.cell.parameters, memory, observation)
+        # An array of two entries would unpack too, and its second would be taken for the memory.
+        if not isinstance(pair, tuple | list) or len(pair) != 2:
+            raise TypeError(f"The function must return a pair (action, memory), not {jax.tree.map(jax.typeof, pair)}.")
+        output, memory = pair
         if not self.logits:
             return output, memory
-        drawn = Categorical(lambda logits: logits)
-        # Logits that define no distribution give an action that every model with tables refuses.
-        return jnp.where(drawn.accepts(output), drawn.act(output, noise), -1), memory
+        logits = _as_logits(output)
+        action = draw_action(jax.nn.softmax(logits), noise)
+        # Logits that define no distribution give an action that every model which knows its actions refuses.
+        return jnp.where(_is_law(logits), action, -1), memory
 
 
-def as_policy(policy: Any) -> AbstractPolicy:
+def as_policy(policy: object) -> AbstractPolicy:
     """A policy as it is; a function or module as a `Function`."""
     if isinstance(policy, AbstractPolicy):
+        _check_widths(policy)
         return policy
     if callable(policy):
         return Function(policy)
@@ -170,9 +242,36 @@ def as_policy(policy: Any) -> AbstractPolicy:
     )
 
 
+def _check_widths(policy: AbstractPolicy) -> None:
+    """A user's own class may hold NumPy arrays, which `jit` would narrow without a word."""
+    for leaf in jax.tree.leaves(policy):
+        if isinstance(leaf, np.ndarray | np.generic):
+            as_jax(f"An array in {type(policy).__name__}", leaf)
+
+
+def _as_logits(output: PyTree) -> Float[Array, " A"]:
+    if getattr(output, "ndim", None) != 1:
+        raise ValueError(f"The function must return a vector of logits, not {jax.tree.map(jax.typeof, output)}.")
+    return jnp.asarray(output, real_dtype())
+
+
+def _is_law(logits: Float[Array, " A"]) -> Bool[Array, ""]:
+    """Whether the softmax is defined: no logit is NaN or infinitely large, and one is finite."""
+    return jnp.isfinite(logits.max())
+
+
+def _printable(leaf: object) -> object:
+    is_number = isinstance(leaf, jax.Array | np.ndarray) and not jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+    return np.asarray(leaf).tolist() if is_number else leaf
+
+
 def _common_axes(tree: PyTree, batch_ndim: int) -> tuple[int, ...]:
-    shapes = [x.shape for x in jax.tree.leaves(split_batched(tree)[0])]
+    """The first `batch_ndim` axes, which all the arrays that are not `Shared` must have."""
+    if not batch_ndim:
+        return ()
+    arrays, _ = split_batched(tree)
+    shapes = [array.shape for array in jax.tree.leaves(arrays)]
     leading = {shape[:batch_ndim] for shape in shapes}
-    if batch_ndim and (len(leading) != 1 or min(map(len, shapes)) < batch_ndim):
+    if len(leading) != 1 or min(map(len, shapes)) < batch_ndim:
         raise ValueError(f"With batch_ndim={batch_ndim}, all arrays must share their leading axes; got {shapes}.")
-    return leading.pop() if batch_ndim else ()
+    return leading.pop()

@@ -1,108 +1,226 @@
 """Policies without memory, and the tables that they reduce to over a finite set of states."""
 
 import abc
-from typing import Any
+from typing import TypeGuard
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Bool, Float, Int, PyTree, UInt32
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int, Integer, PyTree
 
 from pacjax._base.backend import stage, take
-from pacjax._base.checks import Fault, as_array, find, namespace, raise_faults, real_dtype, require
+from pacjax._base.checks import (
+    ArrayInput,
+    Fault,
+    Numbers,
+    as_array,
+    find,
+    in_range,
+    namespace,
+    raise_faults,
+    real_dtype,
+)
+from pacjax._base.functions import as_parameters, assemble, overrides
 from pacjax._sampling import distribution
 from pacjax._sampling.distribution import Distribution
-from pacjax.policies._interface import AbstractPolicy
-
-_ROW = "The action probabilities in state {}"
+from pacjax.policies._indices import as_action, as_int32, as_row, in_table, one_hot
+from pacjax.policies._indices import is_index as is_index
+from pacjax.policies._interface import AbstractPolicy, Noise, behaves_as, require_discrete
 
 
 class AbstractReactivePolicy(AbstractPolicy):
-    """A policy whose action depends on the current observation alone."""
+    """A policy whose action depends on the current observation alone. Write `batch_shape` and `probabilities_at`.
 
-    @property
-    def is_discrete(self) -> bool:
-        return True
+    Such a policy has exact values. A subclass that overrides `act`, `step` or `init` is simulated as it is written,
+    and has none, since its probabilities need no longer describe it. It keeps them if it overrides only `act` and
+    either sets `draws` to 0, or sets `is_discrete` to true to vouch that `act` draws from `probabilities_at`.
+
+    Example:
+        >>> class Coin(pj.policies.AbstractReactivePolicy):
+        ...     heads: jax.Array
+        ...     batch_shape = property(lambda self: self.heads.shape)
+        ...     def probabilities_at(self, observation, num_actions=None):
+        ...         return jnp.stack([1 - self.heads, self.heads])
+        >>> model = pj.MDP(np.ones((1, 2, 1)), [[0, 1]], discount=0.5)
+        >>> print(pj.exact_value(model, Coin(jnp.array([0.25, 1.0]))).round(3))
+        [0.5 2. ]
+    """
 
     @abc.abstractmethod
     def probabilities_at(self, observation: PyTree, num_actions: int | None = None) -> Float[Array, " A"]:
-        """The distribution of the action. A deterministic policy has to be told `num_actions`."""
+        """The distribution of the action.
 
-    def act(self, observation: PyTree, noise: UInt32[Array, " draws"]) -> PyTree:
-        """The action at quantile `noise[0]` of its distribution."""
-        return distribution.trusted(self.probabilities_at(observation)).draw(0, noise[0]).astype(jnp.int32)
+        Args:
+            observation: what the model shows.
+            num_actions: their number, if the caller knows it. A deterministic policy has to be told.
 
-    def step(self, memory: None, observation: PyTree, noise: UInt32[Array, " draws"]) -> tuple[PyTree, None]:
+        Returns:
+            A probability for each action.
+        """
+
+    def act(self, observation: PyTree, noise: Noise) -> PyTree:
+        """Draw an action.
+
+        Args:
+            observation: what the model shows.
+            noise: `draws` random words.
+
+        Returns:
+            The action at quantile `noise[0]` of its distribution.
+        """
+        return draw_action(self.probabilities_at(observation), noise)
+
+    def step(self, memory: None, observation: PyTree, noise: Noise) -> tuple[PyTree, None]:
         return self.act(observation, noise), None
 
+    @property
+    def is_discrete(self) -> bool:
+        if _newer_than_tables(self, "init", "step"):
+            return False
+        # An `act` that takes no noise can be run in every state, which gives its table.
+        return not _newer_than_tables(self, "act") or self.draws == 0
+
     def tabulate(self, num_states: int, num_actions: int) -> tuple["Tabular | Deterministic", list[Fault]]:
+        require_discrete(self)
         states = jnp.arange(num_states, dtype=jnp.int32)
-        table = jax.vmap(lambda state: self.probabilities_at(state, num_actions))(states)
-        return checked_table(table, num_states, num_actions)
+        if _acts_without_probabilities(self):
+            actions = jax.vmap(lambda state: _certain_action(self, state))(states)
+            table, faults = checked_actions(actions, num_actions)
+        else:
+            probabilities = jax.vmap(lambda state: self.probabilities_at(state, num_actions))(states)
+            table, faults = checked_probabilities(probabilities, num_states, num_actions)
+
+        accepted = jax.vmap(self.accepts)(states)
+        if accepted is not None:
+            faults.append(find(~accepted, "The policy is not defined in state {}."))
+        return table, faults
 
 
 class Tabular(AbstractReactivePolicy):
-    """Action probabilities for each state, of shape `(..., S, A)`; leading axes are a batch.
+    """Action probabilities for each state.
 
-    Rows may sum to within 1e-4 of 1 and are renormalised. The sampling thresholds are computed
-    here, once: to change the probabilities, make a new policy. To train, use `Softmax`.
+    The sampling thresholds are computed here, once: to change the probabilities, make a new policy. To train,
+    use `Softmax`.
+
+    Args:
+        probabilities: of shape `(..., S, A)`; leading axes are a batch. Rows may sum to within 1e-4 of 1 and are
+            renormalised.
+
+    Attributes:
+        rows: the probabilities with their sampling thresholds.
+
+    Raises:
+        ValueError: if a row is no distribution. The message names the policy and the state.
+
+    Example:
+        >>> policy = pj.policies.Tabular([[0.25, 0.75], [1, 0]])
+        >>> policy.probabilities_at(0).tolist()
+        [0.25, 0.75]
     """
 
     rows: Distribution
 
-    def __init__(self, probabilities: Float[ArrayLike, "*batch S A"] | Distribution | Any) -> None:
-        if isinstance(probabilities, Distribution):
+    def __init__(self, probabilities: ArrayInput) -> None:
+        if isinstance(probabilities, Distribution):  # TRANSITIONAL
             self.rows = probabilities
             return
-        table = _with_axes("probabilities", as_array("probabilities", probabilities), "S", "A")
-        self.rows = distribution.checked(table, f"The action probabilities {_which(table.ndim - 2)}in state {{}}")
+        table = as_array("probabilities", probabilities)
+        _check_axes("probabilities", table, "S", "A")
+        self.rows = distribution.checked(table, f"The action probabilities {_place_of_row(table)}")
 
     @classmethod
-    def unchecked(cls, probabilities: Float[Array, "*batch S A"]) -> "Tabular":
-        """A table from rows that are known to sum to about 1, such as those of a softmax."""
-        return Tabular(distribution.trusted(probabilities))
+    def unchecked(cls, probabilities: Float[Numbers, "... S A"]) -> "Tabular":
+        """A table from rows that are known to be distributions, such as those of a softmax.
+
+        Args:
+            probabilities: of shape `(..., S, A)`.
+
+        Returns:
+            The policy.
+        """
+        return assemble(Tabular, rows=distribution.trusted(jnp.asarray(probabilities)))
 
     @property
-    def probabilities(self) -> Float[Array, "*batch S A"]:
+    def probabilities(self) -> Float[Numbers, "*batch S A"]:
+        """The table, renormalised."""
         return self.rows.probability
 
     @property
     def batch_shape(self) -> tuple[int, ...]:
-        return self.probabilities.shape[:-2]
+        return self.rows.probability.shape[:-2]
 
     @property
     def is_lookup(self) -> bool:
-        return True
+        return behaves_as(self, Tabular)
 
     def accepts(self, observation: PyTree) -> Bool[Array, ""]:
         return in_table(observation, self.probabilities.shape[-2])
 
-    def probabilities_at(self, observation: PyTree, num_actions: int | None = None) -> Float[Array, " A"]:
-        return self.probabilities[observation]
+    def probabilities_at(self, observation: PyTree, num_actions: int | None = None) -> Float[Array, "..."]:
+        return jnp.asarray(self.probabilities)[as_row(observation)]
 
-    def act(self, observation: PyTree, noise: UInt32[Array, " draws"]) -> Int[Array, ""]:
-        index = self.rows.draw(observation, noise[0]).astype(jnp.int32)
-        return index - jnp.asarray(observation, jnp.int32) * self.probabilities.shape[-1]
+    def act(self, observation: PyTree, noise: Noise) -> Int[Array, "..."]:
+        if has_new_probabilities(self, Tabular):
+            return super().act(observation, noise)
+        row = as_row(observation)
+        entry = self.rows.draw(row, noise[0]).astype(jnp.int32)
+        return entry - row * self.rows.probability.shape[-1]
 
-    def tabulate(self, num_states: int, num_actions: int) -> tuple["Tabular", list[Fault]]:
+    def tabulate(self, num_states: int, num_actions: int) -> tuple["Tabular | Deterministic", list[Fault]]:
+        if not behaves_as(self, Tabular):
+            return super().tabulate(num_states, num_actions)
         _check_fit(self.probabilities.shape, (num_states, num_actions))
-        return self, []
+        return assemble(Tabular, rows=self.rows), []
 
     def as_tabular(self, num_actions: int) -> "Tabular":
+        """The table of probabilities, as `Deterministic` gives it.
+
+        Args:
+            num_actions: their number.
+
+        Returns:
+            This policy.
+        """
         return self
 
-    def uses(self, num_actions: int) -> Bool[Array, "*batch S A"]:
+    def uses(self, num_actions: int) -> Bool[Numbers, "*batch S A"]:
+        """Flag what the table may play.
+
+        Args:
+            num_actions: their number.
+
+        Returns:
+            A flag for each state and action.
+        """
         return self.probabilities > 0
 
 
 class Deterministic(AbstractReactivePolicy):
-    """One action for each state, of shape `(..., S)`; leading axes are a batch."""
+    """One action for each state.
+
+    Args:
+        actions: integers of shape `(..., S)`; leading axes are a batch.
+
+    Attributes:
+        actions: the same, as 32-bit integers.
+
+    Raises:
+        TypeError: if they are not integers.
+        ValueError: if one does not fit 32 bits.
+
+    Example:
+        >>> model = pj.MDP(np.ones((1, 2, 1)), [[1, 3]], discount=0.5)
+        >>> print(pj.exact_value(model, pj.policies.Deterministic([[0], [1]])).round(3))
+        [2. 6.]
+    """
 
     actions: Int[Array, "*batch S"]
 
-    def __init__(self, actions: Int[ArrayLike, "*batch S"] | Any) -> None:
-        table = _with_axes("actions", as_array("actions", actions, "biu"), "S")
-        if namespace(table) is not jnp and table.dtype.itemsize > 4:  # before narrowing can hide it
-            require(None, abs(table) < 2**31, "Action {value:g} is out of range.", table)
+    def __init__(self, actions: ArrayInput) -> None:
+        table = as_array("actions", actions, "biu")
+        _check_axes("actions", table, "S")
+        if not np.can_cast(table.dtype, np.int32):
+            table = as_int32("actions", table)
         self.actions = jnp.asarray(table, jnp.int32)
 
     @property
@@ -111,44 +229,82 @@ class Deterministic(AbstractReactivePolicy):
 
     @property
     def is_lookup(self) -> bool:
-        return True
+        return behaves_as(self, Deterministic)
 
     def accepts(self, observation: PyTree) -> Bool[Array, ""]:
         return in_table(observation, self.actions.shape[-1])
 
-    def probabilities_at(self, observation: PyTree, num_actions: int | None = None) -> Float[Array, " A"]:
-        return one_hot(self.actions[observation], num_actions)
+    def probabilities_at(self, observation: PyTree, num_actions: int | None = None) -> Float[Array, "..."]:
+        return one_hot(self.actions[as_row(observation)], num_actions)
 
-    def act(self, observation: PyTree, noise: UInt32[Array, " draws"]) -> Int[Array, ""]:
-        return stage(take(self.actions, jnp.asarray(observation)))
+    def act(self, observation: PyTree, noise: Noise | None) -> Int[Array, "..."]:
+        if noise is not None and has_new_probabilities(self, Deterministic):
+            return super().act(observation, noise)
+        return stage(take(self.actions, as_row(observation)))
 
-    def tabulate(self, num_states: int, num_actions: int) -> tuple["Deterministic", list[Fault]]:
+    def tabulate(self, num_states: int, num_actions: int) -> tuple["Tabular | Deterministic", list[Fault]]:
+        if not behaves_as(self, Deterministic):
+            return super().tabulate(num_states, num_actions)
         _check_fit(self.actions.shape, (num_states,))
-        message = f"The action in state {{}} is {{value:.0f}}, but actions run from 0 to {num_actions - 1}."
-        return self, [find(self.actions.astype(jnp.uint32) >= num_actions, message, self.actions)]
+        return checked_actions(self.actions, num_actions)
 
     def as_tabular(self, num_actions: int) -> Tabular:
-        return Tabular(distribution.trusted(one_hot(self.actions, num_actions)))
+        """The table of probabilities.
+
+        Args:
+            num_actions: their number.
+
+        Returns:
+            A `Tabular` that plays each state's action for certain.
+        """
+        return Tabular.unchecked(one_hot(self.actions, num_actions))
 
     def uses(self, num_actions: int) -> Bool[Array, "*batch S A"]:
-        return self.actions[..., None] == jnp.arange(num_actions)
+        """Flag what the table plays.
+
+        Args:
+            num_actions: their number.
+
+        Returns:
+            A flag for each state and action.
+        """
+        return jax.nn.one_hot(self.actions, num_actions, dtype=bool)
 
 
 class Softmax(AbstractReactivePolicy):
-    """Logits for each state, of shape `(..., S, A)`. A logit of `-inf` rules its action out."""
+    """Logits for each state. Exact values can be differentiated with respect to them.
+
+    Args:
+        logits: of shape `(..., S, A)`; leading axes are a batch. A logit of `-inf` rules its action out.
+
+    Attributes:
+        logits: the same, as floats.
+
+    Raises:
+        ValueError: if a state's largest logit is not finite.
+
+    Example:
+        >>> pj.policies.Softmax([[0, 0, -np.inf]]).probabilities.tolist()
+        [[0.5, 0.5, 0.0]]
+    """
 
     logits: Float[Array, "*batch S A"]
 
-    def __init__(self, logits: Float[ArrayLike, "*batch S A"] | Any) -> None:
-        table = _with_axes("logits", as_array("logits", logits), "S", "A")
+    def __init__(self, logits: ArrayInput) -> None:
+        table = as_array("logits", logits)
+        _check_axes("logits", table, "S", "A")
+        # Narrowed before the check, since that can make a logit infinite.
+        with np.errstate(over="ignore"):
+            table = table.astype(real_dtype())
         top = table.max(-1)
-        message = f"The largest logit {_which(table.ndim - 2)}in state {{}} is {{value}}; it must be finite."
+        message = f"The largest logit {_place_of_row(table)} is {{value}}; it must be finite."
         fault = find(~namespace(top).isfinite(top), message, top)
-        self.logits = raise_faults(jnp.asarray(table, real_dtype()), [fault])
+        self.logits = raise_faults(jnp.asarray(table), [fault])
 
     @property
     def probabilities(self) -> Float[Array, "*batch S A"]:
-        return jax.nn.softmax(self.logits)
+        """The softmax of each state's logits."""
+        return jax.nn.softmax(jnp.asarray(self.logits))
 
     @property
     def batch_shape(self) -> tuple[int, ...]:
@@ -157,54 +313,110 @@ class Softmax(AbstractReactivePolicy):
     def accepts(self, observation: PyTree) -> Bool[Array, ""]:
         return in_table(observation, self.logits.shape[-2])
 
-    def probabilities_at(self, observation: PyTree, num_actions: int | None = None) -> Float[Array, " A"]:
-        return jax.nn.softmax(self.logits[observation])
+    def probabilities_at(self, observation: PyTree, num_actions: int | None = None) -> Float[Array, "..."]:
+        row = as_row(observation)
+        if overrides(self, Softmax, "probabilities"):
+            return self.probabilities[row]
+        return jax.nn.softmax(jnp.asarray(self.logits)[row])
 
-    def prepared(self) -> Tabular:
-        return Tabular(distribution.trusted(self.probabilities))
+    def prepared(self) -> AbstractReactivePolicy:
+        if not behaves_as(self, Softmax):
+            return self
+        return Tabular.unchecked(self.probabilities)
 
-    def tabulate(self, num_states: int, num_actions: int) -> tuple[Tabular, list[Fault]]:
-        return checked_table(self.probabilities, num_states, num_actions)
+    def tabulate(self, num_states: int, num_actions: int) -> tuple["Tabular | Deterministic", list[Fault]]:
+        if not behaves_as(self, Softmax):
+            return super().tabulate(num_states, num_actions)
+        return checked_probabilities(self.probabilities, num_states, num_actions)
 
 
-def checked_table(table: Float[Array, "S A"], num_states: int, num_actions: int) -> tuple[Tabular, list[Fault]]:
+Table = Tabular | Deterministic
+
+
+def draw_action(probabilities: Float[Array, " A"], noise: Noise) -> Int[Array, ""]:
+    """The action at quantile `noise[0]`."""
+    row = distribution.trusted(probabilities.astype(real_dtype()))
+    return row.draw(0, noise[0]).astype(jnp.int32)
+
+
+def checked_probabilities(table: Array, num_states: int, num_actions: int) -> tuple[Tabular, list[Fault]]:
     _check_fit(table.shape, (num_states, num_actions))
     table = table.astype(real_dtype())
-    return Tabular(distribution.trusted(table)), distribution.row_faults(table, _ROW)
+    return Tabular.unchecked(table), distribution.row_faults(table, "The action probabilities in state {}")
 
 
-def is_markov(policy: AbstractPolicy) -> bool:
+def checked_actions(actions: Integer[Array, " S"] | Bool[Array, " S"], count: int) -> tuple[Deterministic, list[Fault]]:
+    message = f"The action in state {{}} is {{value:.0f}}, but actions run from 0 to {count - 1}."
+    fault = find(~in_range(actions, count), message, actions)
+    # Only now are they narrowed, which could wrap a wrong action into a right one.
+    return Deterministic(actions.astype(jnp.int32)), [fault]
+
+
+def num_rows(table: Table) -> int:
+    if isinstance(table, Deterministic):
+        return table.actions.shape[-1]
+    return table.probabilities.shape[-2]
+
+
+def is_memoryless(policy: object) -> TypeGuard[AbstractReactivePolicy]:
+    """Whether `act` alone says what the policy does."""
+    reactive = isinstance(policy, AbstractReactivePolicy)
+    return reactive and not overrides(policy, AbstractReactivePolicy, "init", "step")
+
+
+def is_markov(policy: object) -> TypeGuard[AbstractReactivePolicy]:
     """Whether one table of action probabilities describes the policy."""
-    return isinstance(policy, AbstractReactivePolicy) and policy.is_discrete
+    return is_memoryless(policy) and policy.is_discrete
 
 
-def one_hot(action: Int[Array, "..."], num_actions: int | None) -> Float[Array, "... A"]:
-    if num_actions is None:
-        raise ValueError("Mixing deterministic policies on a Simulator needs Mixture(..., num_actions=...).")
-    return jax.nn.one_hot(action, num_actions, dtype=real_dtype())
+def follows_probabilities(policy: object) -> bool:
+    """Whether the policy's actions have the distribution that `probabilities_at` gives."""
+    return is_markov(policy) and not _acts_without_probabilities(policy)
 
 
-def is_index(value: PyTree) -> bool:
-    return getattr(value, "shape", None) == () and value.dtype.kind in "biu"
+def action_law(policy: AbstractReactivePolicy, observation: PyTree, num_actions: int | None) -> Float[Array, " A"]:
+    """The distribution of a Markov policy's action, even if a subclass has overridden `act`."""
+    if _acts_without_probabilities(policy):
+        return one_hot(_certain_action(policy, observation), num_actions)
+    return policy.probabilities_at(observation, num_actions)
 
 
-def in_table(observation: PyTree, size: int) -> Bool[Array, ""]:
-    if not is_index(observation):
-        raise TypeError(
-            f"A table policy needs one integer as its observation, not {jax.tree.map(jax.typeof, observation)}. "
-            "Give the Simulator an `observe` function, or use policies.Function."
-        )
-    return (observation >= 0) & (observation.astype(jnp.int32) < size)
+def has_new_probabilities(policy: AbstractReactivePolicy, kind: type) -> bool:
+    """Whether a subclass of `kind` has changed the probabilities, and relies on `kind.act` to draw from them.
+
+    One that overrides `act` beside them has made the change there too, and it must not be made twice.
+    """
+    ancestors = type(policy).__mro__
+    subclasses = [vars(subclass) for subclass in ancestors[: ancestors.index(kind)]]
+    return any(("probabilities_at" in own or "probabilities" in own) and "act" not in own for own in subclasses)
 
 
-def _with_axes(name: str, table: Any, *axes: str) -> Any:
+def _newer_than_tables(policy: AbstractReactivePolicy, *methods: str) -> bool:
+    """Whether a subclass has replaced one of these methods since `tabulate` was written, which cannot know of it."""
+    author = next(kind for kind in type(policy).__mro__ if "tabulate" in vars(kind))
+    return issubclass(author, AbstractReactivePolicy) and overrides(policy, author, *methods)
+
+
+def _acts_without_probabilities(policy: AbstractReactivePolicy) -> bool:
+    return policy.draws == 0 and _newer_than_tables(policy, "act")
+
+
+def _certain_action(policy: AbstractReactivePolicy, observation: PyTree) -> Array:
+    no_noise = jnp.zeros(0, jnp.uint32)
+    return as_action(as_parameters(policy.act(observation, no_noise), "The action"))
+
+
+def _check_axes(name: str, table: Numbers, *axes: str) -> None:
     if table.ndim < len(axes) or table.size == 0:
         raise ValueError(f"{name} must have shape (..., {', '.join(axes)}) and not be empty; got {table.shape}.")
-    return table
 
 
-def _which(batch_ndim: int) -> str:
-    return f"of policy {', '.join(['{}'] * batch_ndim)} " if batch_ndim else ""
+def _place_of_row(table: Numbers) -> str:
+    """Words for a fault's message, with a field for each index of a row."""
+    batch_ndim = table.ndim - 2
+    if not batch_ndim:
+        return "in state {}"
+    return f"of policy {', '.join(['{}'] * batch_ndim)} in state {{}}"
 
 
 def _check_fit(shape: tuple[int, ...], wanted: tuple[int, ...]) -> None:

@@ -1,20 +1,28 @@
-import itertools
-import math
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from reference import assert_agrees, assert_refused, problem, random_policies
-from scipy import special, stats
+from scipy import special
 
 import pacjax as pj
-from pacjax.policies import Categorical, Deterministic, Function, Mixture, NonStationary, Softmax, Tabular
+from pacjax.policies import (
+    Categorical,
+    Controller,
+    Deterministic,
+    Function,
+    Mixture,
+    NonStationary,
+    Recurrent,
+    Softmax,
+    Tabular,
+)
 
 CASE = problem()
 TABLES = random_policies(4)
 ACTIONS = TABLES.argmax(-1)
+NOISE = np.zeros(1, np.uint32)
 WEIGHTS = np.random.default_rng(0).dirichlet(np.ones(4), 3)
 
 
@@ -41,7 +49,12 @@ KINDS = {
 }
 
 
-@pytest.mark.parametrize("kind", KINDS)
+def quick(names, *plain):
+    """Every case, of which a plain run has only these."""
+    return [name if name in plain else pytest.param(name, marks=pytest.mark.slow) for name in names]
+
+
+@pytest.mark.parametrize("kind", quick(KINDS, "tabular", "mixture of deterministic", "different kinds"))
 def test_each_kind_behaves_as_its_table(key, kind):
     (policies, tables), model, scenarios = KINDS[kind](), CASE.model(), pj.Scenarios(key, 30, 10)
     np.testing.assert_allclose(pj.exact_value(model, policies), CASE.values(tables), atol=1e-5)
@@ -50,7 +63,7 @@ def test_each_kind_behaves_as_its_table(key, kind):
     np.testing.assert_allclose(pj.returns(as_simulator(model), policies, scenarios), wanted, atol=1e-5)
 
 
-@pytest.mark.parametrize("kind", ["tabular", "deterministic", "categorical"])
+@pytest.mark.parametrize("kind", quick(["tabular", "deterministic", "categorical"], "deterministic"))
 def test_non_stationary(key, kind):
     stages, tables = KINDS[kind]()
     moves, rewards = CASE.kernel()
@@ -66,84 +79,28 @@ def test_non_stationary(key, kind):
         assert_agrees(pj.evaluate(either, policy, pj.Scenarios(key, 20_000, 9)), values[8])
 
 
+class Cycle(pj.policies.AbstractPolicy):
+    period: jax.Array
+
+    @property
+    def batch_shape(self):
+        return self.period.shape
+
+    def init(self, noise):
+        return 0
+
+    def step(self, memory, observation, noise):
+        return memory % self.period, memory + 1
+
+
 def test_a_users_own_policy_with_memory(key):
-    class Cycle(pj.policies.AbstractPolicy):
-        period: jax.Array
-
-        @property
-        def batch_shape(self):
-            return self.period.shape
-
-        def init(self, noise):
-            return 0
-
-        def step(self, memory, observation, noise):
-            return memory % self.period, memory + 1
-
     actions = pj.rollout(CASE.model(), Cycle(jnp.array([2, 3])), pj.Scenarios(key, 1, 5)).actions
     np.testing.assert_array_equal(actions[:, 0], [[0, 1, 0, 1, 0], [0, 1, 2, 0, 1]])
-
-
-def test_sampled_modules_act_as_each_does_alone(key):
-    make = lambda key: eqx.nn.MLP("scalar", "scalar", 8, 1, key=key)  # noqa: E731
-    model = pj.Simulator(lambda u: u, lambda x, a, u: (0.5 * x + a + u, -(x**2)))
-    scenarios, singles = pj.Scenarios(key, 8, 6), [make(k) for k in jax.random.split(key, 3)]
-    wanted = [pj.evaluate(model, one, scenarios).value for one in singles]
-    for batch in pj.policies.sample(make, key, 3), pj.policies.stack(singles):
-        assert isinstance(batch, Function)
-        np.testing.assert_allclose(jax.jit(pj.evaluate)(model, batch, scenarios).value, wanted, rtol=1e-3)
 
 
 def test_a_function_with_its_own_noise_is_independent_of_the_model(key):
     model = pj.Simulator(lambda u: 0.0, lambda x, a, u: (x, a[0] * a[1] * u))
     assert_agrees(pj.evaluate(model, Function(lambda x, u: u, noise=2), pj.Scenarios(key, 20_000, 1)), 1 / 8)
-
-
-def test_grid(key):
-    model = pj.Simulator(lambda u: 2.0, lambda x, a, u: (x, a))
-    policies = pj.policies.grid(lambda a, b: Function(lambda p, x: p[0] * x + p[1], (a, b)), [1, 2], [0.0, 0.5, 1.0])
-    np.testing.assert_allclose(pj.evaluate(model, policies, pj.Scenarios(key, 1, 1)).value, [[2, 2.5, 3], [4, 4.5, 5]])
-    with pytest.raises(TypeError, match="closure"):
-        pj.policies.grid(lambda a: lambda x: a * x, [1, 2])
-
-
-def test_indexing_keeps_what_is_shared():
-    mixtures = Mixture(Tabular(TABLES), WEIGHTS)
-    assert len(mixtures) == len(list(mixtures)) == 3
-    np.testing.assert_allclose(mixtures[-1].weights, WEIGHTS[2], rtol=1e-6)
-    both = pj.policies.stack([mixtures[2], mixtures[0]])
-    assert isinstance(both, Mixture) and both.base.value.batch_shape == (4,)
-    np.testing.assert_array_equal(Deterministic(ACTIONS).reshape(2, -1)[:, 1].actions, ACTIONS[[1, 3]])
-    with pytest.raises(IndexError):
-        mixtures[3]
-
-
-def test_enumeration_respects_the_mask_and_contains_the_optimum():
-    case, mask = problem(4), np.array([[1, 1, 1], [0, 1, 0], [1, 0, 1], [1, 1, 1]], bool)
-    model = pj.MDP.from_successors(case.next_state, case.probability, case.rewards, mask=mask)
-    policies = pj.policies.enumerate_deterministic(model)
-    np.testing.assert_array_equal(policies.actions, list(itertools.product(*map(np.flatnonzero, mask))))
-    assert pj.exact_value(model, policies).max() == pytest.approx(float(pj.solve(model).value), abs=1e-5)
-    with pytest.raises(ValueError, match=r"10\^15.1 deterministic policies"):
-        pj.policies.enumerate_deterministic(pj.domains.jackpot_gridworld())
-
-
-@pytest.mark.parametrize("concentration", [1.0, 0.3])
-def test_sampled_rows_are_dirichlet(key, concentration):
-    rows = pj.policies.sample(CASE.model(), key, 500, concentration=concentration).probabilities
-    assert stats.kstest(rows[..., 1].ravel(), stats.beta(concentration, 2 * concentration).cdf).pvalue > 1e-3
-
-
-def test_sampled_actions_are_uniform(key):
-    actions = pj.policies.sample(CASE.model(), key, 500, deterministic=True).actions
-    assert stats.chisquare(np.bincount(actions.ravel(), minlength=3)).pvalue > 1e-3
-
-
-@pytest.mark.parametrize(("parts", "steps"), [(1, 3), (3, 4), (5, 2)])
-def test_simplex_grid(parts, steps):
-    counts = np.round(pj.policies.simplex_grid(parts, steps) * steps)
-    assert len(np.unique(counts, axis=0)) == len(counts) == math.comb(steps + parts - 1, steps)
-    assert (counts >= 0).all() and (counts.sum(1) == steps).all()
 
 
 def test_bad_policies():
@@ -158,5 +115,80 @@ def test_bad_policies():
         Deterministic([0.5])
     with pytest.raises(ValueError, match="share their leading axes"):
         Function(lambda p, s: 0, (np.zeros(2), np.zeros(3)), batch_ndim=1)
-    with pytest.raises(ValueError, match="too many"):
-        pj.policies.simplex_grid(30, 100)
+    with pytest.raises(TypeError, match="whole number"):
+        Function(lambda p, s: 0, np.zeros(2), batch_ndim=0.5)
+    with pytest.raises(TypeError, match="a pair"):
+        Recurrent(lambda memory, s: jnp.zeros(2), 0).step(0, 0, jnp.asarray(NOISE))
+
+
+def test_stages_tell_their_first_actions():
+    assert NonStationary(Deterministic([[[0, 1], [1, 1]], [[2, 2], [0, 0]]])).actions.tolist() == [[0, 1], [2, 2]]
+    assert not hasattr(NonStationary(Tabular(TABLES)), "actions")
+
+
+@pytest.mark.parametrize(
+    "slip",
+    [
+        lambda: Deterministic([2**32]),
+        lambda: Deterministic(np.array([2**31], np.uint32)),
+        lambda: Deterministic(jnp.array([2**31], jnp.uint32)),
+        lambda: Deterministic(np.array([-(2**63)])),
+        lambda: Controller([0], [[2**32]]),
+        lambda: Controller([0], [[0]], start=2**32),
+        lambda: pj.policies.history_window([0, 2**32], 1),
+        lambda: Function(lambda cash, s: 0, 3_000_000_000),
+        lambda: Function(lambda s: 2**32).act(0, None),
+        lambda: Recurrent(lambda memory, s: (0, memory), 2**31),
+        lambda: Softmax([[1e300, 0]]),
+        lambda: pj.exact_value(CASE.model(), Cycle(np.array(2**32 + 2))),
+    ],
+)
+def test_a_number_that_would_wrap_is_refused(slip):
+    with pytest.raises(ValueError, match=r"does not fit|must be finite"):
+        slip()
+
+
+def test_wide_actions_and_observations_do_not_wrap_into_range():
+    table = Deterministic([0, 1])
+    assert not table.accepts(jnp.uint32(2**32 - 1))
+    assert Deterministic(np.zeros(300, int)).accepts(jnp.int8(100))
+    with jax.enable_x64(True):
+        assert not table.accepts(jnp.int64(2**32))
+        _, (fault,) = Function(lambda s: jnp.int64(2**32) + 1).tabulate(2, 2)
+        assert fault.found
+        assert_refused("does not fit", lambda actions: Deterministic(actions).actions, jnp.array([2**32]))
+    with pytest.raises(TypeError, match="one integer"):
+        table.act(0.9, jnp.asarray(NOISE))
+
+
+def test_a_flag_picks_a_row():
+    assert Softmax([[0, -np.inf], [-np.inf, 0]]).probabilities_at(jnp.array(True)).tolist() == [0, 1]
+
+
+def test_a_mixture_does_not_pass_over_an_action_that_it_cannot_play():
+    mixture = Mixture(Deterministic([[0, 0], [1, 5]]), [0.5, 0.5], num_actions=2)
+    assert mixture.accepts(jnp.int32(0)) and not mixture.accepts(jnp.int32(1))
+
+
+def test_eager_methods_need_no_rank_promotion():
+    with jax.numpy_rank_promotion("raise"):
+        assert Deterministic([[1, 0]]).uses(2).tolist() == [[[False, True], [True, False]]]
+        assert Controller([0, 1], [[1, 1], [1, 0]]).uses(2).tolist() == [[False, True], [True, True]]
+
+
+@pytest.mark.parametrize(
+    "wrap", [Function, pytest.param(lambda f: NonStationary(pj.policies.stack([f])), marks=pytest.mark.slow)]
+)
+def test_a_policy_follows_its_function_and_equal_ones_compile_once(compilations, wrap):
+    model = pj.MDP(np.ones((1, 3, 1)), [[0, 1, 2]], 0.0)
+    settings = {}
+
+    def value():
+        return pj.exact_value(model, wrap(lambda state: settings["action"] + state))
+
+    settings["action"] = 1
+    assert value() == 1
+    before = len(compilations)
+    assert value() == 1 and len(compilations) == before
+    settings["action"] = 2
+    assert value() == 2
