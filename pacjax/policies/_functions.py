@@ -32,6 +32,8 @@ from pacjax.policies._tables import (
 )
 
 _MOST_PRINTED = 16
+_NO_ACTION = -1
+"""What logits give if they define no distribution."""
 
 
 class Function(AbstractReactivePolicy):
@@ -225,8 +227,12 @@ class Recurrent(AbstractPolicy):
             return output, memory
         logits = _as_logits(output)
         action = draw_action(jax.nn.softmax(logits), noise)
-        # Logits that define no distribution give an action that every model which knows its actions refuses.
-        return jnp.where(_is_law(logits), action, -1), memory
+        return jnp.where(_is_law(logits), action, _NO_ACTION), memory
+
+    def _has_chosen(self, action: PyTree) -> Bool[Array, ""] | None:
+        if not (self.logits and behaves_as(self, Recurrent)):
+            return None
+        return action != _NO_ACTION
 
 
 def as_policy(policy: object) -> AbstractPolicy:

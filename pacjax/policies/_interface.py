@@ -109,6 +109,10 @@ class AbstractPolicy(eqx.Module):
         """
         return None
 
+    def _has_chosen(self, action: PyTree) -> Bool[Array, ""] | None:
+        """As `accepts`, for a policy that can tell only after its step, from the action that it gave."""
+        return None
+
     # Tables give exact values, and let a tabular model check a policy once in place of at every step.
 
     @property

@@ -170,6 +170,12 @@ def test_a_mixture_does_not_pass_over_an_action_that_it_cannot_play():
     assert mixture.accepts(jnp.int32(0)) and not mixture.accepts(jnp.int32(1))
 
 
+def test_recurrent_logits_that_define_no_law_are_refused_where_any_action_would_do(key):
+    broken = Recurrent(lambda memory, x: (jnp.full(2, jnp.nan), memory), 0, logits=True)
+    with pytest.raises(ValueError, match="not finite"):
+        pj.evaluate(pj.Simulator(lambda u: 0, lambda x, a, u: (x, 1.0)), broken, pj.Scenarios(key, 1, 1))
+
+
 def test_eager_methods_need_no_rank_promotion():
     with jax.numpy_rank_promotion("raise"):
         assert Deterministic([[1, 0]]).uses(2).tolist() == [[[False, True], [True, False]]]
