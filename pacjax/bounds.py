@@ -1,8 +1,25 @@
-"""Confidence bounds, to pass as the `method` of `certify`, `select` and `identify`."""
+"""Confidence bounds, to pass as the `method` of `certify`, `select`, `identify`, `certify_nash` and `plan`.
+
+To write your own, subclass `AbstractBound`. It receives a `History` and a `Goal`, and returns an `Interval`.
+"""
 
 from pacjax._guarantees.counting import Counting
 from pacjax._stats.bounded import Betting, EmpiricalBernstein, Hoeffding
-from pacjax._stats.confidence import AbstractBound
+from pacjax._stats.confidence import AbstractBound, Goal, History, Interval
 from pacjax._stats.robust import Catoni, MedianOfMeans
+from pacjax._stats.summary import Summary, Tilt
 
-__all__ = ["AbstractBound", "Betting", "Catoni", "Counting", "EmpiricalBernstein", "Hoeffding", "MedianOfMeans"]
+__all__ = [
+    "AbstractBound",
+    "Betting",
+    "Catoni",
+    "Counting",
+    "EmpiricalBernstein",
+    "Goal",
+    "History",
+    "Hoeffding",
+    "Interval",
+    "MedianOfMeans",
+    "Summary",
+    "Tilt",
+]

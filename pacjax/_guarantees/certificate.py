@@ -1,22 +1,18 @@
 """What `certify` returns."""
 
 import dataclasses
-from typing import TYPE_CHECKING, Any
+import math
 
 import equinox as eqx
-import numpy as np
-from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
+import jax.numpy as jnp
+from jaxtyping import Array, Float, PRNGKeyArray
 
 from pacjax._base import report
-from pacjax._base.checks import within
+from pacjax._base.checks import ArrayInput, Numbers, as_real
+from pacjax._guarantees import claims
 from pacjax._guarantees.premises import Premises
 from pacjax._sampling.scenarios import Scenarios
-from pacjax._simulate.verbs import policy_axes
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
-FINITE = "It says nothing of policies outside the batch."
+from pacjax._simulate.results import policy_axes
 
 
 class Certificate(report.AbstractReport):
@@ -26,17 +22,24 @@ class Certificate(report.AbstractReport):
         value: the estimates, with the batch shape of the policies, and for a game an axis of players.
         lower: the lower limits.
         upper: the upper limits.
+        delta: the probability that any interval misses.
         n: the number of scenarios used.
         horizon: the number of steps simulated in each.
         method: the name of the bound.
         subject: what the intervals are for.
         scope: which policies they are for.
+
+    Example:
+        >>> coin = pj.MDP(np.ones((1, 1, 1)), pj.rewards.bernoulli(0.5), discount=0.0)
+        >>> result = pj.certify(coin, pj.policies.Deterministic([0]), key, 1000)
+        >>> bool(result.lower < 0.5 < result.upper), result.n, result.method
+        (True, 1000, 'betting')
     """
 
     value: Float[Array, "*batch"]
     lower: Float[Array, "*batch"]
     upper: Float[Array, "*batch"]
-    delta: Float[Array, ""]
+    delta: Float[Numbers, "..."]
     premises: Premises
     key: PRNGKeyArray
     n: int = eqx.field(static=True)
@@ -51,7 +54,7 @@ class Certificate(report.AbstractReport):
     @property
     def epsilon(self) -> Float[Array, ""]:
         """The most that any estimate can be off by."""
-        return abs(self.upper - self.value).clip(min=self.value - self.lower).max()
+        return jnp.maximum(self.upper - self.value, self.value - self.lower).max()
 
     @property
     def steps(self) -> int:
@@ -65,55 +68,71 @@ class Certificate(report.AbstractReport):
 
     @property
     def assumptions(self) -> tuple[str, ...]:
+        """What the intervals take on trust."""
         return self.premises.assumptions
 
-    def covering(self, radius: ArrayLike, lipschitz: ArrayLike = 1.0) -> "Certificate":
+    def covering(self, radius: ArrayInput, lipschitz: ArrayInput = 1.0) -> "Certificate":
         """Widen each interval to hold for every policy within `radius` of the one that it is for.
 
-        Two policies at distance d must differ by at most `lipschitz * d` in total variation, at every state or
-        history. For mixtures and the L1 distance between weights, `lipschitz` is 1/2. If the batch is a net of a
-        class at this radius, the result certifies the whole class.
+        If the batch is a net of a class at this radius, the result certifies the whole class.
+
+        Args:
+            radius: a distance between policies.
+            lipschitz: two policies at distance d must differ by at most `lipschitz * d` in total variation, at every
+                state or history. For mixtures and the L1 distance between weights, it is 1/2.
+
+        Returns:
+            The wider certificate.
+
+        Raises:
+            ValueError: if either number is negative or infinite.
         """
-        numbers = [within(*x, lambda x: x >= 0, "at least 0") for x in (("radius", radius), ("lipschitz", lipschitz))]
-        margin = self.premises.sensitivity * (numbers[0] * numbers[1]).astype(self.value.dtype)
-        assumed = *self.assumptions, "the Lipschitz constant holds"
+        shape = self.value.shape
+        # The policies' axes come after any that `vmap` has added, and before the players.
+        first = self.delta.ndim
+        policies = range(first, first + self.value.ndim - self.premises.sensitivity.ndim)
+        margin = jnp.expand_dims(self.premises.sensitivity, tuple(policies))
+        for name, number in ("radius", radius), ("lipschitz", lipschitz):
+            factor = as_real(name, number, lambda x: (x >= 0) & (x < math.inf), "at least 0 and finite")
+            margin = margin * jnp.broadcast_to(factor.astype(margin.dtype), shape)
+        margin = margin * (1 + 16 * jnp.finfo(margin.dtype).eps)  # so that rounding moves no limit inward
         return dataclasses.replace(
             self,
             lower=self.lower - margin,
             upper=self.upper + margin,
-            premises=dataclasses.replace(self.premises, assumptions=assumed),
+            premises=dataclasses.replace(
+                self.premises, assumptions=(*self.assumptions, "the Lipschitz constant holds")
+            ),
             scope="Each also holds for every policy within the covering radius of its own.",
         )
 
     def summary(self) -> str:
+        """The claim, how it was reached, and what it assumes."""
         count = self.value.size
         which = "the interval holds" if count == 1 else f"all {count:,} intervals hold"
         return (
-            f"{confidence(self.delta)}, {which} {self.subject}. {self.scope}\n"
-            f"{basis(self.premises, self.method, self.n, self.horizon)}"
+            f"{claims.confidence(self.delta)}, {which} {self.subject}. {self.scope}\n"
+            f"{claims.basis(self.premises, self.method, self.n, self.horizon)}"
         )
 
     def table(self) -> report.Table:
-        axes = policy_axes(self.value.shape, self.premises.low.ndim > 0)
+        """Each estimate with its limits."""
+        is_game = self.premises.low.ndim > self.delta.ndim
+        axes = policy_axes(self.value.shape, is_game)
         return report.long_table(axes, value=self.value, lower=self.lower, upper=self.upper)
 
-    def plot(self, ax: "Axes | None" = None, *, label: str | None = None) -> "Axes":
-        """The estimates from highest to lowest, each inside its interval."""
-        ylabel = f"value and interval, δ = {float(self.delta):g}"
+    def plot(self, ax: report.Axes | None = None, *, label: str | None = None) -> report.Axes:
+        """Draw the estimates from highest to lowest, each inside its interval.
+
+        Args:
+            ax: the Matplotlib axes to draw on. The default is a new figure's.
+            label: its name in the legend.
+
+        Returns:
+            The axes.
+        """
+        ylabel = f"value and interval, δ = {claims.at_most(self.delta)}"
         return report.draw_ranked(ax, self.value, self.lower, self.upper, ylabel, label)
 
-
-def confidence(delta: Any) -> str:
-    chance = float(np.max(delta))
-    return "With probability at least " + (f"{1 - chance:g}" if chance >= 1e-4 else f"1 - {chance:g}")
-
-
-def basis(known: Premises, method: str, n: int, horizon: int) -> str:
-    """Two lines on how a statement was reached, and what it assumes."""
-    low, high, std = np.min(known.low), np.max(known.high), np.max(known.std)
-    spread = f"in [{low:.4g}, {high:.4g}]" if known.bounded else f"of standard deviation at most {std:.4g}"
-    return (
-        f"By {method}, from {n:,} scenarios of {horizon:,} steps and samples {spread}. "
-        f"Truncation and rounding, at most {np.max(known.bias):.2g}, are counted in.\n"
-        f"It assumes that {'; '.join(known.assumptions)}."
-    )
+    def _stack_shape(self) -> tuple[int, ...]:
+        return self.delta.shape

@@ -1,50 +1,53 @@
 """How many steps a simulation needs."""
 
-import math
-
-from pacjax._base.checks import is_traced
-from pacjax._models.average import AverageReward
+from pacjax._base.checks import ArrayInput
+from pacjax._guarantees.arguments import as_epsilon
+from pacjax._guarantees.problem import Problem
 from pacjax._models.interface import AbstractModel, as_model
+from pacjax.policies._interface import AbstractPolicy
 
 
-def horizon_for(model: AbstractModel, epsilon: float) -> int:
+def horizon_for(model: AbstractModel, epsilon: ArrayInput) -> int:
     """The fewest rewards after which the rest add at most `epsilon / 2` to any policy's value.
 
     With R a bound on the size of a step's expected reward, that is the least H >= 1 with
-    `R * discount^H / (1 - discount) <= epsilon / 2`. H - 1 is the ε/2-horizon time of Jain and
-    Varaiya, which leaves the other half of `epsilon` for sampling error.
+    `R * discount^H / (1 - discount) <= epsilon / 2`, or the model's time limit if that is less. H - 1 is the
+    ε/2-horizon time of Jain and Varaiya, which leaves the other half of `epsilon` for sampling error.
+
+    Args:
+        model: a model with tables or a `reward_range`. For the average reward it needs a stated mixing bound.
+        epsilon: the error that is allowed in all.
+
+    Returns:
+        The number of steps.
+
+    Raises:
+        ValueError: if the size of the rewards is not known, or the discount is 1 and there is no time limit.
+        TypeError: if the discount is traced.
+
+    Example:
+        >>> model = pj.MDP(np.ones((1, 1, 1)), 1.0, discount=0.9)
+        >>> pj.horizon_for(model, 0.1), pj.horizon_for(model.with_time_limit(20), 0.1)
+        (51, 20)
     """
-    if not 0 < epsilon < math.inf:
-        raise ValueError(f"epsilon must be positive and finite, not {epsilon}.")
-    discount = _concrete_discount(model)
+    objective = as_model(model).objective
+    allowed = as_epsilon(epsilon) / 2
     bound = model.reward_bound()
     if bound is None:
         raise ValueError("The horizon depends on the size of the rewards: give the Simulator a reward_range.")
-    return 1 if bound == 0 else steps_until(discount, epsilon * (1 - discount) / (2 * float(bound)))
+    discount = float(objective.discount)
+    # The most that a value can be off by. With a discount of 1, only an average leaves a tail.
+    size = float(bound) / (1 - discount) if discount < 1 else 2 * float(bound)
+    return objective.horizon(allowed / max(size, allowed))
 
 
-def default_horizon(model: AbstractModel) -> int:
-    """The steps that hold 99.9% of the discount's total weight."""
-    return horizon_with_tail(model, 1e-3)
+def horizon_within(model: AbstractModel, batches: tuple[AbstractPolicy, ...], share: float) -> int:
+    """Steps that leave at most this share of the range of these policies' values unseen."""
+    return Problem.of(model, batches).horizon_within(share)
 
 
-def horizon_with_tail(model: AbstractModel, weight: float) -> int:
-    """The fewest steps that leave at most this share of the discount's weight, or the model's time limit."""
-    limit = as_model(model).time_limit
-    if limit is not None and (is_traced(model.discount) or float(model.discount) >= 1):
-        return limit
-    return min(steps_until(_concrete_discount(model), weight), limit or 2**31 - 1)
+def default_horizon(model: AbstractModel) -> int:  # TRANSITIONAL
+    return model.objective.horizon(1e-3)
 
 
-def steps_until(discount: float, weight: float) -> int:
-    return 1 if discount == 0 else max(1, math.ceil(math.log(weight) / math.log(discount)))
-
-
-def _concrete_discount(model: AbstractModel) -> float:
-    if isinstance(model, AverageReward):
-        raise ValueError("The average reward has no discount to take a horizon from: pass horizon=.")
-    if is_traced(as_model(model).discount):
-        raise TypeError("A horizon fixes array shapes, so it cannot come from a traced discount: pass horizon=.")
-    if float(model.discount) >= 1:
-        raise ValueError("With a discount of 1 no horizon makes the rest negligible: choose one, and pass horizon=.")
-    return float(model.discount)
+from pacjax._objectives.discount import steps_until as steps_until  # noqa  # TRANSITIONAL

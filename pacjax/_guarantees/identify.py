@@ -1,28 +1,26 @@
 """`identify`: the learning problem of Jain and Varaiya."""
 
-import math
-from typing import TYPE_CHECKING, Any
+import dataclasses
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float, Int
+from jaxtyping import Array, Float, Int
 
 from pacjax._base import report
-from pacjax._base.checks import as_array, namespace, real_dtype
-from pacjax._guarantees import sampler as sampling
-from pacjax._guarantees.certificate import FINITE, Certificate, basis, confidence
-from pacjax._guarantees.certify import subject_of
-from pacjax._guarantees.premises import premises
+from pacjax._base.checks import ArrayInput, as_array, real_dtype
+from pacjax._base.compiling import compiled, one_call
+from pacjax._guarantees import audit, claims, intervals
+from pacjax._guarantees.arguments import as_delta, as_method
+from pacjax._guarantees.certificate import Certificate
+from pacjax._guarantees.problem import Problem
 from pacjax._models.interface import AbstractModel, as_model
 from pacjax._sampling.scenarios import Scenarios
-from pacjax._simulate.verbs import Policies, as_scenarios, policy_axes
-from pacjax._stats.confidence import AbstractBound
-from pacjax._stats.summary import merge
+from pacjax._simulate.results import policy_axes
+from pacjax._simulate.verbs import Policies, scenarios_for
+from pacjax._stats.confidence import AbstractBound, History, Interval
+from pacjax._stats.moments import unit_of
 from pacjax.policies._functions import as_policy
 from pacjax.policies._interface import AbstractPolicy
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 
 class Identification(report.AbstractReport):
@@ -34,21 +32,29 @@ class Identification(report.AbstractReport):
         epsilon: the bound, which holds with probability at least `1 - delta`.
         mismatch: for each policy, the root mean square difference between its returns and the sample's.
         differences: a certificate for each policy's value less the unknown one's.
+
+    Example:
+        >>> arms = pj.MDP(np.ones((1, 2, 1)), [[0.0, 1.0]], discount=0.0)
+        >>> found = pj.identify(arms, pj.policies.Deterministic([[0], [1]]), pj.Scenarios(key, 100, 1), np.ones(100))
+        >>> int(found.index), found.mismatch.tolist()
+        (1, [1.0, 0.0])
     """
 
     policy: AbstractPolicy
-    index: Int[Array, ""]
-    epsilon: Float[Array, ""]
+    index: Int[Array, "..."]
+    epsilon: Float[Array, "..."]
     mismatch: Float[Array, "*batch"]
     differences: Certificate
 
     __repr__ = report.AbstractReport.__repr__
 
     def summary(self) -> str:
+        """The claim, how it was reached, and what it assumes."""
         each = self.differences
         return (
-            f"{confidence(each.delta)}, the value of policy {self.index} is within {float(self.epsilon):.4g} of the "
-            f"unknown policy's.\n{basis(each.premises, each.method, each.n, each.horizon)}"
+            f"{claims.confidence(each.delta)}, the value of policy {self.index} is within "
+            f"{report.rounded_up(self.epsilon, 4)} of the unknown policy's.\n"
+            f"{claims.basis(each.premises, each.method, each.n, each.horizon)}"
         )
 
     def table(self) -> report.Table:
@@ -57,17 +63,29 @@ class Identification(report.AbstractReport):
         order = np.argsort(table["mismatch"], stable=True)
         return {name: column[order] for name, column in table.items()}
 
-    def plot(self, ax: "Axes | None" = None, *, label: str | None = None) -> "Axes":
-        """Each policy's certified difference from the unknown one."""
+    def plot(self, ax: report.Axes | None = None, *, label: str | None = None) -> report.Axes:
+        """Draw each policy's certified difference from the unknown one.
+
+        Args:
+            ax: the Matplotlib axes to draw on. The default is a new figure's.
+            label: its name in the legend.
+
+        Returns:
+            The axes.
+        """
         return self.differences.plot(ax, label=label)
 
+    def _stack_shape(self) -> tuple[int, ...]:
+        return self.index.shape
 
+
+@one_call
 def identify(
     model: AbstractModel,
     policies: Policies,
     scenarios: Scenarios,
-    returns: Float[ArrayLike, "n *players"] | Any,
-    delta: ArrayLike = 0.05,
+    returns: ArrayInput,
+    delta: ArrayInput = 0.05,
     *,
     method: AbstractBound | None = None,
     progress: bool = True,
@@ -81,31 +99,76 @@ def identify(
     Args:
         model: as for `certify`.
         policies: the class, which must not depend on the scenarios.
-        scenarios: those on which the unknown policy ran.
-        returns: its discounted return on each, over `scenarios.horizon` steps.
+        scenarios: those on which the unknown policy ran. If they have no horizon, it is the model's default.
+        returns: its discounted return on each, over that horizon: of shape `(n,)`, or `(n, players)` in a game.
         delta: the probability that the bound is false.
         method: as for `certify`.
         progress: show a bar in calls that take more than two seconds.
+
+    Returns:
+        The policy, and how near its value is.
+
+    Raises:
+        ValueError: as `certify` does, or if the scenarios are not common, or the model cannot have given `returns`.
+
+    Example:
+        >>> coins = pj.MDP(np.ones((1, 2, 1)), pj.rewards.bernoulli([[0.2, 0.7]]), discount=0.0)
+        >>> arms, scenarios = pj.policies.Deterministic([[0], [1]]), pj.Scenarios(key, 1000, 1)
+        >>> found = pj.identify(coins, arms, scenarios, pj.returns(coins, arms[1], scenarios))
+        >>> int(found.index), bool(found.epsilon < 0.02)
+        (1, True)
     """
-    model, policies, scenarios = as_model(model), as_policy(policies), as_scenarios(scenarios)
+    model = as_model(model)
+    policies = as_policy(policies)
+    scenarios = scenarios_for(model, scenarios)
     if not scenarios.common:
         raise ValueError("identify compares policies on the same noise, so the scenarios must have common=True.")
-    delta, n, horizon = sampling.as_delta(delta), scenarios.n, scenarios.horizon
-    known = premises(model, (policies,), horizon, policies.size * n * horizon, only_these=False)
-    observed = jnp.asarray(as_array("returns", returns), real_dtype())
-    if observed.shape != (n, *known.low.shape):
-        raise ValueError(f"returns must have shape {(n, *known.low.shape)}, one a scenario, not {observed.shape}.")
-    sampler = sampling.Sampler(model, policies, scenarios, known, progress)
-    observed = sampler.checked(observed, np.asarray(n), "The unknown policy")
-    bound, paired = sampling.as_bound(method, known), known.of_differences()
-    goal = sampling.goal_of(paired, math.log(2 * policies.size * known.low.size) - namespace(delta).log(delta), n=n)
-    history = sampling.fixed_sample(sampler, bound, goal, n, lambda window: observed[int(window.first) :])
-    interval = sampling.interval_of(bound, history, goal, paired)
+    delta = as_delta(delta)
+    n = scenarios.n
+    horizon = scenarios.steps
 
-    whole = merge(history.segments, 0)
-    mismatch = jnp.sqrt((whole.mean**2 + whole.squares / n).reshape(policies.size, -1).mean(-1))
+    problem = Problem.of(model, (policies,))
+    setup = problem.setup(horizon, as_method(method), n, any_policy=True)
+    observed = jnp.asarray(as_array("returns", returns), real_dtype())
+    shape = (n, *setup.known.low.shape)
+    if observed.shape != shape:
+        raise ValueError(f"returns must have shape {shape}, one a scenario, not {observed.shape}.")
+    observed = audit.checked_returns(observed, n, setup.declared, "The unknown policy")
+
+    source = setup.sampler(scenarios, progress=progress)
+    source = dataclasses.replace(source, reference=lambda window: observed[int(window.first) :])
+    known = setup.known.of_differences()
+    sampled = intervals.sample_fixed(source, setup.bound, known, setup.level(delta), n)
+
+    mismatch, index, epsilon = _nearest(sampled.history, sampled.interval, policies.batch_shape)
+    differences = Certificate(
+        value=sampled.interval.value,
+        lower=sampled.interval.lower,
+        upper=sampled.interval.upper,
+        delta=jnp.asarray(delta, real_dtype()),
+        premises=known,
+        key=scenarios.key,
+        n=n,
+        horizon=horizon,
+        batch_size=policies.size,
+        method=setup.bound.name,
+        subject=f"{problem.objective.subject(horizon)}, less the unknown policy's",
+        scope=setup.bound.scope,
+    )
+    return Identification(
+        policy=policies.reshape(-1)[index], index=index, epsilon=epsilon, mismatch=mismatch, differences=differences
+    )
+
+
+@compiled
+def _nearest(
+    differences: History, interval: Interval, batch_shape: tuple[int, ...]
+) -> tuple[Float[Array, "*batch"], Int[Array, ""], Float[Array, ""]]:
+    """Each policy's mismatch, the place of the least, and the most by which that policy's value can differ."""
+    whole = differences.whole
+    by_player = jnp.hypot(whole.mean, whole.std).reshape(*batch_shape, -1)
+    unit = unit_of(by_player, -1)
+    mismatch = unit[..., 0] * jnp.sqrt(((by_player / unit) ** 2).mean(-1))
     index = mismatch.argmin()
-    epsilon = jnp.maximum(-interval.lower, interval.upper).reshape(policies.size, -1)[index].max()
-    words = bound.name, subject_of(model, horizon) + ", less the unknown policy's", FINITE
-    each = Certificate(*interval, jnp.asarray(delta), paired, scenarios.key, n, horizon, policies.size, *words)
-    return Identification(policies.reshape(-1)[index], index, epsilon, mismatch.reshape(policies.batch_shape), each)
+    farthest = jnp.maximum(-interval.lower, interval.upper).reshape(mismatch.size, -1)
+    return mismatch, index, farthest[index].max()

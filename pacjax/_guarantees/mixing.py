@@ -1,44 +1,90 @@
-"""How fast the chains of an MDP forget their start."""
+"""How fast a model's chains forget their start: find a bound for the average reward, or check a stated one."""
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 from scipy import sparse
 from scipy.spatial import distance
 
-from pacjax._base.checks import is_traced
-from pacjax._exact.value import as_tabular
+from pacjax._base.checks import find, is_traced, raise_faults
+from pacjax._base.functions import replaced
+from pacjax._exact.value import exact_value
+from pacjax._guarantees.premises import Premises
 from pacjax._guarantees.rewards import Uncertifiable
-from pacjax._models.average import AverageReward
-from pacjax._models.mdp import MDP
+from pacjax._models.capabilities import bounds_of, mdp_of
+from pacjax._models.interface import AbstractModel
+from pacjax._objectives.average import Average
+from pacjax._objectives.interface import AbstractObjective
 from pacjax.policies._interface import AbstractPolicy
 from pacjax.policies._tables import is_markov
 
+_RATE_ROUNDING = 1e-6
 
-def mixing_rate(mdp: MDP) -> float:
-    """A `rho` with which every memoryless policy mixes at `(1, rho)`; 1 if none is found.
+
+def mixing_rate(mdp: AbstractModel) -> float:
+    """Find a `rho` with which every memoryless policy mixes at `(1, rho)`.
 
     It is the largest total variation between two rows of transition probabilities (Dobrushin). For a large model
     it is one less the probability that all rows share (Doeblin), which is no smaller.
+
+    Args:
+        mdp: an MDP, or a model with such tables.
+
+    Returns:
+        The rate, or 1 if none is found.
+
+    Raises:
+        TypeError: if the model has no such tables.
+
+    Example:
+        >>> round(pj.theory.mixing_rate(pj.MDP([[[0.9, 0.1]], [[0.2, 0.8]]], [0.0, 1.0])), 3)
+        0.7
     """
-    if not isinstance(mdp, MDP):
-        raise TypeError(f"A mixing rate needs an MDP, not a {type(mdp).__name__}.")
-    available = np.asarray(mdp.available)
-    successors, chances = np.asarray(mdp.next_state)[available], np.asarray(mdp.probability, float)[available]
-    row = np.broadcast_to(np.arange(len(chances))[:, None], chances.shape)
-    moves = sparse.csc_array((chances.ravel(), (row.ravel(), successors.ravel())), (len(chances), mdp.num_states))
-    if len(chances) ** 2 * mdp.num_states > 2**28:
-        return min(1.0, 1 - float(moves.min(0).sum()) + 1e-6)
-    return min(1.0, float(distance.pdist(moves.toarray(), "cityblock").max(initial=0)) / 2 + 1e-6)
+    tables = mdp_of(mdp, "A mixing rate").padded()
+    available = np.asarray(tables.available)
+    successors = np.asarray(tables.next_state)[available]
+    chances = np.asarray(tables.probability, float)[available]
+    count = len(chances)
+    row = np.broadcast_to(np.arange(count)[:, None], chances.shape)
+    moves = sparse.csc_array((chances.ravel(), (row.ravel(), successors.ravel())), (count, tables.num_states))
+    if count**2 * tables.num_states > 2**28:
+        rate = 1 - moves.min(0).sum()
+    else:
+        rate = distance.pdist(moves.toarray(), "cityblock").max(initial=0) / 2
+    return min(1.0, float(rate) + _RATE_ROUNDING)
 
 
-def with_mixing(model: AverageReward, batches: tuple[AbstractPolicy, ...]) -> AverageReward:
-    if model.mixing is not None:
-        return model
-    inner = as_tabular(model.model) if model.is_tabular else None
-    if isinstance(inner, MDP) and not is_traced(inner) and all(map(is_markov, batches)):
-        rate = mixing_rate(inner)
-        if rate < 1:
-            return AverageReward(model.model, burn_in=model.fixed_burn_in, mixing=(1.0, rate))
+def with_mixing(model: AbstractModel, batches: tuple[AbstractPolicy, ...]) -> AbstractObjective:
+    """The model's objective. An average that states no mixing bound gets the one that the tables give."""
+    objective = model.objective
+    if not isinstance(objective, Average):
+        return objective
+    tables = model.tables()
+    declared = bounds_of(model)
+    if tables is None and (declared is None or declared.reward_range is None):
+        raise Uncertifiable("A certificate of the average reward needs the Simulator's reward_range.")
+    if objective.mixing is not None:
+        return objective
+    if tables is not None and tables.shows_state and not is_traced(tables) and all(map(is_markov, batches)):
+        with jax.ensure_compile_time_eval():  # A horizon is taken from it, under a caller's jit too.
+            rate = mixing_rate(tables)
+            if rate < 1:
+                return replaced(objective, mixing=jnp.array([1.0, rate]))
     raise Uncertifiable(
         "A rare trap can lie beyond any horizon, so a certificate of the average reward needs a mixing bound, and "
         "none follows from this model: pass AverageReward(model, mixing=(C, rho))."
     )
+
+
+def checked(
+    known: Premises, model: AbstractModel, batches: tuple[AbstractPolicy, ...], horizon: int, work: int
+) -> Premises:
+    objective = model.objective
+    if not (isinstance(objective, Average) and objective.mixing is not None and model.is_tabular):
+        return known
+    faults = []
+    for batch in batches:
+        if batch.is_discrete:
+            gap = exact_value(model, batch) - exact_value(model, batch, horizon)
+            faults.append(find(abs(gap) > known.bias, "The mixing bound is false: {value:g}", gap))
+    return raise_faults(known, faults)

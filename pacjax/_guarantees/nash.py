@@ -1,45 +1,55 @@
 """`certify_nash`: how much any player can gain by leaving a profile."""
 
 import dataclasses
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
 
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
+from jaxtyping import Array, Float
 
 from pacjax._base import report
-from pacjax._base.checks import as_count, is_traced
-from pacjax._guarantees.certificate import Certificate, basis, confidence
+from pacjax._base.checks import ArrayInput, as_count, is_traced
+from pacjax._base.compiling import one_call
+from pacjax._guarantees import claims
+from pacjax._guarantees.certificate import Certificate
 from pacjax._guarantees.certify import certify
-from pacjax._guarantees.premises import horizon_within
-from pacjax._models.average import undecorated
-from pacjax._models.game import MarkovGame, deviation_gains
-from pacjax._models.interface import AbstractModel
+from pacjax._guarantees.horizon import horizon_within
+from pacjax._models.capabilities import game_of
+from pacjax._models.game import deviation_gains
+from pacjax._models.interface import AbstractModel, as_model
 from pacjax._sampling.scenarios import Scenarios
 from pacjax._simulate.verbs import evaluate
+from pacjax._stats.confidence import AbstractBound, Interval
+from pacjax.policies._interface import AbstractPolicy
 from pacjax.policies._profile import Profile
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 
 class NashCertificate(report.AbstractReport):
     """With probability at least `1 - delta`, no player gains more than `gap` by switching alone within its class.
 
+    A player's class is the finite batch that it was given. Picking one of those policies at random, once for the whole
+    episode, gains no more. A `policies.Mixture` of them picks anew at each step, and may gain more.
+
     Attributes:
         policy: the profile.
         index: the place of each player's policy in its class.
-        value: each player's estimated gain from its best switch, or from a mixture of policies in its class.
+        value: each player's estimated gain from its best switch.
         lower: lower limits on those gains.
         upper: upper limits on them.
         deviations: the certificate behind these, for every switch of every player in turn.
+
+    Example:
+        >>> always = pj.policies.Deterministic([[0, 0, 0], [1, 1, 1]])
+        >>> result = pj.certify_nash(pj.domains.fishery(), pj.policies.Profile(always, always), key, 1000, index=(0, 0))
+        >>> result.index, result.upper.shape
+        ((0, 0), (2,))
     """
 
     policy: Profile
-    value: Float[Array, " players"]
-    lower: Float[Array, " players"]
-    upper: Float[Array, " players"]
+    value: Float[Array, "*players"]
+    lower: Float[Array, "*players"]
+    upper: Float[Array, "*players"]
     deviations: Certificate
     index: tuple[int, ...] = eqx.field(static=True)
 
@@ -51,74 +61,145 @@ class NashCertificate(report.AbstractReport):
         return self.upper.max()
 
     def summary(self) -> str:
+        """The claim, how it was reached, and what it assumes."""
         each = self.deviations
         return (
-            f"{confidence(each.delta)}, no player gains more than {float(self.gap):.4g} by leaving profile "
-            f"{self.index} for another policy of its class. It says nothing of policies outside the classes.\n"
-            f"{basis(each.premises, each.method, each.n, each.horizon)}"
+            f"{claims.confidence(each.delta)}, no player gains more than {report.rounded_up(self.gap, 4)} by leaving "
+            f"profile {self.index} for another policy of its class. It says nothing of policies that the classes do "
+            f"not list.\n{claims.basis(each.premises, each.method, each.n, each.horizon)}"
         )
 
     def table(self) -> report.Table:
+        """Each player's policy, and its gain from the best switch."""
         players = {"player": np.arange(len(self.index))}
         return report.long_table(players, policy=self.index, gain=self.value, lower=self.lower, upper=self.upper)
 
-    def plot(self, ax: "Axes | None" = None, *, label: str | None = None) -> "Axes":
-        """Each player's gain from its best switch, inside its interval."""
-        ax, (value, lower, upper) = report.axes(ax), map(np.asarray, (self.value, self.lower, self.upper))
-        names, errors = [f"player {seat}" for seat in range(len(value))], (value - lower, upper - value)
-        ax.errorbar(names, value, errors, fmt="o", capsize=6, label=label and report.literal(label))
-        ax.set(ylabel="certified gain from the best switch", xlim=(-0.5, len(value) - 0.5))
+    def plot(self, ax: report.Axes | None = None, *, label: str | None = None) -> report.Axes:
+        """Draw each player's gain from its best switch, inside its interval.
+
+        Args:
+            ax: the Matplotlib axes to draw on. The default is a new figure's.
+            label: its name in the legend.
+
+        Returns:
+            The axes.
+        """
+        ax = report.axes(ax)
+        names = [f"player {seat}" for seat in range(len(self.index))]
+        errors = np.asarray([self.value - self.lower, self.upper - self.value])
+        ax.errorbar(names, np.asarray(self.value), errors, fmt="o", capsize=6, label=label and report.literal(label))
+        ax.set(ylabel="certified gain from the best switch", xlim=(-0.5, len(names) - 0.5))
         if label:
             ax.legend()
         return ax
 
+    def _stack_shape(self) -> tuple[int, ...]:
+        return self.value.shape[:-1]
 
+
+@one_call
 def certify_nash(
     game: AbstractModel,
     profiles: Profile,
-    key: PRNGKeyArray,
+    key: Array,
     n: int | None = None,
-    delta: ArrayLike = 0.05,
+    delta: ArrayInput = 0.05,
     *,
-    index: tuple[int, ...] | None = None,
+    index: Sequence[int] | np.ndarray | None = None,
     pilot: int = 1000,
-    **options: Any,
+    epsilon: float | None = None,
+    method: AbstractBound | None = None,
+    horizon: int | None = None,
+    progress: bool = True,
 ) -> NashCertificate:
     """Bound the Nash gap of one profile within the players' classes, from paired differences.
 
     Args:
-        game: a `MarkovGame`.
+        game: a `MarkovGame`, or a model of your own that pays each of several players.
         profiles: a `Profile` of each player's class.
-        key: a JAX random key.
-        n: the number of scenarios.
+        key: a JAX random key. As for `certify`, the scenarios come from it and from the policies.
+        n: the number of scenarios; by default 10,000.
         delta: the probability that the bound is false.
         index: which policy of each class makes the profile. By default it is the profile with the least estimated gap.
         pilot: the number of separate scenarios on which all profiles are run for that estimate.
-        options: `epsilon`, `method`, `horizon` and `progress`, as for `certify`.
+        epsilon: in place of `n`, sample until every switch's gain is known to within this.
+        method: as for `certify`.
+        horizon: as for `certify`.
+        progress: show a bar in calls that take more than two seconds.
+
+    Returns:
+        The profile, and limits on what each player can gain.
+
+    Raises:
+        TypeError: if the model is no game or the policies are no `Profile`, or under `jit` without `index`.
+        ValueError: as `certify` does, or if `index` or the batch axes do not match the players.
+
+    Example:
+        >>> game, always = pj.domains.fishery(), pj.policies.Deterministic([[0, 0, 0], [1, 1, 1]])
+        >>> result = pj.certify_nash(game, pj.policies.Profile(always, always), key, 1000, index=(0, 0))
+        >>> round(float(result.gap), 2)
+        0.0
     """
-    inner = undecorated(game)
-    if not isinstance(inner, MarkovGame):
-        raise TypeError(f"Expected a MarkovGame, not {type(inner).__name__}.")
-    inner.binds(profiles)
-    sizes = profiles.batch_shape
-    if len(sizes) != inner.num_players:
-        raise ValueError("profiles must be a Profile of classes, with one batch axis for each player.")
+    game = as_model(game)
+    sizes = _class_sizes(game, profiles)
     if index is None:
-        horizon = options.get("horizon") or horizon_within(game, (profiles,), 1e-3)
-        values = evaluate(game, profiles, Scenarios(key, pilot, horizon), progress=options.get("progress", True))
-        if is_traced(values):
-            raise TypeError("Under jit or vmap, certify_nash needs the index of the profile.")
-        index = tuple(map(int, np.unravel_index(np.asarray(deviation_gains(inner, values)).max(-1).argmin(), sizes)))
+        steps = horizon_within(game, (profiles,), 1e-3) if horizon is None else horizon
+        index = _likeliest_equilibrium(game, profiles, Scenarios(key, pilot, steps), progress)
     if len(index) != len(sizes):
         raise ValueError(f"index must name one policy for each of {len(sizes)} players.")
-    index = tuple(as_count("Each index", i, least=0, most=size - 1) for i, size in zip(index, sizes, strict=True))
+    chosen = tuple(as_count("Each index", i, least=0, most=size - 1) for i, size in zip(index, sizes, strict=True))
 
-    seats, choices = np.repeat(np.arange(len(sizes)), sizes), np.concatenate([np.arange(size) for size in sizes])
-    places = np.where(seats == np.arange(len(sizes))[:, None], choices, np.array(index)[:, None])
-    each = certify(game, profiles[tuple(places)], key, n, delta, baseline=profiles[index], **options)
-    # Staying gains exactly nothing.
-    switches = (seats[:, None] == np.arange(len(sizes))) & (choices != np.array(index)[seats])[:, None]
-    limits = (each.value, each.lower, each.upper) if game.sign > 0 else (-each.value, -each.upper, -each.lower)
-    value, lower, upper = (jnp.where(switches, x, 0).max(0) for x in limits)
-    each = dataclasses.replace(each, scope="Rows are the first player's switches, then the next player's.")
-    return NashCertificate(profiles[index], value, lower, upper, each, index)
+    # One row for each policy of each player: the profile, with that player switched to that policy.
+    switcher = np.repeat(np.arange(len(sizes)), sizes)
+    switched_to = np.concatenate([np.arange(size) for size in sizes])
+    is_switcher = switcher[:, None] == np.arange(len(sizes))
+    rows = np.where(is_switcher, switched_to[:, None], chosen)
+    switches = certify(
+        game,
+        profiles[tuple(rows.T)],
+        key,
+        n,
+        delta,
+        epsilon=epsilon,
+        baseline=profiles[chosen],
+        method=method,
+        horizon=horizon,
+        progress=progress,
+    )
+    if switches.value.shape != rows.shape:
+        raise TypeError(f"certify_nash needs a game, whose steps pay a reward to each of the {len(sizes)} players.")
+
+    gains = Interval(switches.value, switches.lower, switches.upper)
+    if game.cost:
+        gains = Interval(-switches.value, -switches.upper, -switches.lower)
+    # Only the switcher's own gain counts, and staying gains exactly nothing.
+    has_moved = rows != np.array(chosen)
+    value, lower, upper = (jnp.where(has_moved, x, 0).max(0) for x in gains)
+    return NashCertificate(
+        policy=profiles[chosen],
+        value=value,
+        lower=lower,
+        upper=upper,
+        deviations=dataclasses.replace(switches, scope="Rows are the first player's switches, then the next player's."),
+        index=chosen,
+    )
+
+
+def _class_sizes(game: AbstractModel, profiles: object) -> tuple[int, ...]:
+    if game.is_tabular:
+        game_of(game, "certify_nash").check_profile(profiles)  # pyright: ignore[reportArgumentType]
+    if not isinstance(profiles, Profile):
+        raise TypeError(f"certify_nash needs a game and a policies.Profile, not {type(profiles).__name__}.")
+    if len(profiles.batch_shape) != profiles.index.shape[-1]:
+        raise ValueError("profiles must be a Profile of classes, with one batch axis for each player.")
+    return profiles.batch_shape
+
+
+def _likeliest_equilibrium(
+    game: AbstractModel, profiles: AbstractPolicy, scenarios: Scenarios, progress: bool
+) -> tuple[int, ...]:
+    values = evaluate(game, profiles, scenarios, progress=progress)
+    if is_traced(values):
+        raise TypeError("Under jit or vmap, certify_nash needs the index of the profile.")
+    gaps = np.asarray(deviation_gains(game, values)).max(-1)
+    return tuple(map(int, np.unravel_index(gaps.argmin(), gaps.shape)))

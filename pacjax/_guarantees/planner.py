@@ -1,9 +1,9 @@
 """`plan`: the sample size that each bound asks for."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import NamedTuple
 
 import equinox as eqx
 import numpy as np
@@ -11,75 +11,117 @@ from jaxtyping import Float
 from scipy import special
 
 from pacjax._base import report
-from pacjax._base.checks import within
-from pacjax._guarantees import printed, sampler
-from pacjax._guarantees.counting import Counting
-from pacjax._guarantees.premises import horizon_for_radius, premises
+from pacjax._base.checks import ArrayInput, as_count, within
+from pacjax._base.compiling import one_call
+from pacjax._guarantees import claims, printed
+from pacjax._guarantees.arguments import as_delta, as_epsilon, as_method
+from pacjax._guarantees.counting import Counting, own_dimension
+from pacjax._guarantees.intervals import radius_within
+from pacjax._guarantees.premises import Premises, derive
+from pacjax._guarantees.problem import Problem, fitted
 from pacjax._models.interface import AbstractModel, as_model
-from pacjax._models.mdp import MDP
-from pacjax._models.pomdp import POMDP
 from pacjax._simulate.verbs import Policies
 from pacjax._stats.bounded import Betting, EmpiricalBernstein, Hoeffding
-from pacjax._stats.confidence import least_size
+from pacjax._stats.confidence import AbstractBound, least_size
 from pacjax._stats.robust import Catoni, MedianOfMeans
-from pacjax.policies._combined import Mixture
 from pacjax.policies._functions import as_policy
+from pacjax.policies._interface import AbstractPolicy
 from pacjax.policies._tables import is_markov
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
-_ESTIMATE, _SURE, _CLASS = "valid; n depends on the data", "valid", "valid for the whole class"
+Radius = Callable[[float], float]
+"""From a sample size to the sampling error that a bound allows."""
 
 
 class Plan(report.AbstractReport):
     """The scenarios that each bound needs to put every estimate within `epsilon`, with probability `1 - delta`.
 
     Attributes:
-        n: the sample size for each of `bounds`.
+        n: the sample size for each of `bounds`. `plan[name]` gives one of them.
         bounds: their names.
         standing: whether each is a guarantee.
+
+    Example:
+        >>> coin = pj.MDP(np.ones((1, 1, 1)), pj.rewards.bernoulli(0.5), discount=0.0)
+        >>> pj.plan(coin, pj.policies.Deterministic([0]), epsilon=0.1).bounds
+        ('normal approximation', 'betting', 'empirical Bernstein', 'Hoeffding')
     """
 
     n: Float[np.ndarray, " bounds"]
     bounds: tuple[str, ...] = eqx.field(static=True)
     standing: tuple[str, ...] = eqx.field(static=True)
-    radii: tuple[Callable[[Any], Any], ...] = eqx.field(static=True)
+    radii: tuple[Radius, ...] = eqx.field(static=True)
     description: str = eqx.field(static=True)
 
     __repr__ = report.AbstractReport.__repr__
 
     def __getitem__(self, bound: str) -> float:
-        return dict(zip(self.bounds, self.n.tolist(), strict=True))[bound]
+        return float(self.n[self._place_of(bound)])
 
-    def radius(self, bound: str, n: Any) -> np.ndarray:
-        """The sampling error that a bound allows at these sample sizes."""
-        return np.vectorize(dict(zip(self.bounds, self.radii, strict=True))[bound], [float])(np.asarray(n, float))
+    def radius(self, bound: str, n: ArrayInput) -> np.ndarray:
+        """Find the sampling error that a bound allows.
+
+        Args:
+            bound: one of `bounds`.
+            n: sample sizes.
+
+        Returns:
+            The error at each.
+
+        Raises:
+            KeyError: if the plan has no such bound.
+        """
+        return np.vectorize(self.radii[self._place_of(bound)], [float])(np.asarray(n, float))
 
     def summary(self) -> str:
+        """What the sizes are for."""
         return self.description
 
     def table(self) -> report.Table:
+        """Each bound's sample size and standing."""
         return {"bound": np.array(self.bounds), "n": self.n, "standing": np.array(self.standing)}
 
     def plot(
-        self, ax: "Axes | None" = None, *, label: str | None = None, bounds: Sequence[str] | None = None
-    ) -> "Axes":
-        """The error that each bound allows, against n. On the axes of an error curve, it spans that curve's sizes."""
+        self, ax: report.Axes | None = None, *, label: str | None = None, bounds: Sequence[str] | None = None
+    ) -> report.Axes:
+        """Draw the error that each bound allows, against n.
+
+        Args:
+            ax: the Matplotlib axes to draw on. On those of an error curve, the lines span that curve's sizes.
+            label: put before each bound's name in the legend.
+            bounds: which to draw; by default all.
+
+        Returns:
+            The axes.
+        """
         ax = report.axes(ax)
-        low, high = ax.dataLim.intervalx if ax.has_data() else (10, max(100, 10 * self.n.min()))
-        sizes = np.geomspace(max(low, 1), high, 30)
+        least, most = ax.dataLim.intervalx if ax.has_data() else (10, max(100, 10 * self.n.min()))
+        sizes = np.geomspace(max(least, 1), most, 30)
         for bound in self.bounds if bounds is None else bounds:
-            ax.plot(
-                sizes, self.radius(bound, sizes), "--", label=report.literal(f"{label}: {bound}" if label else bound)
-            )
+            name = f"{label}: {bound}" if label else bound
+            ax.plot(sizes, self.radius(bound, sizes), "--", label=report.literal(name))
         if ax.get_xscale() != "log":
             ax.set(xscale="log", xlabel="scenarios n", ylabel="largest error allowed")
         ax.set_yscale("log")
         ax.legend(fontsize="small", loc="upper left", bbox_to_anchor=(1, 1))
         return ax
 
+    def _place_of(self, bound: str) -> int:
+        if bound not in self.bounds:
+            raise KeyError(f"This plan has no {bound!r}. It has {', '.join(self.bounds)}.")
+        return self.bounds.index(bound)
 
+    def _limits(self) -> Mapping[str, report.Rounding]:
+        return {"n": report.Rounding.UP}
+
+
+class _Row(NamedTuple):
+    name: str
+    standing: str
+    radius: Radius
+    n: float
+
+
+@one_call
 def plan(
     model: AbstractModel,
     policies: Policies,
@@ -88,6 +130,7 @@ def plan(
     *,
     std: float | None = None,
     dimension: int | None = None,
+    method: AbstractBound | None = None,
     horizon: int | None = None,
 ) -> Plan:
     """Lay the sample sizes of all the bounds side by side. Nothing is simulated.
@@ -100,60 +143,109 @@ def plan(
         std: a guess at the largest standard deviation of a return, such as `stderr.max() * sqrt(n)` from
             `evaluate`. By default it is the worst that the model allows.
         dimension: that of the class, for the bounds over a whole class. A `Mixture` tells its own.
+        method: a bound to lay beside the built-in ones, such as your own.
         horizon: as for `certify`.
+
+    Returns:
+        The sizes.
+
+    Raises:
+        ValueError: if the model does not bound its rewards, or `epsilon` is out of reach.
+
+    Example:
+        >>> coin = pj.MDP(np.ones((1, 1, 1)), pj.rewards.bernoulli(0.5), discount=0.0)
+        >>> pj.plan(coin, pj.policies.Deterministic([0]), epsilon=0.1)["Hoeffding"]
+        185.0
     """
-    model, policies = as_model(model), as_policy(policies)
-    epsilon, delta = sampler.as_epsilon(epsilon), float(sampler.as_delta(delta))
-    horizon = horizon_for_radius(model, (policies,), epsilon) if horizon is None else horizon
-    known = premises(model, (policies,), horizon, 2**31, only_these=False)
-    radius = float(sampler.radius_within(known, epsilon).min())
-    span, worst = float(np.max(known.high - known.low)), float(np.max(known.std))
-    std = worst if std is None else float(within("std", std, lambda x: x >= 0, "at least 0"))
-    level = math.log(2 * policies.size * known.low.size / delta)
-    rows: list[tuple[str, str, Callable[[Any], Any], float]] = []
+    model = as_model(model)
+    policies = as_policy(policies)
+    epsilon = as_epsilon(epsilon)
+    delta = float(as_delta(delta))
+    problem = Problem.of(model, (policies,))
+    horizon = problem.horizon_for_radius(epsilon) if horizon is None else as_count("horizon", horizon)
+    known, _ = derive(model, problem.objective, problem.batches, horizon, work=2**31, any_policy=True)
 
-    def add(name: str, standing: str, error: Callable[[Any], Any]) -> None:
-        rows.append((name, standing, error, least_size(error, radius)))
+    values = policies.size * known.low.size
+    span = float(np.max(known.high - known.low))
+    worst_std = float(np.max(known.std))
+    std = worst_std if std is None else float(within("std", std, lambda x: x >= 0, "at least 0"))
+    dimension = own_dimension(policies) if dimension is None else dimension
 
-    add("normal approximation", "asymptotic only", lambda n: -special.ndtri(math.exp(-level)) * std / np.sqrt(n))
-    for bound in (Betting(), EmpiricalBernstein(), Hoeffding()) if known.bounded else (Catoni(), MedianOfMeans()):
-        adapts = isinstance(bound, Betting | EmpiricalBernstein)
-        error = partial(bound.radius, level=level, span=span, std=std if adapts else worst)
-        add(bound.name, _ESTIMATE if adapts else _SURE, error)
-    if known.bounded and (dimension is not None or isinstance(policies, Mixture)):
-        counted = Counting(dimension).fitted(model, policies, horizon)
-        add(counted.name, _CLASS, partial(counted.radius, level=math.log(2 / delta), span=span, std=std))
-        if isinstance(model, MDP | POMDP) and model.discount < 1 and span > 0:
-            rows.append(_as_printed(model, is_markov(policies), counted.dimension, epsilon, delta))
-    names, standing, radii, sizes = zip(*rows, strict=True)
-    description = (
-        f"Scenarios of {horizon:,} steps to put {policies.size * known.low.size:,} values within {epsilon:g} at "
-        f"delta = {delta:g}, for returns that span {span:.4g} with a standard deviation of {std:.4g}."
+    def row(name: str, standing: str, radius: Radius, known: Premises) -> _Row:
+        return _Row(name, standing, radius, least_size(radius, float(radius_within(known, epsilon).min())))
+
+    def row_of(method: AbstractBound) -> _Row:
+        bound = fitted(method, model, policies, horizon, known)
+        level = float(bound.level(delta, values))
+        bounds_std = std if bound.adapts else worst_std
+        own = known.without_shift() if bound.whole_class else known
+        return row(bound.name, bound.standing, lambda n: bound.radius(n, level, span, bounds_std), own)
+
+    quantile = -float(special.ndtri(delta / (2 * values)))
+    rows = [row("normal approximation", "asymptotic only", lambda n: quantile * std / math.sqrt(n), known)]
+    rows += map(row_of, _methods(known, dimension, as_method(method)))
+    if known.bounded and dimension is not None:
+        rows += _as_printed(model, policies, dimension, epsilon, delta)
+    return Plan(
+        n=np.array([row.n for row in rows]),
+        bounds=tuple(row.name for row in rows),
+        standing=tuple(row.standing for row in rows),
+        radii=tuple(row.radius for row in rows),
+        description=(
+            f"Scenarios of {horizon:,} steps to put {values:,} values within {claims.at_most(epsilon)} at "
+            f"delta = {claims.at_most(delta)}, for returns that span {span:.4g} with a standard deviation of {std:.4g}."
+        ),
     )
-    return Plan(np.array(sizes), names, standing, radii, description)
+
+
+def _methods(known: Premises, dimension: int | None, own: AbstractBound | None) -> list[AbstractBound]:
+    """The built-in bounds that suit the rewards, and the user's, which replaces one of its name."""
+    methods = [Betting(), EmpiricalBernstein(), Hoeffding()] if known.bounded else [Catoni(), MedianOfMeans()]
+    if known.bounded and dimension is not None:
+        methods.append(Counting(dimension))
+    if own is None:
+        return methods
+    return [*(method for method in methods if method.name != own.name), own]
 
 
 def _as_printed(
-    model: MDP | POMDP, markov: bool, dimension: int, epsilon: float, delta: float
-) -> tuple[str, str, Callable[[Any], Any], float]:
-    """With K = 2, the least that the theorems allow, if the model's own is infinite."""
-    mdp, first = (model, markov) if isinstance(model, MDP) else (model.mdp, False)
-    rewards, growth = np.asarray(mdp.outcome_reward)[np.asarray(mdp.probability) > 0], printed.growth_constant(mdp)
+    model: AbstractModel, policies: AbstractPolicy, dimension: int, epsilon: float, delta: float
+) -> list[_Row]:
+    """The row of the paper's theorem, if one is for this problem."""
+    tables = model.tables()
+    discount = float(model.objective.discount)
+    if tables is None or discount == 1:
+        return []
+    mdp = tables.dynamics
+    rewards = np.asarray(mdp.outcome_reward)[np.asarray(mdp.probability) > 0]
+    reward_bound = float(rewards.max(initial=0) - rewards.min(initial=0))
+    if reward_bound == 0:
+        return []
+    growth = printed.growth_constant(mdp)
+    standing = "not a guarantee"
+    if growth == math.inf:
+        growth = 2.0  # the least that the theorems allow
+        standing += "; K is infinite, and 2 is used"
+    is_first = tables.shows_state and is_markov(policies)
     size = partial(
-        printed.theorem_1_as_printed if first else printed.theorem_2_as_printed,
+        printed.theorem_1_as_printed if is_first else printed.theorem_2_as_printed,
         delta=delta,
-        discount=float(mdp.discount),
-        reward_bound=float(rewards.max(initial=0) - rewards.min(initial=0)),
+        discount=discount,
+        reward_bound=reward_bound,
         dimension=dimension,
-        growth=growth if growth < math.inf else 2,
+        growth=growth,
     )
 
-    def error(n: float) -> float:
-        candidates = np.geomspace(1e-6 * epsilon, 1e12 * epsilon, 2)
+    def radius(n: float) -> float:
+        """The theorem solved for its epsilon, by bisecting the logarithm."""
+        too_small = 1e-6 * epsilon
+        enough = 1e12 * epsilon
         for _ in range(30):
-            middle = np.sqrt(candidates.prod())
-            candidates[int(size(middle) <= n)] = middle
-        return candidates[1]
+            middle = too_small * math.sqrt(enough / too_small)
+            if size(middle) <= n:
+                enough = middle
+            else:
+                too_small = middle
+        return enough
 
-    standing = "not a guarantee" + ("" if growth < math.inf else "; K is infinite, and 2 is used")
-    return f"Theorem {1 if first else 2} as printed", standing, error, size(epsilon)
+    return [_Row(f"Theorem {1 if is_first else 2} as printed", standing, radius, size(epsilon))]

@@ -1,124 +1,149 @@
-"""What a model's tables or declarations say about the size of its rewards, and of sums of them.
+"""What a model's tables or declarations say about its rewards, and about how faithfully they are drawn."""
 
-Bounds come in pairs along a first axis: one on minus the quantity, and one on the quantity. Both are then upper
-bounds, and share their code.
-"""
-
-from typing import Any, NamedTuple
+import math
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Int
 
-from pacjax._base.backend import fold_rows, rows
 from pacjax._base.checks import real_dtype
-from pacjax._exact.product import dynamics
-from pacjax._models import tables
-from pacjax._models.game import MarkovGame
-from pacjax._models.mdp import MDP
-from pacjax._models.pomdp import POMDP
+from pacjax._guarantees import paths
+from pacjax._models.capabilities import bounds_of
+from pacjax._models.interface import AbstractModel
+from pacjax._models.tables import per_outcome
+from pacjax._models.tabular import AbstractTabular
+from pacjax._objectives.interface import AbstractObjective
+from pacjax._objectives.ranges import Range, RewardRanges
+from pacjax.policies._controller import Controller
+from pacjax.policies._interface import AbstractPolicy
 from pacjax.rewards import Random
 
-Pair = Float[Array, "2 kinds"]
+_OUTCOME_ERROR = 2.0**-31
+"""What each further outcome of a discrete draw adds to its distance from the true law, in total variation."""
+_CELL_OF_BITS = 2.0**-32
+_CELL_OF_FLOATS = 2.0**-23
+"""The most probability that one value of the noise stands for."""
+_UNDECLARED = (
+    "A certificate needs to know how large rewards can be. Give the Simulator a reward_range or a return_range; "
+    "for unbounded rewards, give it a reward_range for their mean and a reward_std. A model of your own declares "
+    "these in reward_bounds()."
+)
 
 
 class Uncertifiable(ValueError):
     """The model does not say enough for any certificate."""
 
 
-def as_pair(low: Any, high: Any) -> Array:
-    return jnp.stack([-jnp.asarray(low, real_dtype()), jnp.asarray(high, real_dtype())])
+class Resolution(NamedTuple):
+    """How far the law of the simulation, with its 32 bits a draw, can be from the model's."""
+
+    start: float | Float[Array, ""] = 0.0
+    """In total variation, for the first state."""
+    step: float = 0.0
+    """The same for each step."""
+    reward: float | Float[Array, "..."] = 0.0
+    """In the mean of each reward."""
 
 
-def weight_sum(discount: Array, steps: Any) -> Array:
-    """`1 + discount + ... + discount^(steps - 1)`, for any number of steps up to infinity."""
-    steps = jnp.asarray(steps, real_dtype())
-    partial = -jnp.expm1(steps * jnp.log(discount)) / (1 - discount)
-    return jnp.where(steps <= 0, 0, jnp.where(discount < 1, partial, steps))
+class Rewards(NamedTuple):
+    """All that a certificate uses of a model's rewards."""
+
+    ranges: RewardRanges
+    """On the paths that the policies can take."""
+    ranges_anywhere: RewardRanges
+    """On those of any policy."""
+    returns: Range
+    """Of a simulated return. For unbounded rewards, of the sum of their means along the path."""
+    noise: Float[Array, ""] | None
+    """For unbounded rewards, a bound on one's standard deviation."""
+    noise_moves_nothing: bool
+    """Whether the path is independent of that noise."""
+    resolution: Resolution
+    assumptions: tuple[str, ...]
 
 
-class Extremes(NamedTuple):
-    """The extreme rewards of steps after which an episode goes on, and of those that end it, if any do."""
-
-    going: Pair
-    ending: Pair | None
-
-    def total(self, discount: Array, steps: Any) -> Pair:
-        """Bounds on a discounted sum over this many steps. An episode does best by ending at once, or last."""
-        whole = self.going * weight_sum(discount, steps)
-        if self.ending is None:
-            return whole
-        last = self.going * weight_sum(discount, steps - 1) + discount ** jnp.maximum(steps - 1.0, 0) * self.ending
-        return jnp.where(steps > 0, jnp.maximum(whole, jnp.maximum(last, self.ending)), 0)
-
-    def size(self, discount: Array, steps: Any) -> Float[Array, " kinds"]:
-        """A bound on the discounted sum of the rewards' absolute values."""
-        ending = 0 if self.ending is None else jnp.abs(self.ending).max(0)
-        return jnp.abs(self.going).max(0) * weight_sum(discount, steps) + ending
-
-
-def randomness(model: MDP | POMDP | MarkovGame) -> Random | None:
-    rewards = dynamics(model).rewards
-    return rewards if isinstance(rewards, Random) else None
+def from_declarations(model: AbstractModel, objective: AbstractObjective, can_end: bool, horizon: int) -> Rewards:
+    """For a model without tables. It is certified as it runs, so its draws have no error."""
+    declared = bounds_of(model)
+    if declared is None:
+        raise Uncertifiable(_UNDECLARED)
+    is_bounded = declared.reward_std is None
+    each = None if declared.reward_range is None else Range(*declared.reward_range)
+    sums = Range(*declared.return_range) if declared.return_range is not None and is_bounded else None
+    if each is None and sums is None:
+        raise Uncertifiable(_UNDECLARED)
+    ranges = RewardRanges(going=each, ending=each if can_end else None, sums=sums, can_end=can_end)
+    return Rewards(
+        ranges=ranges,
+        ranges_anywhere=ranges,
+        returns=objective.remainder(ranges, 0, horizon),
+        noise=declared.reward_std,
+        noise_moves_nothing=False,
+        resolution=Resolution(),
+        assumptions=("the declared bounds on rewards hold (the samples did not refute them)",),
+    )
 
 
-def outcome_bounds(model: MDP | POMDP | MarkovGame) -> Float[Array, "S A B 2 kinds"]:
-    """For each outcome, bounds on its reward, or on the mean of an unbounded one."""
-    mdp, random = dynamics(model), randomness(model)
-    if isinstance(model, MarkovGame) and model.payoffs is not None:
-        return jnp.stack([-model.payoffs, model.payoffs], -2)
-    hidden = model.joint if isinstance(model, MarkovGame) else model
-    low = high = mdp.outcome_reward
-    if isinstance(hidden, POMDP) and hidden.observed_rewards is not None:
-        row, table = hidden.observed_rewards
-        low, high = table.min(-1)[row], table.max(-1)[row]
-    elif random is not None and random.bounds is not None:
-        low, high = (jnp.broadcast_to(tables.per_outcome(bound), low.shape) for bound in random.bounds)
-    return jnp.stack([-low, high], -1)[..., None]
+def from_tables(
+    tables: AbstractTabular,
+    objective: AbstractObjective,
+    batches: tuple[AbstractPolicy, ...],
+    horizon: int,
+    *,
+    sweeps: Int[Array, ""],
+    any_policy: bool,
+) -> Rewards:
+    """Each of two passes over the tables makes at most `sweeps` sweeps."""
+    mdp = tables.dynamics
+    actions = mdp.available if any_policy else paths.used_actions(tables, batches)
+    taken = actions & paths.reachable_states(mdp, actions, sweeps)[:, None]
+    ranges = paths.reward_ranges(tables, taken)
+    rewards = Rewards(
+        ranges=ranges,
+        ranges_anywhere=paths.reward_ranges(tables, mdp.available),
+        returns=paths.return_range(tables, objective, actions, ranges, horizon, sweeps),
+        noise=None,
+        noise_moves_nothing=True,
+        resolution=_resolution_of_choices(tables, batches),
+        assumptions=(),
+    )
+    if isinstance(mdp.rewards, Random):
+        return _with_randomness(rewards, mdp.rewards, (mdp.probability > 0) & taken[..., None])
+    return rewards
 
 
-def possible_outcomes(mdp: MDP, actions: Bool[Array, "S A"] | None = None) -> Bool[Array, "S A B"]:
-    return (mdp.probability > 0) & (mdp.available if actions is None else actions)[..., None]
+def _resolution_of_choices(tables: AbstractTabular, batches: tuple[AbstractPolicy, ...]) -> Resolution:
+    """A draw among k outcomes has k - 1 thresholds, each rounded to 32 bits."""
+    mdp = tables.dynamics
+    parts = jax.tree.leaves(batches, is_leaf=lambda node: isinstance(node, Controller))
+    nodes = sum(part.num_nodes for part in parts if isinstance(part, Controller))
+    signals = tables.sensor.signal.shape[-1] - 1
+    first_states = (mdp.initial_probability > 0).sum().astype(real_dtype()) - 1
+    actions = mdp.num_actions - 1
+    outcomes = mdp.max_width - 1
+    return Resolution(
+        start=_OUTCOME_ERROR * (first_states + signals + nodes),
+        step=_OUTCOME_ERROR * (actions + outcomes + signals + nodes),
+    )
 
 
-def table_extremes(model: MDP | POMDP | MarkovGame) -> Extremes:
-    mdp, bounds = dynamics(model), outcome_bounds(model)
-    possible, ends = possible_outcomes(mdp), mdp.terminal
-    if mdp.wide is not None:
-        more = jnp.stack([-mdp.wide.rewards, mdp.wide.rewards], -1)[..., None]
-        pairs = (bounds, more), (possible, mdp.wide.moves.probability > 0), (ends, mdp.wide.successor < 0)
-        bounds, possible, ends = (
-            jnp.concatenate([jax.lax.collapse(x, 0, 3), jax.lax.collapse(y, 0, 2)]) for x, y in pairs
+def _with_randomness(rewards: Rewards, random: Random, possible: Bool[Array, "S A B"]) -> Rewards:
+    if random.bounds is not None:
+        # A monotone function's mean over the cells' midpoints is within one cell's share of its range.
+        each = rewards.ranges.going
+        assert each is not None
+        size = each.hull(rewards.ranges.ending or each).size
+        return rewards._replace(
+            resolution=rewards.resolution._replace(reward=2 * _CELL_OF_FLOATS * size),
+            assumptions=("each random reward keeps to its stated bounds",),
         )
-
-    def largest(among: Array) -> Pair:
-        found = jnp.where(among[..., None, None], bounds, -jnp.inf).max(tuple(range(among.ndim)))
-        return jnp.where(among.any(), found, 0)
-
-    return Extremes(largest(possible & ~ends), largest(possible & ends) if mdp.terminates else None)
-
-
-def return_bounds(model: MDP | POMDP | MarkovGame, actions: Array | None, horizon: int, sweeps: Any) -> Pair:
-    """The least and the largest return of any possible path from the start that keeps to `actions`.
-
-    The first `sweeps` steps are optimised by dynamic programming, and the rest is bounded by the extreme rewards.
-    """
-    mdp, sweeps = dynamics(model), jnp.minimum(sweeps, horizon)
-
-    if mdp.wide is not None:
-        return table_extremes(model).total(mdp.discount, horizon)
-
-    def by_choice(x: Array) -> Array:
-        return jnp.moveaxis(x.reshape(mdp.num_states, -1, *x.shape[3:]), 1, 0)
-
-    bounds = jnp.where(possible_outcomes(mdp, actions)[..., None, None], outcome_bounds(model), -jnp.inf)
-    # An outcome that ends the episode leads to one more state, which is worth nothing.
-    later, bounds = by_choice(jnp.where(mdp.terminal, mdp.num_states, mdp.next_state)), by_choice(bounds)
-
-    def back(_: int, values: Array) -> Array:
-        padded = jnp.concatenate([mdp.discount * values, jnp.zeros_like(values[:1])])
-        return fold_rows(jnp.maximum, bounds + rows(padded, later))
-
-    rest = table_extremes(model).total(mdp.discount, horizon - sweeps)
-    values = jax.lax.fori_loop(0, sweeps, back, jnp.broadcast_to(rest, bounds.shape[1:]))
-    return jnp.where(mdp.initial_probability[:, None, None] > 0, values, -jnp.inf).max(0)
+    if random.variance is None:
+        raise Uncertifiable("A certificate needs to know how large rewards can be: give Random its bounds or variance.")
+    noise = jnp.where(possible, per_outcome(jnp.sqrt(random.variance)), 0).max()
+    cell = _CELL_OF_BITS if random.bits else _CELL_OF_FLOATS
+    return rewards._replace(
+        noise=noise,
+        resolution=rewards.resolution._replace(reward=5 * math.sqrt(cell) * noise),
+        assumptions=("each random reward has its stated mean and variance (the samples did not refute them)",),
+    )

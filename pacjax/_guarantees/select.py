@@ -1,36 +1,29 @@
 """`select`: a nearly best policy, by racing the others against a leader."""
 
-import dataclasses
-import math
-from typing import TYPE_CHECKING
-
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Float, Int
 
-from pacjax._base import report, schedule
-from pacjax._base.checks import is_traced
-from pacjax._guarantees import sampler as sampling
-from pacjax._guarantees.certificate import basis, confidence
-from pacjax._guarantees.certify import subject_of
-from pacjax._guarantees.premises import Premises, horizon_for_radius, premises
-from pacjax._guarantees.sampler import Sampler
-from pacjax._models.average import undecorated
-from pacjax._models.game import MarkovGame
+from pacjax._base import report
+from pacjax._base.checks import as_count, as_key, is_traced, real_dtype
+from pacjax._base.compiling import one_call
+from pacjax._guarantees import claims, keys
+from pacjax._guarantees.arguments import as_delta, as_epsilon, as_method
+from pacjax._guarantees.premises import Premises
+from pacjax._guarantees.problem import Problem
+from pacjax._guarantees.race import Race
+from pacjax._guarantees.sampler import round_capacity
+from pacjax._models.capabilities import require_one_reward
 from pacjax._models.interface import AbstractModel, as_model
 from pacjax._sampling.scenarios import Scenarios
-from pacjax._simulate.verbs import Policies, policy_axes
-from pacjax._stats.confidence import AbstractBound, History
-from pacjax._stats.summary import Tilt
+from pacjax._simulate.results import policy_axes
+from pacjax._simulate.verbs import Policies
+from pacjax._stats.confidence import AbstractBound
 from pacjax.policies._functions import as_policy
-from pacjax.policies._interface import AbstractPolicy, map_batched
+from pacjax.policies._interface import AbstractPolicy
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
-_FIRST_ROUND = 32
+_USUAL_SAMPLES = 1000
 
 
 class Selection(report.AbstractReport):
@@ -42,7 +35,12 @@ class Selection(report.AbstractReport):
         value: an estimate of each policy's value, from as many scenarios as it ran. It carries no guarantee.
         samples: the number of scenarios that each policy ran.
         n: the number of scenarios drawn.
-        steps: the sum of `samples` times the horizon: the transitions simulated, if no episode ends early.
+        horizon: the number of steps simulated in each.
+
+    Example:
+        >>> coins = pj.MDP(np.ones((1, 2, 1)), pj.rewards.bernoulli([[0.2, 0.7]]), discount=0.0)
+        >>> print(pj.select(coins, pj.policies.Deterministic([[0], [1]]), key, 0.1).summary())
+        With probability at least 0.95, policy 1 is within 0.1 of the best of these 2 ...
     """
 
     policy: AbstractPolicy
@@ -61,39 +59,51 @@ class Selection(report.AbstractReport):
 
     @property
     def steps(self) -> int:
+        """The sum of `samples` times the horizon: the transitions simulated, if no episode ends early."""
         return int(np.sum(np.asarray(self.samples), dtype=np.int64)) * self.horizon
 
     def summary(self) -> str:
+        """The claim, how it was reached, and what it assumes."""
         return (
-            f"{confidence(self.delta)}, policy {self.index} is within {self.epsilon:g} of the best of these "
-            f"{self.value.size:,} in {self.subject}. The race took {self.steps:,} steps.\n"
-            f"{basis(self.premises, self.method, self.n, self.horizon)}"
+            f"{claims.confidence(self.delta)}, policy {self.index} is within {claims.at_most(self.epsilon)} of the "
+            f"best of these {self.value.size:,} in {self.subject}. The race took {self.steps:,} steps.\n"
+            f"{claims.basis(self.premises, self.method, self.n, self.horizon)}"
         )
 
     def table(self) -> report.Table:
-        """The policies, from the one that ran longest."""
+        """The winner, and then the other policies from the one that ran longest."""
         table = report.long_table(policy_axes(self.value.shape, False), value=self.value, samples=self.samples)
-        others = np.arange(self.value.size) != np.ravel_multi_index(
-            np.atleast_1d(self.index).tolist(), self.value.shape
-        )
-        order = np.lexsort((-table["samples"], others))
+        lost = np.ones(self.value.shape, bool)
+        lost[self.index] = False
+        order = np.lexsort((-table["samples"], lost.ravel()))
         return {name: column[order] for name, column in table.items()}
 
-    def plot(self, ax: "Axes | None" = None, *, label: str | None = None) -> "Axes":
-        """How long each policy stayed in the race, against its estimated value."""
+    def plot(self, ax: report.Axes | None = None, *, label: str | None = None) -> report.Axes:
+        """Draw how long each policy stayed in the race, against its estimated value.
+
+        Args:
+            ax: the Matplotlib axes to draw on. The default is a new figure's.
+            label: its name in the legend.
+
+        Returns:
+            The axes.
+        """
         ax = report.axes(ax)
-        ax.scatter(np.ravel(self.value), np.ravel(self.samples), s=10, alpha=0.5, label=label and report.literal(label))
-        chosen = self.value[self.index], self.samples[self.index]
-        ax.scatter(*chosen, marker="*", s=150, color="black", label=f"selected: policy {self.index}")
+        value = np.asarray(self.value)
+        samples = np.asarray(self.samples)
+        ax.scatter(value.ravel(), samples.ravel(), s=10, alpha=0.5, label=label and report.literal(label))
+        winner = f"selected: policy {self.index}"
+        ax.scatter(value[self.index], samples[self.index], marker="*", s=150, color="black", label=winner)
         ax.set(xlabel="estimated value", ylabel="scenarios run", yscale="log")
         ax.legend()
         return ax
 
 
+@one_call
 def select(
     model: AbstractModel,
     policies: Policies,
-    key: PRNGKeyArray,
+    key: Array,
     epsilon: float = 0.1,
     delta: float = 0.05,
     *,
@@ -105,130 +115,69 @@ def select(
 
     Policies race a leader on common scenarios, and stop as soon as they are known to be no more than `epsilon`
     better. Memory is linear in their number, and the confidence bound does not depend on it. In a cost model
-    the best policy is the cheapest. The arguments are those of `certify`. It does not run under `jit`.
+    the best policy is the cheapest.
+
+    Args:
+        model: as for `certify`.
+        policies: the batch.
+        key: a JAX random key. As for `certify`, the scenarios come from it and from the policies.
+        epsilon: how much worse than the best the winner may be.
+        delta: the probability that it is worse still.
+        method: as for `certify`. The bound must be `anytime`.
+        horizon: as for `certify`.
+        progress: show a bar in calls that take more than two seconds.
+
+    Returns:
+        The winner, and how the race went.
+
+    Raises:
+        ValueError: as `certify` does, or if there is no batch, or the bound needs a sample of fixed size.
+        TypeError: under `jit` or `vmap`, or for players with different rewards.
+
+    Example:
+        >>> coins = pj.MDP(np.ones((1, 2, 1)), pj.rewards.bernoulli([[0.2, 0.7]]), discount=0.0)
+        >>> pj.select(coins, pj.policies.Deterministic([[0], [1]]), key, epsilon=0.1).index
+        1
     """
-    model, policies, key = as_model(model), as_policy(policies), sampling.fresh_key(key, racing=True)
+    model = as_model(model)
+    policies = as_policy(policies)
+    key = as_key(key)
     if is_traced((model, policies, key, delta)):
         raise TypeError("A race has no fixed size, so select cannot run under jit or vmap.")
     if not policies.batch_shape:
         raise ValueError("select needs a batch of policies to choose from, not one policy.")
-    game = undecorated(model)
-    if isinstance(game, MarkovGame) and game.payoffs is not None:
-        raise TypeError("Players with different rewards have no best profile. Use certify_nash.")
-    epsilon, delta = sampling.as_epsilon(epsilon), float(sampling.as_delta(delta))
-    horizon = horizon_for_radius(model, (policies,), epsilon / 2) if horizon is None else horizon
-    scenarios = Scenarios(key, sampling.round_capacity(policies.size, horizon), horizon)
-    known = premises(model, (policies,), scenarios.horizon, 1000 * policies.size * scenarios.horizon)
-    bound = sampling.as_bound(method, known)
-    if not bound.anytime:
-        raise ValueError(f"A race needs a bound that holds at all times, which the {bound.name} does not.")
+    require_one_reward(model)
+    epsilon = as_epsilon(epsilon)
+    delta = float(as_delta(delta))
 
-    race = _Race(Sampler(model, policies, scenarios, known), bound, epsilon, delta)
-    winner = race.run(progress)
+    problem = Problem.of(model, (policies,))
+    # A difference has two tails.
+    horizon = problem.horizon_for_radius(epsilon / 2) if horizon is None else as_count("horizon", horizon)
+    setup = problem.setup(horizon, as_method(method), _USUAL_SAMPLES)
+    if setup.known.low.ndim and not model.is_tabular:
+        raise TypeError("Only tables show that players share a reward. Pay a team one number, or use certify_nash.")
+    if not setup.bound.anytime:
+        raise ValueError(
+            f"A race stops as soon as it can, and the {setup.bound.name} bound needs a sample size that is fixed "
+            "beforehand. Use one whose `anytime` is true."
+        )
+
+    key = keys.key_for(keys.Purpose.RACE, key, model, problem.batches)
+    scenarios = Scenarios(key, round_capacity(policies.size, horizon), horizon)
+    race = Race(setup.sampler(scenarios, progress=False), setup.bound, setup.known.of_differences(), epsilon)
+    winner = race.run(delta, progress)
+
     place = tuple(map(int, np.unravel_index(winner, policies.batch_shape)))
-    value, samples = (x.reshape(policies.batch_shape) for x in (race.value, race.samples))
     return Selection(
-        policies[place],
-        jnp.asarray(value, known.low.dtype),
-        jnp.asarray(samples, jnp.int32),
-        race.differences,
-        place[0] if len(place) == 1 else place,
-        epsilon,
-        delta,
-        race.n,
-        scenarios.horizon,
-        bound.name,
-        subject_of(model, scenarios.horizon),
+        policy=policies[place],
+        value=jnp.asarray(race.value.reshape(policies.batch_shape), real_dtype()),
+        samples=jnp.asarray(race.samples.reshape(policies.batch_shape), jnp.int32),
+        premises=race.differences,
+        index=place[0] if len(place) == 1 else place,
+        epsilon=epsilon,
+        delta=delta,
+        n=race.n,
+        horizon=horizon,
+        method=setup.bound.name,
+        subject=problem.objective.subject(horizon),
     )
-
-
-class _Race:
-    """Only a wrong verdict between a leader and the best policy does harm.
-
-    The k-th leader is chosen before the scenarios that it is judged on, and may cause one with probability
-    `delta / (k (k + 1))`. These sum to less than `delta`.
-    """
-
-    def __init__(self, sampler: Sampler, bound: AbstractBound, epsilon: float, delta: float) -> None:
-        self.sampler, self.bound, self.epsilon, self.delta = sampler, bound, epsilon, delta
-        self.differences = sampler.known.of_differences()
-        self.radius = sampling.radius_within(self.differences, epsilon)
-        self.policies, self.sign = sampler.policies.reshape(-1), sampler.model.sign
-        self.samples, self.value = np.zeros(len(self.policies), np.int64), np.zeros(len(self.policies))
-        self.beaten, self.width, self.n = np.zeros(len(self.policies), bool), len(self.policies), 0
-
-    def run(self, progress: bool) -> int:
-        # This round only picks the first leader. It also names a faulty policy by its own place in the batch.
-        pilot = self.sampler.draw(np.array([0, _FIRST_ROUND]), None, None, None).segments
-        self.value, self.n = self._own(pilot.mean[0]).astype(float), _FIRST_ROUND
-        self.samples += _FIRST_ROUND
-        leader, reign = int(np.argmax(self.sign * self.value)), 1
-        with schedule.bar(progress) as bar:
-            while (challenger := self._reign(leader, math.log(reign * (reign + 1) / self.delta), bar)) is not None:
-                leader, reign = challenger, reign + 1
-        return leader
-
-    def _reign(self, leader: int, level: float, bar: schedule.tqdm) -> int | None:
-        """Race until no policy can be `epsilon` better than the leader, or until one looks better."""
-        goal = sampling.goal_of(self.differences, level, radius=self.radius, racing=-self.sign)
-        running = ~self.beaten & (np.arange(len(self.beaten)) != leader)
-        history, first, anchor = None, self.n, self.value[leader]
-        while running.any():
-            size = max(_FIRST_ROUND, first // 16, (self.n - first) // 2)
-            if self.n + size > sampling.MOST_SCENARIOS:
-                raise ValueError(f"epsilon={self.epsilon:g} needs more than {sampling.MOST_SCENARIOS:,} scenarios.")
-            tilt = sampling.tilt_for(self.bound, sampling.padded(history), goal)
-            more, own = self._round(leader, np.flatnonzero(running), size, tilt)
-            history = sampling.extended(history, more)
-            self.samples[running] += size
-            self.samples[leader] += size
-            anchor += (own - anchor) * size / (self.n - first)
-            interval = sampling.interval_of(self.bound, sampling.padded(history), goal, self.differences)
-            gain, lower, upper = map(self._own, interval)
-            self.value[running], self.value[leader] = anchor + gain[running], anchor
-            most = upper if self.sign > 0 else -lower
-            self.beaten |= running & (most < 0)
-            running &= most > self.epsilon
-            bar.update(max(0, 1 - running.mean() - bar.n))
-            stderr = np.sqrt(self._own(history.segments.squares.sum(0))) / (self.n - first)
-            promise = np.where(running, self.sign * gain - 2.5 * stderr, -np.inf)
-            if promise.max() > self.radius.min() / 4:
-                return int(promise.argmax())
-        return None
-
-    def _round(self, leader: int, running: np.ndarray, size: int, tilt: Tilt | None) -> tuple[History, float]:
-        """The running policies' differences from the leader, with empty segments for the rest, and its own mean."""
-        horizon, total = self.sampler.scenarios.horizon, []
-        # Idle policies are skipped tile by tile. A narrower batch saves more, but has to be compiled.
-        if 16 * len(running) <= self.width and size * horizon * self.width > 64 * schedule.call_work():
-            self.width = 4 * len(running)
-        self.width = len(self.policies) if len(running) > self.width else self.width
-        order = np.resize(running, self.width)
-        players = self.differences.low.shape
-        tilt = jax.tree.map(lambda x: np.broadcast_to(x, (len(self.policies), *players))[order], tilt)
-        sampler = dataclasses.replace(self.sampler, policies=_pick(self.policies, order))
-        baseline = sampler.baseline(_pick(self.policies, np.asarray(leader)))
-
-        def reference(window: sampling.Window) -> Array:
-            returns = baseline(window)
-            total.append(np.asarray(returns)[: window.scenarios].mean(dtype=float) * window.scenarios)
-            return returns
-
-        drawn = sampler.draw(np.array([self.n, self.n + size]), tilt, reference, len(running))
-        self.n += size
-
-        def in_place(x: np.ndarray) -> np.ndarray:
-            whole = np.zeros((1, len(self.policies), *players), x.dtype)
-            whole[:, running] = x[:, : len(running)]
-            return whole
-
-        return jax.tree.map(in_place, drawn), sum(total) / size
-
-    def _own(self, x: Array | np.ndarray) -> np.ndarray:
-        """One number for each policy. In a team, every player's is the same."""
-        return np.asarray(x).reshape(len(self.policies), -1)[:, 0]
-
-
-@eqx.filter_jit
-def _pick(policies: AbstractPolicy, places: np.ndarray) -> AbstractPolicy:
-    return map_batched(lambda x: x[places], policies)

@@ -3,12 +3,14 @@
 import math
 
 import equinox as eqx
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, UInt32
+from jaxtyping import Array, Float, Int, UInt32
 
 from pacjax._base.checks import is_traced, real_dtype
 from pacjax._objectives.discount import Discount
 from pacjax._objectives.interface import AbstractObjective
+from pacjax._objectives.ranges import Range, RewardRanges, Scales
 
 _DEFAULT_SHARE = 1e-4
 
@@ -76,3 +78,47 @@ class Average(AbstractObjective):
 
     def subject(self, horizon: int) -> str:
         return f"the long-run {self.quantity}"
+
+    def remainder(self, rewards: RewardRanges, start: int | Int[Array, ""], horizon: int) -> Range:
+        burn_in = self.burn_in(horizon)
+        counted = horizon - jnp.maximum(start, burn_in)
+        return _each(rewards).times(counted / (horizon - burn_in))
+
+    def tail(self, rewards: RewardRanges, horizon: int) -> Range:
+        burn_in = self.burn_in(horizon)
+        # The mean reward of step t is within span * C * rho^t of the gain.
+        share = jnp.minimum(self._distances_from(burn_in) / (horizon - burn_in), 1)
+        return Range.zero().widened(share * _each(rewards).span)
+
+    def scales(self, rewards: RewardRanges, horizon: int) -> Scales:
+        each = _each(rewards)
+        counted = horizon - self.burn_in(horizon)
+        # How much more one state can earn than another, over all time.
+        relative_values = 2 * each.span * self._distances_from(0)
+        return Scales(
+            absolute_sum=each.size,
+            weight=jnp.ones((), real_dtype()),
+            noise_gain=jnp.asarray(1 / math.sqrt(counted), real_dtype()),
+            span=each.span,
+            drift=horizon * each.span,
+            sensitivity=each.span + relative_values,
+        )
+
+    @property
+    def assumptions(self) -> tuple[str, ...]:
+        return ("the mixing bound holds",)
+
+    def _distances_from(self, step: int) -> Float[Array, ""]:
+        """The sum of `C * rho^t` from this step on."""
+        assert self.mixing is not None
+        constant, rate = self.mixing
+        # Rounding may have lowered the rate, which near 1 would matter.
+        floats = jnp.finfo(rate.dtype)
+        rate = jnp.minimum(rate * (1 + floats.eps), 1 - floats.epsneg)
+        return constant * rate**step / (1 - rate)
+
+
+def _each(rewards: RewardRanges) -> Range:
+    """The range of one reward. Episodes never end, so it is that of a step which goes on."""
+    assert rewards.going is not None
+    return rewards.going

@@ -1,11 +1,15 @@
 """The discounted sum of rewards, over all steps or up to a time limit."""
 
+import abc
+
 import equinox as eqx
-from jaxtyping import Array, Float, UInt32
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Float, Int, UInt32
 
 from pacjax._base.checks import as_count, as_switch, is_traced
 from pacjax._objectives.discount import Discount, steps_until
 from pacjax._objectives.interface import AbstractObjective
+from pacjax._objectives.ranges import Range, RewardRanges, Scales
 
 _LONGEST = 2**31 - 1
 _DEFAULT_SHARE = 1e-4
@@ -23,6 +27,75 @@ class AbstractSum(AbstractObjective):
 
     def weights(self, t: UInt32[Array, " steps"], horizon: int) -> Float[Array, " steps"]:
         return self.discount.power(t)
+
+    @abc.abstractmethod
+    def _valued_steps(self, horizon: int) -> int | Float[Array, ""]:
+        """How many steps the value counts. It may be infinite."""
+
+    def _simulated_steps(self, horizon: int) -> int:
+        return min(horizon, self.time_limit or horizon)
+
+    def remainder(self, rewards: RewardRanges, start: int | Int[Array, ""], horizon: int) -> Range:
+        steps = self._simulated_steps(horizon) - start
+        return self._sum_over(rewards, steps).times(self.discount.power(start))
+
+    def tail(self, rewards: RewardRanges, horizon: int) -> Range:
+        simulated = self._simulated_steps(horizon)
+        rest = self._sum_over(rewards, self._valued_steps(horizon) - simulated)
+        if rewards.can_end:  # The episode may be over by then.
+            rest = rest.hull(Range.zero())
+        return rest.times(self.discount.power(simulated))
+
+    def scales(self, rewards: RewardRanges, horizon: int) -> Scales:
+        steps = self._valued_steps(horizon)
+        weight = self.discount.total(steps)
+        span = self._widest_span(rewards, steps)
+        # The sum of discount^(2t) over H steps is that of discount^t over 2H, divided by 1 + discount.
+        squared_weights = self.discount.total(2.0 * self._simulated_steps(horizon)) / (1 + self.discount.value)
+        # Two coupled episodes that part at step t then differ by at most discount^t * span.
+        parting = weight * span
+        return Scales(
+            absolute_sum=_absolute_sum(rewards, weight),
+            weight=weight,
+            noise_gain=jnp.sqrt(squared_weights),
+            span=span,
+            drift=parting,
+            sensitivity=parting,
+        )
+
+    def _sum_over(self, rewards: RewardRanges, steps: ArrayLike) -> Range:
+        """The range of the discounted sum of up to this many steps, from any state."""
+        known = rewards.sums
+        if rewards.going is not None:
+            by_steps = rewards.going.times(self.discount.total(steps))
+            if rewards.ending is not None:
+                # The sum is monotone in the time at which the episode ends. So its extremes end at once, or last.
+                before_last = jnp.maximum(jnp.asarray(steps) - 1, 0)
+                going_on = rewards.going.times(self.discount.total(before_last))
+                ends_last = going_on.plus(rewards.ending.times(self.discount.power(before_last)))
+                by_steps = by_steps.hull(rewards.ending).hull(ends_last)
+            known = by_steps if known is None else known.meet(by_steps)
+        assert known is not None
+        return known.times(jnp.asarray(steps) > 0)  # No steps sum to zero.
+
+    def _widest_span(self, rewards: RewardRanges, steps: ArrayLike) -> Float[Array, "..."]:
+        """The most by which two sums over the same number of steps differ, for any number up to `steps`."""
+        longest = self._sum_over(rewards, steps)
+        if not rewards.can_end and rewards.sums is None:
+            return longest.span
+        return longest.hull(self._sum_over(rewards, 1)).hull(Range.zero()).span
+
+
+def _absolute_sum(rewards: RewardRanges, weight: Float[Array, ""]) -> Float[Array, "..."]:
+    bound = jnp.inf
+    if rewards.going is not None:
+        last = 0 if rewards.ending is None else rewards.ending.size
+        bound = weight * rewards.going.size + last
+    if rewards.sums is not None:
+        # A reward is a sum over one step. With both signs, every step may round a number as large as the sums.
+        has_one_sign = (rewards.sums.low >= 0) | (rewards.sums.high <= 0)
+        bound = jnp.minimum(bound, rewards.sums.size * jnp.where(has_one_sign, 1, 1 + weight))
+    return jnp.asarray(bound)
 
 
 class Discounted(AbstractSum):
@@ -59,6 +132,9 @@ class Discounted(AbstractSum):
             return f"the expected {self.quantity} of {horizon:,} steps"
         return f"the expected {self.quantity} of all steps"
 
+    def _valued_steps(self, horizon: int) -> Float[Array, ""]:
+        return jnp.where(self.discount.value < 1, jnp.inf, float(horizon))
+
 
 class TimeLimited(AbstractSum):
     """The sum over the first `time_limit` steps."""
@@ -81,6 +157,9 @@ class TimeLimited(AbstractSum):
 
     def subject(self, horizon: int) -> str:
         return f"the expected {self.quantity} up to the time limit of {self.time_limit:,} steps"
+
+    def _valued_steps(self, horizon: int) -> int:
+        return self.time_limit
 
 
 def discounted_sum(discount: Discount, *, cost: object, time_limit: object) -> Discounted | TimeLimited:

@@ -3,9 +3,10 @@
 import abc
 
 import equinox as eqx
-from jaxtyping import Array, Float, UInt32
+from jaxtyping import Array, Float, Int, UInt32
 
 from pacjax._objectives.discount import Discount
+from pacjax._objectives.ranges import Range, RewardRanges, Scales
 
 
 class AbstractObjective(eqx.Module):
@@ -51,3 +52,22 @@ class AbstractObjective(eqx.Module):
     @abc.abstractmethod
     def subject(self, horizon: int) -> str:
         """The value that a guarantee from simulations of `horizon` steps is about, in words."""
+
+    # What a certificate needs. docs/guarantees.md proves each objective's answers.
+
+    @abc.abstractmethod
+    def remainder(self, rewards: RewardRanges, start: int | Int[Array, ""], horizon: int) -> Range:
+        """The range of what steps `start` onward add to a simulated return, in an episode that reaches them."""
+
+    @abc.abstractmethod
+    def tail(self, rewards: RewardRanges, horizon: int) -> Range:
+        """The range of the value less the expected return of `horizon` steps."""
+
+    @abc.abstractmethod
+    def scales(self, rewards: RewardRanges, horizon: int) -> Scales:
+        """How much each kind of error counts for."""
+
+    @property
+    def assumptions(self) -> tuple[str, ...]:
+        """What these answers take on trust."""
+        return ()

@@ -1,88 +1,156 @@
-"""Confidence bounds for bounded samples. Each is Ville's inequality for a supermartingale, so it holds at all times.
+"""Confidence bounds for bounded samples. Each is Ville's inequality for a supermartingale, so sampling may stop early.
 
 A bet is constant over a segment and depends only on earlier segments. It can therefore be placed after the
 fact, from summaries, and the samples can be drawn in any order and in parallel.
 """
 
 import abc
-from typing import Any, ClassVar
+import math
+from typing import ClassVar, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array
+from jaxtyping import Array, Float, Int
 
 from pacjax._base.backend import ceil_div
-from pacjax._stats.confidence import AbstractBound, Goal, History, Interval, least_distance
-from pacjax._stats.summary import Summary, before, merge
+from pacjax._stats.confidence import AbstractBound, Goal, History, Interval, Level, least_distance
+from pacjax._stats.summary import Summary
 
 _STAKE = 0.9
 """The largest share of its capital that one sample can cost a bettor."""
+_BERNSTEIN_STAKE = 0.5
 _SEGMENTS = 8
 
 
 class Hoeffding(AbstractBound):
-    """The half-width `range * sqrt(level / 2n)`, whatever the samples are."""
+    """The half-width `range * sqrt(level / 2n)`, whatever the samples are.
+
+    Example:
+        >>> round(pj.bounds.Hoeffding().radius(n=200, level=4.0, span=1.0, std=0.5), 3)
+        0.1
+    """
 
     name: ClassVar[str] = "Hoeffding"
+    anytime: ClassVar[bool] = True
 
     def interval(self, history: History, goal: Goal) -> Interval:
-        whole = merge(history.segments, 0)
-        rate = jnp.sqrt(8 * goal.level / goal.n) if goal.radius is None else 4 * goal.radius / goal.span
-        radius = goal.span * (goal.level / (whole.size * rate) + rate / 8)
-        return Interval(whole.mean, whole.mean - radius, whole.mean + radius)
+        whole = history.whole
+        # Any rate that is fixed beforehand is valid. These are the best for the size or the radius that is wanted.
+        rate = 2 * goal.radius_in_stds if goal.radius is None else 4 * _share_of_span(goal.radius, goal)
+        return Interval.around(whole.mean, goal.span * (goal.level / (whole.size * rate) + rate / 8))
 
-    def radius(self, n: Any, level: float, span: float, std: float) -> Any:
-        return span * np.sqrt(level / (2 * n))
+    def radius(self, n: float, level: float, span: float, std: float) -> float:
+        return span * math.sqrt(level / (2 * n))
+
+
+class _Scaled(NamedTuple):
+    """Samples mapped to [0, 1], one along the first axis for each segment."""
+
+    size: Float[Array, "segments ..."]
+    mean: Float[Array, "segments ..."]
+    squares: Float[Array, "segments ..."]
+    """The sum of squared deviations."""
+    least: Float[Array, "segments ..."]
+
+    def past(self) -> "_Scaled":
+        """For each segment, all those before it as one sample."""
+
+        def shifted(x: Array, first: float = 0) -> Array:
+            return jnp.concatenate([jnp.full_like(x[:1], first), x[:-1]])
+
+        filled = self.size > 0
+        size = shifted(self.size.cumsum(0))
+        # Deviations from the first mean keep the variance from cancelling.
+        origin = self.mean[0]
+        offset = jnp.where(filled, self.mean - origin, 0)
+        drift = shifted((self.size * offset).cumsum(0)) / jnp.maximum(size, 1)
+        squares = shifted((self.squares + self.size * offset**2).cumsum(0)) - size * drift**2
+        least = shifted(jax.lax.cummin(jnp.where(filled, self.least, 1)), first=1)
+        return _Scaled(size, jnp.where(size > 0, origin + drift, 0.5), jnp.maximum(squares, 0), least)
 
 
 class _AbstractAdaptive(AbstractBound):
-    """A bound that sizes each segment's bet by the variance of those before it. It works on [0, 1]."""
+    """A bound that sizes each segment's bet by the variance of those before it.
 
-    def rounds(self, n: int, level: Any) -> list[np.ndarray]:
-        return [np.array([0, *(ceil_div(n, 2**shift) for shift in reversed(range(_SEGMENTS)))])]
+    It finds a lower limit for samples in [0, 1]. The upper limit is the lower one of the negated samples.
+    """
+
+    anytime: ClassVar[bool] = True
+    adapts: ClassVar[bool] = True
+    standing: ClassVar[str] = "valid; n depends on the data"
 
     @abc.abstractmethod
-    def _reach(self, segments: Summary, past: Summary, rate: Array, mean: Array, goal: Goal) -> Array:
-        """How far below `mean` the lower limit lies."""
+    def _scaled_reach(self, segments: _Scaled, past: _Scaled, rate: Array, mean: Array, goal: Goal) -> Array:
+        """How far below `mean` the lower limit lies, on [0, 1]."""
+
+    def rounds(self, n: int, level: Level) -> list[Int[np.ndarray, " _"]]:
+        doubling = [ceil_div(n, 2**halvings) for halvings in reversed(range(_SEGMENTS))]
+        return [np.array([0, *doubling])]
 
     def interval(self, history: History, goal: Goal) -> Interval:
-        raw, mean = history.segments, merge(history.segments, 0).mean
+        segments = history.segments
+        mean = history.whole.mean
+        negated = segments._replace(mean=-segments.mean, least=-segments.most, most=-segments.least)
+        negated_goal = goal._replace(low=-goal.high, high=-goal.low, racing=-goal.racing)
+        lower = mean - self._reach(segments, mean, goal)
+        upper = mean + self._reach(negated, -mean, negated_goal)
+        return Interval(mean, lower, upper)
 
-        def reach(sign: int, origin: Array, least: Array, most: Array) -> Array:
-            def unit(x: Array) -> Array:
-                return jnp.where(raw.size > 0, jnp.clip(sign * (x - origin) / goal.span, 0, 1), 0.5)
+    def _reach(self, raw: Summary, mean: Array, goal: Goal) -> Array:
+        """How far below `mean` the lower limit lies."""
 
-            segments = Summary(raw.size, unit(raw.mean), raw.squares / goal.span / goal.span, unit(least), unit(most))
-            past = before(segments)
-            variance = (past.squares + 0.25) / (past.size + 1)
-            if goal.radius is None:
-                rate = jnp.sqrt(2 * goal.level / (goal.n * variance))
-            else:
-                lead = jnp.where(past.size > 0, past.mean + sign * origin / goal.span, 0) * (goal.racing == sign)
-                distance = jnp.maximum(goal.radius / goal.span + lead, goal.radius / goal.span / 2)
-                rate = distance / (variance + distance**2)
-            centre = jnp.clip(sign * (mean - origin) / goal.span, 0, 1)
-            return goal.span * self._reach(segments, past, rate, centre, goal)
+        def scaled(x: Array) -> Array:
+            return jnp.clip((x - goal.low) / goal.span, 0, 1)
 
-        return Interval(
-            mean, mean - reach(1, goal.low, raw.least, raw.most), mean + reach(-1, goal.high, raw.most, raw.least)
+        filled = raw.size > 0
+        segments = _Scaled(
+            size=raw.size,
+            mean=jnp.where(filled, scaled(raw.mean), 0.5),
+            squares=raw.size * (raw.std / goal.span) ** 2,
+            least=jnp.where(filled, scaled(raw.least), 0.5),
         )
+        past = segments.past()
+        return goal.span * self._scaled_reach(segments, past, _rate(past, goal), scaled(mean), goal)
+
+
+def _rate(past: _Scaled, goal: Goal) -> Array:
+    """The bet that would be best if the past had told the variance."""
+    variance = (past.squares + 0.25) / (past.size + 1)
+    if goal.radius is None:
+        return goal.radius_in_stds / jnp.sqrt(variance)
+    distance = _share_of_span(goal.radius, goal)
+    if goal.racing == 1:
+        # The limit need only reach `-radius`, which is farther from a mean that is above zero.
+        lead = jnp.where(past.size > 0, past.mean + goal.low / goal.span, 0)
+        distance = jnp.maximum(distance + lead, distance / 2)
+    return distance / (variance + distance**2)
+
+
+def _share_of_span(radius: Array, goal: Goal) -> Array:
+    """It is at most 1, because more asks for nothing and could overflow."""
+    return jnp.minimum(radius / goal.span, 1)
 
 
 class EmpiricalBernstein(_AbstractAdaptive):
-    """The closed-form, variance-adaptive interval of Waudby-Smith and Ramdas."""
+    """The closed-form, variance-adaptive interval of Waudby-Smith and Ramdas.
+
+    Example:
+        >>> round(pj.bounds.EmpiricalBernstein().radius(n=200, level=4.0, span=1.0, std=0.1), 3)
+        0.044
+    """
 
     name: ClassVar[str] = "empirical Bernstein"
 
-    def _reach(self, segments: Summary, past: Summary, rate: Array, mean: Array, goal: Goal) -> Array:
-        rate, guess = jnp.minimum(rate, 0.5), jnp.where(past.size > 0, past.mean, 0.5)
-        errors = segments.squares + segments.size * (segments.mean - guess) ** 2
+    def _scaled_reach(self, segments: _Scaled, past: _Scaled, rate: Array, mean: Array, goal: Goal) -> Array:
+        rate = jnp.minimum(rate, _BERNSTEIN_STAKE)
+        errors = segments.squares + segments.size * (segments.mean - past.mean) ** 2
         weights = segments.size * rate
         cost = goal.level + (errors * _log_gap(-rate) + weights * (mean - segments.mean)).sum(0)
         return jnp.maximum(cost / weights.sum(0), 0)
 
-    def radius(self, n: Any, level: float, span: float, std: float) -> Any:
-        return _best_bet(n, level, span, std, 0.5)
+    def radius(self, n: float, level: float, span: float, std: float) -> float:
+        return _radius_of_best_bet(n, level, span, std, _BERNSTEIN_STAKE)
 
 
 class Betting(_AbstractAdaptive):
@@ -90,45 +158,69 @@ class Betting(_AbstractAdaptive):
 
     The samples are not kept. A segment's capital is bounded below by that of the worst sample with the same
     mean, variance and minimum, which has two values. So the bound is exact for rare jackpots.
+
+    Example:
+        >>> round(pj.bounds.Betting().radius(n=200, level=4.0, span=1.0, std=0.1), 3)
+        0.035
     """
 
     name: ClassVar[str] = "betting"
 
-    def _reach(self, segments: Summary, past: Summary, rate: Array, mean: Array, goal: Goal) -> Array:
-        # Rare gains allow a larger bet than the variance suggests, and rare losses ask for a smaller one.
-        down, up, _ = _two_points(past)
-        skew = jnp.where(past.size > 0, up - down, 0) * rate * (2 / 3 if goal.radius is None else 1)
-        rate = jnp.where(skew > 0, rate * (1 + jnp.minimum(skew, 1)), rate / (1 - jnp.minimum(skew, 0)))
-        down, up, share = _two_points(segments)
+    def _scaled_reach(self, segments: _Scaled, past: _Scaled, rate: Array, mean: Array, goal: Goal) -> Array:
+        rate = _adjusted_for_skew(rate, past, goal)
+        worst = _two_points(segments)
 
         def rejected(distance: Array) -> Array:
+            """Whether the log capital reaches the level, for m = mean - distance."""
             bet = jnp.minimum(rate, _STAKE / jnp.maximum(mean - distance, 1e-30))
             gain = segments.mean - mean + distance
-            worst = _log_gap(jnp.maximum(bet * (gain - down), -_STAKE))
-            growth = bet * gain - share * worst - (1 - share) * _log_gap(bet * (gain + up))
+            gap_below = _log_gap(jnp.maximum(bet * (gain - worst.down), -_STAKE))
+            gap_above = _log_gap(bet * (gain + worst.up))
+            growth = bet * gain - worst.share_below * gap_below - (1 - worst.share_below) * gap_above
             return jnp.where(segments.size > 0, segments.size * growth, 0).sum(0) >= goal.level
 
         return least_distance(rejected, mean)
 
-    def radius(self, n: Any, level: float, span: float, std: float) -> Any:
-        return _best_bet(n, level, span, std, _STAKE)
+    def radius(self, n: float, level: float, span: float, std: float) -> float:
+        return _radius_of_best_bet(n, level, span, std, _STAKE)
 
 
-def _two_points(sample: Summary) -> tuple[Array, Array, Array]:
-    """The two-valued law with this mean, variance and minimum: how far down and up it goes, and the lower's mass."""
+def _adjusted_for_skew(rate: Array, past: _Scaled, goal: Goal) -> Array:
+    """Rare gains allow a larger bet than the variance suggests, and rare losses ask for a smaller one."""
+    law = _two_points(past)
+    skew = rate * jnp.where(past.size > 0, law.up - law.down, 0)
+    if goal.radius is None:
+        skew = skew * 2 / 3
+    return jnp.where(skew > 0, rate * (1 + jnp.minimum(skew, 1)), rate / (1 - jnp.minimum(skew, 0)))
+
+
+class _TwoPoints(NamedTuple):
+    """A law on `mean - down` and `mean + up`."""
+
+    down: Array
+    up: Array
+    share_below: Array
+
+
+def _two_points(sample: _Scaled) -> _TwoPoints:
+    """The two-valued law with the sample's mean, variance and minimum."""
     variance = sample.squares / jnp.maximum(sample.size, 1)
-    down = jnp.maximum(sample.mean - sample.least, jnp.maximum(variance, 1e-12))  # only rounding can make it less
-    return down, variance / down, variance / (variance + down**2)
+    # On [0, 1], only rounding can make the distance to the minimum less than the variance.
+    down = jnp.maximum(sample.mean - sample.least, jnp.maximum(variance, 1e-12))
+    return _TwoPoints(down=down, up=variance / down, share_below=variance / (variance + down**2))
 
 
 def _log_gap(x: Array) -> Array:
     """`x - log(1 + x)`, without cancellation."""
-    return jnp.where(jnp.abs(x) < 0.03, x**2 * (1 / 2 - x * (1 / 3 - x * (1 / 4 - x / 5))), x - jnp.log1p(x))
+    series = x**2 * (1 / 2 - x * (1 / 3 - x * (1 / 4 - x / 5)))
+    return jnp.where(jnp.abs(x) < 0.03, series, x - jnp.log1p(x))
 
 
-def _best_bet(n: Any, level: float, span: float, std: float, most: float) -> Any:
+def _radius_of_best_bet(n: float, level: float, span: float, std: float, stake: float) -> float:
     """The half-width from one bet that knows the variance, with losses as large as the range allows."""
-    variance = max(std / span, 1e-15) ** 2 if span else 1.0
-    rates = np.minimum(np.sqrt(2 * level / (n * variance)), most) * np.linspace(0.4, 1, 25)
+    if span == 0:
+        return 0.0
+    variance = max(std / span, 1e-15) ** 2
+    rates = min(math.sqrt(2 * level / (n * variance)), stake) * np.linspace(0.4, 1, 25)
     gaps = np.where(rates < 1e-4, rates**2 / 2, -np.log1p(-rates) - rates)
-    return span * ((level / n + variance * gaps) / rates).min()
+    return span * float(((level / n + variance * gaps) / rates).min())

@@ -1,98 +1,270 @@
 """What a confidence bound is: a rule from the summaries of consecutive segments of a sample to an interval."""
 
 import abc
+import math
 from collections.abc import Callable
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
-from pacjax._stats.summary import Summary, Tilt
+from pacjax._base.checks import Numbers, namespace
+from pacjax._base.functions import overrides
+from pacjax._stats.summary import Summary, Tilt, merge
+
+Level = float | np.floating | Float[Numbers, ""]
+"""Minus the logarithm of the probability with which one limit may fail."""
 
 
 class Goal(NamedTuple):
-    """What is known and wanted before sampling. Exactly one of `n` and `radius` is given."""
+    """What is known and wanted before sampling. Exactly one of `n` and `radius` is given.
 
-    level: Any
-    """Each limit may fail with probability `exp(-level)`."""
-    low: Any
-    high: Any
-    """Bounds on every sample, or for a bound that takes unbounded samples, on their mean."""
-    std: Any
-    """A bound on the samples' standard deviation."""
-    n: Any = None
-    radius: Any = None
+    Attributes:
+        level: each limit may fail with probability `exp(-level)`.
+        low: a lower bound on every sample. For unbounded samples, it bounds only their mean.
+        high: an upper bound, likewise.
+        std: a bound on the samples' standard deviation.
+        n: the size of the whole sample, if it is fixed.
+        radius: otherwise, the half-width at which sampling will stop.
+        racing: a hint. With 1, only the lower limit matters, and it need only reach `-radius`. With -1, only the
+            upper, and it need only reach `radius`.
+
+    Example:
+        >>> float(pj.bounds.Goal(level=3.0, low=-1.0, high=1.0, std=1.0, n=100).span)
+        2.0
+    """
+
+    level: Float[Array, ""]
+    low: Float[Array, "*players"]
+    high: Float[Array, "*players"]
+    std: Float[Array, "*players"]
+    n: Float[Array, ""] | None = None
+    radius: Float[Array, "*players"] | None = None
     racing: int = 0
-    """With 1, only the lower limit matters, and it need only reach `-radius`. With -1, the upper and `radius`."""
 
     @property
-    def span(self) -> Any:
-        return jnp.maximum(self.high - self.low, 1e-30)
+    def span(self) -> Float[Array, "*players"]:
+        """`high - low`, but never zero, so that it can be divided by."""
+        span = jnp.asarray(self.high - self.low)
+        return jnp.maximum(span, jnp.finfo(span.dtype).tiny)
+
+    @property
+    def radius_in_stds(self) -> Float[Array, ""]:
+        """For a fixed size, `sqrt(2 level / n)`: the half-width in standard deviations that normal tails need."""
+        assert self.n is not None
+        return jnp.sqrt(2 * self.level / self.n)
 
 
 class History(NamedTuple):
-    """The segments so far, along the first axis, and the tilt under which each was summarised."""
+    """The sample so far, in consecutive segments.
+
+    Attributes:
+        segments: their summaries, along a first axis. For an `anytime` bound, the last may be empty.
+        tilts: the tilt under which each was summarised, if the bound tilts.
+
+    Example:
+        >>> means, ones = jnp.array([1.0, 3.0]), jnp.ones(2)
+        >>> segments = pj.bounds.Summary(size=ones, mean=means, std=0 * ones, least=means, most=means)
+        >>> float(pj.bounds.History(segments).whole.mean)
+        2.0
+    """
 
     segments: Summary
     tilts: Tilt | None = None
 
+    @property
+    def whole(self) -> Summary:
+        """All the segments as one sample."""
+        return merge(self.segments, 0)
+
 
 class Interval(NamedTuple):
+    """An estimate of each mean, between two limits.
+
+    Attributes:
+        value: the estimates.
+        lower: the lower limits.
+        upper: the upper limits.
+
+    Example:
+        >>> pj.bounds.Interval.around(jnp.array(2.0), jnp.array(0.5)).lower.item()
+        1.5
+    """
+
     value: Float[Array, "..."]
     lower: Float[Array, "..."]
     upper: Float[Array, "..."]
 
+    @classmethod
+    def around(cls, value: Float[Array, "..."], radius: Float[Array, "..."]) -> "Interval":
+        """An interval that is symmetric about its estimate.
+
+        Args:
+            value: the estimates.
+            radius: the half-widths.
+
+        Returns:
+            The interval.
+        """
+        return cls(value, value - radius, value + radius)
+
 
 class AbstractBound(eqx.Module):
-    """A confidence interval for the mean of independent, identically distributed samples."""
+    """A confidence interval for the mean of independent, identically distributed samples.
+
+    To add one, give it a `name` and define `interval` and `radius`. The verbs draw the samples, check them against
+    what the model declares, and widen the interval for truncation and rounding.
+
+    Attributes:
+        name: what results call it.
+        needs_range: whether samples must be bounded. If not, their variance must be.
+        anytime: whether, for one `Goal` with a `radius`, the intervals of a growing sample all hold at once. A verb
+            may then stop as soon as they are narrow, and `select` needs that. Otherwise `radius` fixes the size.
+        adapts: whether the width follows the samples' own standard deviation, and not a bound on it.
+        whole_class: whether the margins hold for a class of policies beyond the batch.
+        standing: what `plan` says of the sample size.
+        scope: what a certificate says of the policies that it covers.
+        assumption: what a certificate assumes of how they were chosen.
+
+    Example:
+        >>> class Chebyshev(pj.bounds.AbstractBound):
+        ...     name = "Chebyshev"
+        ...     needs_range = False
+        ...
+        ...     def interval(self, history, goal):
+        ...         whole = history.whole
+        ...         return pj.bounds.Interval.around(whole.mean, goal.std * jnp.sqrt(jnp.exp(goal.level) / whole.size))
+        ...
+        ...     def radius(self, n, level, span, std):
+        ...         return std * np.sqrt(np.exp(level) / n)
+        >>> coin = pj.MDP(np.ones((1, 1, 1)), pj.rewards.bernoulli(0.5), discount=0.0)
+        >>> result = pj.certify(coin, pj.policies.Deterministic([0]), key, 1000, method=Chebyshev())
+        >>> result.method, round(float(result.epsilon), 2)
+        ('Chebyshev', 0.1)
+    """
 
     name: eqx.AbstractClassVar[str]
     needs_range: ClassVar[bool] = True
-    """Whether samples must be bounded. If not, their variance must be."""
-    anytime: ClassVar[bool] = True
-    """Whether the interval holds at every sample size at once, so that sampling may stop when it is narrow."""
+    anytime: ClassVar[bool] = False
+    adapts: ClassVar[bool] = False
+    whole_class: ClassVar[bool] = False
+    standing: ClassVar[str] = "valid"
+    scope: ClassVar[str] = "It says nothing of policies outside the batch."
+    assumption: ClassVar[str] = "the policies and the sample size were chosen without these scenarios"
 
-    def rounds(self, n: int, level: Any) -> list[np.ndarray]:
-        """For a sample of `n`, the edges of the segments that each pass over it summarises."""
+    @abc.abstractmethod
+    def interval(self, history: History, goal: Goal) -> Interval:
+        """Bound each mean. This runs under `jit`.
+
+        Args:
+            history: the sample. After the axis of segments, its arrays have those of the policies and the players.
+            goal: what is known and wanted.
+
+        Returns:
+            Limits that each fail with probability at most `exp(-goal.level)`.
+        """
+
+    @abc.abstractmethod
+    def radius(self, n: float, level: float, span: float, std: float) -> float:
+        """The half-width to expect. Unless the bound is `anytime`, `interval` must be no wider.
+
+        Args:
+            n: the number of samples.
+            level: each limit may fail with probability `exp(-level)`.
+            span: the width of the samples' range.
+            std: their standard deviation if the bound `adapts`, and otherwise a bound on it.
+
+        Returns:
+            The half-width, which falls as `n` grows.
+        """
+
+    def fitted(self, model: eqx.Module, policies: eqx.Module, horizon: int) -> "AbstractBound":
+        """Learn what the bound needs to know of the problem. A verb calls this first, and uses the result.
+
+        Args:
+            model: the model.
+            policies: the batch.
+            horizon: the number of steps in a scenario.
+
+        Returns:
+            By default, the bound as it is.
+        """
+        return self
+
+    def level(self, delta: float | Numbers, intervals: int) -> Level:
+        """Share the probability of failure among the limits.
+
+        Args:
+            delta: the probability that any of them fails.
+            intervals: how many intervals must hold at once.
+
+        Returns:
+            `Goal.level`. By default it is `log(2 * intervals / delta)`, from a union over all the limits.
+        """
+        return math.log(2 * intervals) - namespace(delta).log(delta)
+
+    def rounds(self, n: int, level: Level) -> list[Int[np.ndarray, " _"]]:
+        """Cut a sample of fixed size into rounds, and each round into segments.
+
+        Args:
+            n: the size of the sample.
+            level: each limit may fail with probability `exp(-level)`.
+
+        Returns:
+            For each round, the edges of its segments. They rise from 0 to `n`. By default there is one segment.
+        """
         return [np.array([0, n])]
 
     def tilt(self, history: History | None, goal: Goal) -> Tilt | None:
-        """The tilt for the next round."""
+        """Choose the tilt under which the next round is summarised. This runs under `jit`.
+
+        Args:
+            history: the earlier rounds, if any.
+            goal: what is known and wanted.
+
+        Returns:
+            The tilt. By default there is none, and `Summary.influence` is not computed.
+        """
         return None
 
-    @abc.abstractmethod
-    def interval(self, history: History, goal: Goal) -> Interval: ...
-
-    @abc.abstractmethod
-    def radius(self, n: Any, level: float, span: float, std: float) -> Any:
-        """The half-width to expect from `n` samples of this range and standard deviation."""
+    @property
+    def tilts(self) -> bool:
+        """Whether the bound has a `tilt` of its own."""
+        return overrides(self, AbstractBound, "tilt")
 
 
-def least_size(radius: Callable[[float], Any], wanted: float) -> float:
+def least_size(radius: Callable[[float], float], wanted: float) -> float:
     """The fewest samples at which a falling `radius` is at most `wanted`; infinite beyond 1e60."""
-    low, high = 0, 1
-    while not radius(float(high)) <= wanted:
-        low, high = high, 2 * high
-        if high > 1e60:
-            return np.inf
-    while high - low > max(1, high >> 40):
-        middle = (low + high) // 2
-        low, high = (low, middle) if radius(float(middle)) <= wanted else (middle, high)
-    return float(high)
+    too_few = 0
+    enough = 1
+    while not radius(float(enough)) <= wanted:
+        too_few = enough
+        enough *= 2
+        if enough > 1e60:
+            return math.inf
+    while enough - too_few > max(1, enough >> 40):
+        middle = (too_few + enough) // 2
+        if radius(float(middle)) <= wanted:
+            enough = middle
+        else:
+            too_few = middle
+    return float(enough)
+
+
+STRETCH = 1 + 1e-4
+"""A distance that was solved for is stretched by this, which is more than rounding can take from it."""
 
 
 def least_distance(rejected: Callable[[Array], Array], farthest: Array) -> Array:
-    """A distance of at most `farthest` that is either that or `rejected`, within 0.03% of the least such.
+    """A distance of at most `farthest` that is either that or `rejected`, within 0.03% of the least such."""
 
-    Rounding cannot make it too small: the result is stretched by more than `rejected` can be off.
-    """
-
+    # Bisect the exponent of `distance / farthest`, between -32 and 0.
     def halve(step: Array, exponent: Array) -> Array:
-        nearer = exponent - 16 * 0.5**step
+        nearer = exponent - 16 * 0.5 ** step.astype(exponent.dtype)
         return jnp.where(rejected(farthest * jnp.exp2(nearer)), nearer, exponent)
 
-    exponent = jax.lax.fori_loop(0, 17, lambda i, x: halve(i.astype(x.dtype), x), jnp.zeros_like(farthest))
-    return farthest * jnp.minimum(jnp.exp2(exponent) * (1 + 1e-4), 1)
+    exponent = jax.lax.fori_loop(0, 17, halve, jnp.zeros_like(farthest))
+    return farthest * jnp.minimum(jnp.exp2(exponent) * STRETCH, 1)

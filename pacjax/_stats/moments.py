@@ -1,4 +1,4 @@
-"""Means and variances that stay accurate over billions of float32 samples."""
+"""Means and standard deviations that stay accurate over billions of float32 samples, in any unit."""
 
 from typing import NamedTuple
 
@@ -8,36 +8,64 @@ from jaxtyping import Array, Float
 
 
 class Moments(NamedTuple):
-    """A sample's size, mean, and sum of squared deviations. The fields broadcast together."""
+    """A sample's size, mean and standard deviation. The fields broadcast together.
+
+    No square is stored, because in float32 the square of 1e-20 is zero and that of 1e20 is infinite.
+    """
 
     count: Float[Array, "..."]  # pyright: ignore[reportIncompatibleMethodOverride]
     mean: Float[Array, "..."]
-    squares: Float[Array, "..."]
+    std: Float[Array, "..."]
+    """The root mean square of the deviations from `mean`."""
+
+    @property
+    def squares(self) -> Float[Array, "..."]:
+        """The sum of squared deviations."""
+        return self.count * self.std**2
 
     @property
     def stderr(self) -> Float[Array, "..."]:
         """The mean's standard error, which is infinite for a single sample."""
-        variance = self.squares / jnp.maximum(self.count - 1, 1)
-        return jnp.where(self.count > 1, jnp.sqrt(variance / self.count), jnp.inf)
+        freedom = jnp.maximum(self.count - 1, 1)
+        return jnp.where(self.count > 1, self.std / jnp.sqrt(freedom), jnp.inf)
 
 
 def pool(parts: Moments, axis: int) -> Moments:
-    """Merge samples along an axis (Chan, Golub and LeVeque). Empty samples are ignored.
-
-    A second pass corrects the mean, so rounding errors scale with the spread of the data and
-    not with their size.
-    """
-
-    def total(x: Array) -> Array:
-        return jnp.where(parts.count > 0, x, 0).sum(axis, keepdims=True)
-
+    """Merge samples along an axis (Chan, Golub and LeVeque). Empty samples are ignored."""
     count = parts.count.sum(axis, keepdims=True)
     share = parts.count / jnp.maximum(count, 1)
-    rough = jax.lax.stop_gradient(total(share * parts.mean))
-    centre = jnp.where(jnp.isfinite(rough), rough, 0)
-    mean = centre + total(share * (parts.mean - centre))
-    squares = total(parts.squares + parts.count * (parts.mean - mean) ** 2)
-    return Moments(*(x.squeeze(axis) for x in (count, mean, squares)))
+
+    def average(x: Array) -> Array:
+        return jnp.where(parts.count > 0, share * x, 0).sum(axis, keepdims=True)
+
+    rough = average(parts.mean)
+    centre = jax.lax.stop_gradient(jnp.where(jnp.isfinite(rough), rough, 0))
+    unit = unit_of(jnp.maximum(jnp.abs(parts.mean), parts.std), axis)
+    # A second pass corrects the mean, so that rounding errors scale with the spread of the data and not their size.
+    offset = parts.mean / unit - centre / unit
+    correction = average(offset)
+    variance = average((parts.std / unit) ** 2 + (offset - correction) ** 2)
+    # The correction undoes only rounding, so the whole gradient is that of the first pass.
+    mean = rough + jax.lax.stop_gradient(unit * correction)
+    std = unit * _root(variance)
+    return Moments(count.squeeze(axis), mean.squeeze(axis), std.squeeze(axis))
+
+
+def unit_of(sizes: Float[Array, "..."], axis: int) -> Float[Array, "..."]:
+    """A power of two near the largest finite size along an axis, which is kept. Dividing by it rounds nothing."""
+    sizes = jax.lax.stop_gradient(sizes)
+    largest = jnp.where(jnp.isfinite(sizes), sizes, 0).max(axis, keepdims=True)
+    tiny = float(jnp.finfo(sizes.dtype).tiny)
+    largest = jnp.clip(largest, tiny, 1 / tiny)
+    # With the bits of its mantissa cleared, a float is a power of two.
+    bits = jax.lax.bitcast_convert_type(largest, jnp.dtype(f"uint{8 * sizes.dtype.itemsize}"))
+    mantissa = int(jnp.finfo(sizes.dtype).nmant)
+    return jax.lax.bitcast_convert_type(bits >> mantissa << mantissa, sizes.dtype)
+
+
+def _root(x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
+    """The square root, with a gradient of zero at zero in place of an infinite one."""
+    return jnp.where(x == 0, 0, jnp.sqrt(jnp.where(x == 0, 1, x)))
 
 
 def compensated_add(total: Array, lost: Array, term: Array) -> tuple[Array, Array]:

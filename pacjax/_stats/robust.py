@@ -1,104 +1,167 @@
 """Confidence bounds for samples that are unbounded, but whose variance is bounded."""
 
 import math
-from typing import Any, ClassVar
+from typing import ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array
+from jaxtyping import Array, Int
 from scipy import special
 
 from pacjax._base.backend import ceil_div
 from pacjax._base.checks import is_traced
-from pacjax._stats.confidence import AbstractBound, Goal, History, Interval, least_distance
+from pacjax._stats.confidence import STRETCH, AbstractBound, Goal, History, Interval, Level, least_distance
+from pacjax._stats.median import median
 from pacjax._stats.summary import Tilt
+
+_PILOT = 32
+"""One sample in this many serves first to find a centre for the rest."""
 
 
 class Catoni(AbstractBound):
     """Catoni's interval, of half-width about `std * sqrt(2 level / n)`.
 
     His influence function is applied around the estimate from earlier rounds, so that no sample is kept.
+
+    Example:
+        >>> round(pj.bounds.Catoni().radius(n=200, level=4.0, span=1.0, std=2.0), 3)
+        0.4
     """
 
     name: ClassVar[str] = "Catoni"
     needs_range: ClassVar[bool] = False
+    anytime: ClassVar[bool] = True
 
-    def rounds(self, n: int, level: Any) -> list[np.ndarray]:
-        pilot = ceil_div(n, 32)
-        return [np.array([0, pilot]), np.array([pilot, n])][: min(n, 2)]
+    def rounds(self, n: int, level: Level) -> list[Int[np.ndarray, " _"]]:
+        if n == 1:
+            return [np.array([0, 1])]
+        pilot = ceil_div(n, _PILOT)
+        return [np.array([0, pilot]), np.array([pilot, n])]
 
     def tilt(self, history: History | None, goal: Goal) -> Tilt:
-        if history is None:
-            centre, doubt = (goal.low + goal.high) / 2, goal.span / 2
-        else:
-            centre = self._estimate(history, goal)
-            doubt = jnp.minimum(goal.span / 2, goal.std * jnp.sqrt(4 / jnp.maximum(history.segments.size.sum(0), 1)))
-        variance = jnp.maximum(goal.std**2 + doubt**2, 1e-30)
-        rate = jnp.sqrt(2 * goal.level / (goal.n * variance)) if goal.radius is None else goal.radius / variance
-        # Up to this rate, the test of a mean is monotone over the range that the mean is known to lie in.
-        return Tilt(centre, jnp.minimum(rate, 1 / goal.span))
-
-    def _estimate(self, history: History, goal: Goal) -> Array:
-        segments, tilts = history
-        assert tilts is not None and segments.influence is not None
-        weights = segments.size * tilts.rate
-        mean = (weights * tilts.centre + segments.influence).sum(0) / jnp.maximum(weights.sum(0), 1e-30)
-        return jnp.clip(mean, goal.low, goal.high)
+        centre = goal.low + goal.span / 2
+        doubt = goal.span / 2
+        if history is not None:
+            centre = jnp.clip(_estimate(history), goal.low, goal.high)
+            doubt = jnp.minimum(doubt, goal.std * jnp.sqrt(4 / history.segments.size.sum(0)))
+        # The root mean square of a sample's distance from the centre, as far as is known.
+        spread = jnp.hypot(goal.std, doubt)
+        spread = jnp.maximum(spread, jnp.finfo(spread.dtype).tiny)
+        scaled_rate = goal.radius_in_stds if goal.radius is None else goal.radius / spread
+        # Up to 1 / span, the test of a mean is monotone over the range that the mean is known to lie in.
+        return Tilt(centre, 1 / jnp.maximum(spread / jnp.minimum(scaled_rate, 1), goal.span))
 
     def interval(self, history: History, goal: Goal) -> Interval:
-        (segments, tilts), value = history, self._estimate(history, goal)
-        assert tilts is not None
+        value = _estimate(history)
+        lower = value - _reach(history, goal, value, sign=1, to_end_of_range=value - goal.low)
+        upper = value + _reach(history, goal, value, sign=-1, to_end_of_range=goal.high - value)
+        return Interval(value, lower, upper)
 
-        def reach(sign: int, farthest: Array) -> Array:
-            def rejected(distance: Array) -> Array:
-                offset = tilts.rate * (value - tilts.centre - sign * distance)
-                expected = sign * offset + ((tilts.rate * goal.std) ** 2 + offset**2) / 2
-                return (sign * jnp.asarray(segments.influence) - segments.size * expected).sum(0) >= goal.level
+    def radius(self, n: float, level: float, span: float, std: float) -> float:
+        # One over the rate.
+        scale = max(std * max(math.sqrt(n / (2 * level)), 1), span)
+        return scale * level / n + std * (std / scale) / 2 if scale else 0.0
 
-            return least_distance(rejected, farthest)
 
-        return Interval(value, value - reach(1, value - goal.low), value + reach(-1, goal.high - value))
+class _Tilted(NamedTuple):
+    """The segments of a history, with rates as shares of the largest, so that no unit can overflow their sums."""
 
-    def radius(self, n: Any, level: float, span: float, std: float) -> Any:
-        rate = np.minimum(np.sqrt(2 * level / n) / max(std, 1e-30), 1 / max(span, 1e-30))
-        return level / (n * rate) + rate * std**2 / 2
+    size: Array
+    influence: Array
+    centre: Array
+    rate: Array
+    share: Array
+    largest_rate: Array
+
+    @classmethod
+    def of(cls, history: History) -> "_Tilted":
+        segments, tilts = history
+        assert tilts is not None and segments.influence is not None
+        largest = tilts.rate.max(0)
+        return cls(segments.size, segments.influence, tilts.centre, tilts.rate, tilts.rate / largest, largest)
+
+
+def _estimate(history: History) -> Array:
+    """The mean of the samples, with each drawn toward its round's centre by the influence function."""
+    tilted = _Tilted.of(history)
+    weights = tilted.size * tilted.share
+    total = weights.sum(0)
+    centre = (weights / total * tilted.centre).sum(0)
+    return centre + tilted.influence.sum(0) * (1 / total) / tilted.largest_rate
+
+
+def _reach(history: History, goal: Goal, value: Array, sign: int, to_end_of_range: Array) -> Array:
+    """How far from `value` the lower limit lies, or with a `sign` of -1 the upper.
+
+    With d = m - centre, the mean m is rejected once this log capital reaches the level:
+
+        sum(sign * influence - size * (sign * rate * d + rate^2 * (std^2 + d^2) / 2))
+
+    For m = value - sign * t / largest_rate, it is `at_value + slope * t - curvature * t^2`.
+    """
+    tilted = _Tilted.of(history)
+    offset = sign * tilted.rate * (value - tilted.centre)
+    expected = offset + ((tilted.rate * goal.std) ** 2 + offset**2) / 2
+    at_value = (sign * tilted.influence - tilted.size * expected).sum(0)
+    slope = (tilted.size * tilted.share * (1 + offset)).sum(0)
+    curvature = (tilted.size * tilted.share**2).sum(0) / 2
+
+    lacking = jnp.maximum(goal.level - at_value, 0)
+    discriminant = slope**2 - 4 * curvature * lacking
+    nearer_root = 2 * lacking / (slope + jnp.sqrt(discriminant))
+    # If no mean is rejected, all that is known is the range.
+    exists = (slope > 0) & (discriminant >= 0)
+    return jnp.where(exists, STRETCH * nearer_root / tilted.largest_rate, jnp.maximum(to_end_of_range, 0))
 
 
 class MedianOfMeans(AbstractBound):
-    """The median of the means of equal blocks, with Cantelli's inequality for each and the exact binomial tail."""
+    """The median of the means of equal blocks, with Cantelli's inequality for each and the exact binomial tail.
+
+    Example:
+        >>> round(pj.bounds.MedianOfMeans().radius(n=200, level=4.0, span=1.0, std=2.0), 1)
+        0.8
+    """
 
     name: ClassVar[str] = "median of means"
     needs_range: ClassVar[bool] = False
-    anytime: ClassVar[bool] = False
 
-    def rounds(self, n: int, level: Any) -> list[np.ndarray]:
+    def rounds(self, n: int, level: Level) -> list[Int[np.ndarray, " _"]]:
         if is_traced(level):
             raise TypeError("The median of means takes its number of blocks from delta, which cannot be traced.")
-        blocks = _blocks(n, float(level))[0]
+        blocks = _best_blocks(n, float(level)).number
         return [np.arange(blocks + 1) * n // blocks]
 
     def interval(self, history: History, goal: Goal) -> Interval:
+        value = median(history.segments.mean)
         blocks = len(history.segments.size)
-        value, needed = jnp.median(history.segments.mean, 0), np.arange(blocks // 2 + 1, blocks + 1)
-        ways = special.gammaln(blocks + 1) - special.gammaln(needed + 1) - special.gammaln(blocks - needed + 1)
+        missing = np.arange(blocks // 2 + 1, blocks + 1)
+        log_ways = special.gammaln(blocks + 1) - special.gammaln(missing + 1) - special.gammaln(blocks - missing + 1)
 
         def rejected(odds: Array) -> Array:
             """Whether most blocks are unlikely enough to miss, if each misses with probability 1 / (1 + odds)."""
-            terms = jnp.asarray(ways, odds.dtype) + jnp.asarray(blocks - needed, odds.dtype) * jnp.log(odds)
+            terms = jnp.asarray(log_ways, odds.dtype) + jnp.asarray(blocks - missing, odds.dtype) * jnp.log(odds)
             return jax.nn.logsumexp(terms) - blocks * jnp.log1p(odds) <= -goal.level
 
-        odds = least_distance(rejected, 4 * jnp.exp(2 * jnp.asarray(goal.level, value.dtype) / (blocks + 1)))
-        radius = goal.std * jnp.sqrt(odds / history.segments.size.min(0))
-        return Interval(value, value - radius, value + radius)
+        # These odds are always enough: the tail is at most 2^blocks / odds^((blocks + 1) / 2).
+        enough = 4 * jnp.exp(2 * jnp.asarray(goal.level, value.dtype) / (blocks + 1))
+        odds = least_distance(rejected, enough)
+        return Interval.around(value, goal.std * jnp.sqrt(odds / history.segments.size.min(0)))
 
-    def radius(self, n: Any, level: float, span: float, std: float) -> Any:
-        return std * _blocks(n, level)[1]
+    def radius(self, n: float, level: float, span: float, std: float) -> float:
+        return std * _best_blocks(n, level).radius
 
 
-def _blocks(n: float, level: float) -> tuple[int, float]:
-    """The odd number of blocks that gives the least radius, and that radius in standard deviations."""
-    counts = np.arange(1, min(n, 4 * level + 2) + 1, 2)
-    miss = special.betaincinv((counts + 1) / 2, (counts + 1) / 2, math.exp(-level))
-    radii = np.sqrt((1 - miss) / miss / np.floor(n / counts))
-    return int(counts[radii.argmin()]), float(radii.min())
+class _Blocks(NamedTuple):
+    number: int
+    radius: float
+    """In standard deviations."""
+
+
+def _best_blocks(n: float | int, level: float) -> _Blocks:
+    """The odd number of blocks that gives the least radius."""
+    numbers = np.arange(1, min(n, 4 * level + 2) + 1, 2)
+    majority = (numbers + 1) / 2
+    miss = special.betaincinv(majority, majority, math.exp(-level))
+    radii = np.sqrt((1 - miss) / miss / np.floor(n / numbers))
+    return _Blocks(int(numbers[radii.argmin()]), float(radii.min()))

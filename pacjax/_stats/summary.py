@@ -2,69 +2,85 @@
 
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
 from pacjax._stats.moments import Moments, pool
 
 
 class Tilt(NamedTuple):
-    """The centre and the scale at which Catoni's influence function is applied. Both precede the sample."""
+    """The centre and the rate at which Catoni's influence function is applied to a round of samples.
+
+    Attributes:
+        centre: a guess at the mean, made before the round.
+        rate: in one over the samples' unit.
+
+    Example:
+        >>> pj.bounds.Tilt(centre=jnp.array(3.0), rate=jnp.array(0.5)).rate.item()
+        0.5
+    """
 
     centre: Float[Array, "..."]
     rate: Float[Array, "..."]
 
 
 class Summary(NamedTuple):
-    """A sample's size, mean, sum of squared deviations and extremes. If it is empty the rest means nothing."""
+    """What is kept of a sample. Each array has an entry for every mean that is being estimated.
+
+    Attributes:
+        size: the number of samples. Where it is 0 the rest means nothing.
+        mean: their mean.
+        std: the root mean square of their deviations from it.
+        least: the least of them.
+        most: the largest.
+        influence: under a `Tilt`, the sum of `psi(rate * (x - centre))`, with
+            `psi(z) = sign(z) * log(1 + |z| + z^2 / 2)`.
+
+    Example:
+        >>> float(pj.bounds.Summary(size=4, mean=0.5, std=0.5, least=0, most=1).squares)
+        1.0
+    """
 
     size: Float[Array, "..."]
     mean: Float[Array, "..."]
-    squares: Float[Array, "..."]
+    std: Float[Array, "..."]
     least: Float[Array, "..."]
     most: Float[Array, "..."]
     influence: Float[Array, "..."] | None = None
-    """Under a `Tilt`, the sum of `psi(rate * (x - centre))`."""
-    stray: Float[Array, "..."] | None = None
-    """The farthest that anything behind the sample lay outside its declared range, or 0."""
 
     @property
-    def moments(self) -> Moments:
-        return Moments(self.size, self.mean, self.squares)
+    def squares(self) -> Float[Array, "..."]:
+        """The sum of squared deviations. In a very large or small unit it overflows or vanishes: prefer `std`."""
+        return self.size * self.std**2
 
 
-def singletons(values: Float[Array, "..."], counted: Array, tilt: Tilt | None = None) -> Summary:
+def influence(z: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
+    """Catoni's psi, for which `exp(psi(z)) <= 1 + z + z^2 / 2`."""
+    size = jnp.minimum(jnp.abs(z), 1e15)  # so that its square is finite
+    return jnp.sign(z) * jnp.log1p(size + size**2 / 2)
+
+
+def singletons(values: Float[Array, "..."], counted: Bool[Array, "..."], tilt: Tilt | None = None) -> Summary:
     """Each value as a sample of its own, for `merge`."""
-    influence = None
-    if tilt is not None:
-        x = tilt.rate * (values - tilt.centre)
-        influence = jnp.sign(x) * jnp.log1p(jnp.abs(x) + x**2 / 2)
-    return Summary(counted.astype(values.dtype), values, jnp.zeros((), values.dtype), values, values, influence)
+    return Summary(
+        size=counted.astype(values.dtype),
+        mean=values,
+        std=jnp.zeros((), values.dtype),
+        least=values,
+        most=values,
+        influence=None if tilt is None else influence(tilt.rate * (values - tilt.centre)),
+    )
 
 
 def merge(parts: Summary, axis: int) -> Summary:
-    size, mean, squares = pool(parts.moments, axis)
+    """The samples along an axis as one."""
+    whole = pool(Moments(parts.size, parts.mean, parts.std), axis)
     filled = parts.size > 0
-    least, most = jnp.where(filled, parts.least, jnp.inf).min(axis), jnp.where(filled, parts.most, -jnp.inf).max(axis)
-    influence = None if parts.influence is None else jnp.where(filled, parts.influence, 0).sum(axis)
-    stray = None if parts.stray is None else jnp.where(filled, parts.stray, 0).max(axis, initial=0)
-    return Summary(jnp.broadcast_to(size, mean.shape), mean, squares, least, most, influence, stray)
-
-
-def before(segments: Summary) -> Summary:
-    """For each of the segments along the first axis, all those before it as one sample."""
-
-    def shifted(x: Array, first: float) -> Array:
-        return jnp.concatenate([jnp.full_like(x[:1], first), x[:-1]])
-
-    filled = segments.size > 0
-    size = shifted(segments.size.cumsum(0), 0)
-    # Deviations from the first mean keep the variance from cancelling.
-    origin = jnp.where(filled[0], segments.mean[0], 0)
-    offset = jnp.where(filled, segments.mean - origin, 0)
-    drift = shifted((segments.size * offset).cumsum(0), 0) / jnp.maximum(size, 1)
-    squares = shifted((segments.squares + segments.size * offset**2).cumsum(0), 0) - size * drift**2
-    least = shifted(jax.lax.cummin(jnp.where(filled, segments.least, jnp.inf)), jnp.inf)
-    most = shifted(jax.lax.cummax(jnp.where(filled, segments.most, -jnp.inf)), -jnp.inf)
-    return Summary(size, jnp.where(size > 0, origin + drift, 0), jnp.maximum(squares, 0), least, most)
+    return Summary(
+        size=jnp.broadcast_to(whole.count, whole.mean.shape),
+        mean=whole.mean,
+        std=whole.std,
+        least=jnp.where(filled, parts.least, jnp.inf).min(axis),
+        most=jnp.where(filled, parts.most, -jnp.inf).max(axis),
+        influence=None if parts.influence is None else jnp.where(filled, parts.influence, 0).sum(axis),
+    )

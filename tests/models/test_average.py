@@ -54,6 +54,6 @@ def test_what_cannot_be_certified_is_refused(key):
     with pytest.raises(ValueError, match="needs a mixing bound"):
         pj.certify(pj.AverageReward(pj.MDP(np.eye(2)[:, None], [0, 1])), policy, key)
     with pytest.raises(ValueError, match="never end"):
-        pj.evaluate(pj.AverageReward(problem(2, ends=0.5).model()), policy, pj.Scenarios(key, 5))
+        pj.evaluate(pj.AverageReward(problem(2, ends=0.5).model()), policy, pj.Scenarios(key, 5, 100))
     with pytest.raises(ValueError, match="rho in"):
         pj.AverageReward(slow, mixing=(1, 1))

@@ -9,8 +9,8 @@ import pytest
 from scipy import optimize, stats
 
 import pacjax as pj
-from pacjax._stats.confidence import Goal, History
 from pacjax._stats.summary import merge, singletons
+from pacjax.bounds import Goal, History
 
 TRIALS, DELTA = 4000, 0.2
 LEVEL = np.float32(np.log(2 / DELTA))
@@ -29,8 +29,9 @@ LAWS = {
 
 
 def goal(std, *, n=None, radius=None):
-    numbers = [None if x is None else np.float32(x) for x in (std, n, radius)]
-    return Goal(LEVEL, np.full(TRIALS, -1, np.float32), np.ones(TRIALS, np.float32), *numbers)
+    ones = np.ones(TRIALS, np.float32)
+    size = None if n is None else np.float32(n)
+    return Goal(LEVEL, low=-ones, high=ones, std=np.float32(std) * ones, n=size, radius=radius and radius * ones)
 
 
 @eqx.filter_jit
@@ -121,3 +122,19 @@ def test_betting_is_tightest_and_near_the_normal_interval():
     widths = [np.mean(upper - lower) for _, lower, upper in (fixed(bound, samples, 1) for bound in BOUNDED)]
     assert widths == sorted(widths)
     assert widths[0] < 1.15 * 2 * np.sqrt(2 * LEVEL / 3000) * 0.8 / np.sqrt(12)
+
+
+def test_catonis_limits_are_where_the_capital_reaches_the_level():
+    """In a first round the centre is 0, and the rate is that for a variance of std^2 + 1."""
+    samples = LAWS["normal"][0](np.random.default_rng(5), (500, TRIALS))
+    _, lower, upper = intervals(pj.bounds.Catoni(), samples.astype(np.float32), goal(3, n=500), ((0, 500),))[0]
+    rate = np.sqrt(2 * LEVEL / (500 * 10))
+    for trial in range(10):
+        z = rate * samples[:, trial]
+        influence = (np.sign(z) * np.log1p(abs(z) + z**2 / 2)).sum()
+        for sign, limit in (1, lower[trial]), (-1, upper[trial]):
+
+            def excess(m, sign=sign, influence=influence):
+                return sign * (influence - 500 * rate * m) - 500 * rate**2 * (9 + m**2) / 2 - LEVEL
+
+            assert 0 <= sign * (optimize.brentq(excess, -2, 3) - limit) < 1e-4

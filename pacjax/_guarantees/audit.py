@@ -1,0 +1,55 @@
+"""Check samples against what a model declares, and raise if they refute it."""
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Integer
+
+from pacjax._base.checks import Fault, Numbers, find, namespace, raise_faults
+from pacjax._base.compiling import compiled
+from pacjax._stats.refutation import Declaration, Evidence, evidence_of, refuting_level
+
+_NOT_FINITE = (
+    " had a return that is outside any range, so no interval would hold: one of its rewards was outside the declared "
+    "reward_range, or was not a finite number."
+)
+_OUTSIDE = " had a return that is outside the declared range by {value:g}, so no interval would hold."
+_REFUTED = " had returns that refute what is declared of the rewards, so no interval would hold. "
+_REMEDY = " Check the reward_range and the reward_std, or a random reward's mean and variance."
+_TOO_HIGH = _REFUTED + "Their mean is above its declared range." + _REMEDY
+_TOO_LOW = _REFUTED + "Their mean is below its declared range." + _REMEDY
+_TOO_FAR = _REFUTED + "They lie farther from that range than the declared standard deviation allows." + _REMEDY
+
+
+def faults_in(evidence: Evidence, batch_shape: tuple[int, ...]) -> list[Fault]:
+    """What the evidence of a batch of policies refutes."""
+    places = ", ".join(["{}"] * len(batch_shape))
+    return _faults(evidence, f"Policy {places}" if batch_shape else "The policy")
+
+
+def _faults(evidence: Evidence, owner: str) -> list[Fault]:
+    xp = namespace(evidence)
+    outside = xp.asarray(evidence.outside)
+    faults = [find(xp.isinf(outside), owner + _NOT_FINITE), find(outside > 0, owner + _OUTSIDE, outside)]
+    if evidence.logs is None:
+        return faults
+    level = refuting_level(outside.size)
+    too_high, too_low, often_far, seldom_very_far = (xp.asarray(log) >= level for log in evidence.logs)
+    return [
+        *faults,
+        find(too_high, owner + _TOO_HIGH),
+        find(too_low, owner + _TOO_LOW),
+        find(often_far | seldom_very_far, owner + _TOO_FAR),
+    ]
+
+
+def checked_returns(
+    returns: Float[Array, "n *players"], count: int, declared: Declaration, owner: str
+) -> Float[Array, "n *players"]:
+    """One policy's returns, unless the first `count` refute the declaration."""
+    return raise_faults(returns, _faults(_evidence(returns, np.asarray(count, np.int32), declared), owner))
+
+
+@compiled
+def _evidence(returns: Float[Array, "n *players"], count: Integer[Numbers, ""], declared: Declaration) -> Evidence:
+    counted = jnp.arange(len(returns)).reshape(-1, *(1,) * (returns.ndim - 1)) < count
+    return evidence_of(returns, counted, declared, jnp.asarray(count, returns.dtype)).merged(0)

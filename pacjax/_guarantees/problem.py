@@ -1,0 +1,105 @@
+"""What every verb with a guarantee settles before it samples: the horizon, the premises and the bound."""
+
+import dataclasses
+import math
+
+import numpy as np
+
+from pacjax._base.checks import Numbers
+from pacjax._guarantees import mixing
+from pacjax._guarantees.premises import Premises, derive
+from pacjax._guarantees.sampler import Sampler
+from pacjax._guarantees.watched import watched
+from pacjax._models.interface import AbstractModel
+from pacjax._objectives.interface import AbstractObjective
+from pacjax._sampling.scenarios import Scenarios
+from pacjax._stats.bounded import Betting
+from pacjax._stats.confidence import AbstractBound, Level
+from pacjax._stats.refutation import Declaration
+from pacjax._stats.robust import Catoni
+from pacjax.policies._interface import AbstractPolicy
+
+
+@dataclasses.dataclass(frozen=True)
+class Setup:
+    """A problem at one horizon, ready to be sampled."""
+
+    model: AbstractModel
+    policies: AbstractPolicy
+    bound: AbstractBound
+    known: Premises
+    declared: Declaration
+
+    @property
+    def values(self) -> int:
+        """How many values are estimated: one for each policy and player."""
+        return self.policies.size * self.known.low.size
+
+    def level(self, delta: Numbers) -> Level:
+        return self.bound.level(delta, self.values)
+
+    def sampler(self, scenarios: Scenarios, *, progress: bool) -> Sampler:
+        return Sampler(watched(self.model), self.policies, scenarios, self.declared, progress=progress)
+
+
+@dataclasses.dataclass(frozen=True)
+class Problem:
+    """A model and the policies that will be run on it.
+
+    Attributes:
+        batches: the batch to be judged, and then its baseline if it has one.
+        objective: the model's, with a mixing bound from its tables if it needs one and states none.
+    """
+
+    model: AbstractModel
+    batches: tuple[AbstractPolicy, ...]
+    objective: AbstractObjective
+
+    @classmethod
+    def of(cls, model: AbstractModel, batches: tuple[AbstractPolicy, ...]) -> "Problem":
+        return cls(model, batches, mixing.with_mixing(model, batches))
+
+    def horizon_within(self, share: float) -> int:
+        """Steps that leave at most this share of the range of values unseen."""
+        # Multiples of 16, so that similar shares get the same program.
+        steps = 16 * math.ceil(self.objective.horizon(share) / 16)
+        return min(steps, self.objective.time_limit or 2**31 - 1)
+
+    def horizon_for_radius(self, radius: float) -> int:
+        """Steps whose tail takes about a thirtieth of `radius`."""
+        known, _ = derive(self.model, self.objective, self.batches, self.horizon_within(0.5), work=0, any_policy=False)
+        low, high, bias = (np.asarray(x, float) for x in (known.low, known.high, known.bias))
+        # Half of the weight was seen, so this is at least about the size of a value, and its range.
+        size = float(np.max(np.maximum(-low, high) + (high - low) + bias))
+        return self.horizon_within(radius / max(32 * size, 2 * radius))
+
+    def setup(self, horizon: int, method: AbstractBound | None, n: int, *, any_policy: bool = False) -> Setup:
+        """Find the premises, at a small share of the cost of `n` scenarios, and the bound.
+
+        They hold for the batches alone, unless `any_policy` is set or the method is for a whole class.
+        """
+        policies = self.batches[0]
+        work = policies.size * n * horizon
+        whole_class = method is not None and method.whole_class
+        known, declared = derive(
+            self.model, self.objective, self.batches, horizon, work=work, any_policy=any_policy or whole_class
+        )
+        known = mixing.checked(known, self.model, self.batches, horizon, work)
+        if method is None:
+            method = Betting() if known.bounded else Catoni()
+        bound = fitted(method, self.model, policies, horizon, known)
+        known = dataclasses.replace(known, assumptions=(bound.assumption, *known.assumptions))
+        # The margins of a class are applied to other policies' plain mean returns, so its estimates are those too.
+        return Setup(self.model, policies, bound, known.without_shift() if whole_class else known, declared)
+
+
+def fitted(
+    method: AbstractBound, model: AbstractModel, policies: AbstractPolicy, horizon: int, known: Premises
+) -> AbstractBound:
+    """The bound for this problem, if the premises allow it."""
+    bound = method.fitted(model, policies, horizon)
+    if bound.needs_range and not known.bounded:
+        raise ValueError(
+            f"The {bound.name} bound needs bounded rewards. Use bounds.Catoni() or bounds.MedianOfMeans()."
+        )
+    return bound

@@ -1,0 +1,37 @@
+"""Identification."""
+
+import re
+
+import numpy as np
+import pytest
+from guarantees.shared import (
+    MODEL,
+    POLICIES,
+    PROBLEM,
+    TWO_ARMS,
+    VALUES,
+    coins,
+)
+from reference import random_policies
+
+import pacjax as pj
+from pacjax.policies import Tabular
+
+
+def test_identify(key):
+    scenarios, outsider = pj.Scenarios(key, 4000, 60), random_policies(1, seed=9)
+    member = pj.identify(MODEL, POLICIES, scenarios, pj.returns(MODEL, POLICIES[2], scenarios))
+    assert member.index == 2 and member.mismatch[2] < 1e-5 and member.epsilon < 0.03 and "policy 2" in str(member)
+    assert float(re.search(r"within (\S+) of", str(member))[1]) >= float(member.epsilon)
+    other = pj.identify(MODEL, POLICIES, scenarios, pj.returns(MODEL, Tabular(outsider[0]), scenarios))
+    assert abs(VALUES[other.index] - PROBLEM.values(outsider)[0]) <= other.epsilon
+    with pytest.raises(ValueError, match="The unknown policy had a return"):
+        pj.identify(MODEL, POLICIES, scenarios, np.full(4000, 1e3))
+    with pytest.raises(ValueError, match="one a scenario"):
+        pj.identify(MODEL, POLICIES, scenarios, np.zeros(5))
+
+
+def test_scenarios_without_a_horizon_get_that_of_the_model(key):
+    model, scenarios = coins().with_time_limit(5), pj.Scenarios(key, 500)
+    found = pj.identify(model, TWO_ARMS, scenarios, pj.returns(model, TWO_ARMS[1], scenarios))
+    assert found.index == 1 and found.mismatch[1] == 0 and found.differences.horizon == 5
