@@ -1,20 +1,35 @@
 """Inverse CDFs for simulators and random rewards.
 
 Each function maps noise `u` to the smallest value whose CDF exceeds `u`. The map is monotone,
-which is what keeps different policies close on one scenario. `u` is uniform on (0, 1), or is raw
+which is what keeps different policies close on one scenario. `u` is a float that is uniform on (0, 1), or is raw
 `uint32` bits, which resolve both tails to 2^-32 even in float32. Arguments broadcast.
+
+A number that is out of range raises. If it is traced, a continuous law gives NaN for it instead, since a test at every
+step would slow a simulation. A discrete law tests its traced parameters at run time, and `u` with them.
 """
 
+import functools
 from collections.abc import Callable
-from typing import Any
+from typing import NamedTuple, ParamSpec, TypeVar
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.scipy.special import ndtri
-from jaxtyping import Array, ArrayLike, Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int, UInt32
 
-from pacjax._base.checks import as_array, as_count, as_real, real_dtype, refuse_gradient
+from pacjax._base.checks import (
+    ArrayInput,
+    Numbers,
+    as_array,
+    as_count,
+    as_real,
+    is_traced,
+    real_dtype,
+    refuse_gradient,
+    within,
+)
 from pacjax._sampling import distribution, scenarios
 
 __all__ = [
@@ -31,142 +46,439 @@ __all__ = [
     "uniform",
 ]
 
+P = ParamSpec("P")
+T = TypeVar("T")
+
 _NO_GRADIENT = (
     "A discrete draw is piecewise constant in its parameters, so its pathwise gradient is zero and is "
     "not the gradient of the value."
 )
 _NEGLIGIBLE = 1e-13
+"""The mass, relative to the mode's, at which a tail is cut off: far below what 32 bits of noise can reach."""
 _LARGEST_COUNT = 2**24
+"""Counts are held in floats, and float32 has every integer up to here."""
+_LARGEST_INT32 = 2.0**31 - 128
+"""The largest that float32 holds."""
 
 
-def uniform(u: ArrayLike) -> Float[Array, "..."]:
-    """The noise as a float in (0, 1)."""
-    u = jnp.asarray(u)
-    return scenarios.uniform(u) if u.dtype == jnp.uint32 else u.astype(real_dtype())
+def _broadcasting(function: Callable[P, T]) -> Callable[P, T]:
+    """Let the arguments broadcast as NumPy's do, whatever `jax_numpy_rank_promotion` is."""
+
+    @functools.wraps(function)
+    def wrapped(*arguments: P.args, **keywords: P.kwargs) -> T:
+        with jax.numpy_rank_promotion("allow"):
+            return function(*arguments, **keywords)
+
+    return wrapped
 
 
-def _complement(u: ArrayLike) -> Float[Array, "..."]:
-    u = jnp.asarray(u)
-    return scenarios.uniform(~u) if u.dtype == jnp.uint32 else 1 - uniform(u)
+def uniform(u: ArrayInput) -> Float[Array, "..."]:
+    """The noise as a float in (0, 1).
+
+    Args:
+        u: the noise.
+
+    Returns:
+        `u` itself, or for bits the midpoint of their cell of (0, 1).
+
+    Raises:
+        TypeError: if `u` holds neither floats nor `uint32` bits. So does every other draw.
+        ValueError: if `u` is outside [0, 1]. So does every other draw.
+
+    Example:
+        >>> print(pj.inverse_cdf.uniform(np.uint32(2**30)).round(3))
+        0.25
+    """
+    return _below(_continuous_noise(u))
 
 
-def _bits(u: ArrayLike) -> Array:
-    u = jnp.asarray(u)
-    return u if u.dtype == jnp.uint32 else (uniform(u) * 2.0**32).astype(jnp.uint32)
+@_broadcasting
+def normal(u: ArrayInput, mean: ArrayInput = 0.0, std: ArrayInput = 1.0) -> Float[Array, "..."]:
+    """A Gaussian.
+
+    Args:
+        u: the noise.
+        mean: the mean.
+        std: the standard deviation.
+
+    Returns:
+        The quantile at `u`.
+
+    Raises:
+        ValueError: if `std` is negative.
+
+    Example:
+        >>> print(f"{pj.inverse_cdf.normal(0.975, mean=10, std=2):.2f}")
+        13.92
+    """
+    noise = _continuous_noise(u)
+    centre = jnp.asarray(as_array("mean", mean), real_dtype())
+    spread = _or_nan("std", std, lambda x: x >= 0, "at least 0")
+    below = _below(noise)
+    # The law is symmetric, so work in the nearer tail, where floats are finest.
+    in_lower_tail = ndtri(jnp.minimum(below, _above(noise)))
+    return jnp.where(below < 0.5, 1.0, -1.0) * in_lower_tail * spread + centre
 
 
-def _chance(p: ArrayLike) -> Array:
-    return refuse_gradient(as_real("p", p, lambda p: (p >= 0) & (p <= 1), "in [0, 1]"), _NO_GRADIENT)
+@_broadcasting
+def exponential(u: ArrayInput, rate: ArrayInput = 1.0) -> Float[Array, "..."]:
+    """A waiting time with mean `1 / rate`.
+
+    Args:
+        u: the noise.
+        rate: events in a unit of time. At 0 the wait is infinite.
+
+    Returns:
+        The quantile at `u`.
+
+    Raises:
+        ValueError: if `rate` is negative.
+
+    Example:
+        >>> print(f"{pj.inverse_cdf.exponential(0.5, rate=2):.3f}")
+        0.347
+    """
+    return _unit_exponential(_continuous_noise(u)) / _or_nan("rate", rate, lambda x: x >= 0, "at least 0")
 
 
-def normal(u: ArrayLike, mean: ArrayLike = 0.0, std: ArrayLike = 1.0) -> Float[Array, "..."]:
-    """A Gaussian."""
-    below, above = uniform(u), _complement(u)
-    return jnp.where(below < 0.5, 1.0, -1.0) * ndtri(jnp.minimum(below, above)) * std + mean
+@_broadcasting
+def pareto(u: ArrayInput, shape: ArrayInput, scale: ArrayInput = 1.0) -> Float[Array, "..."]:
+    """The law with P(X > x) = (scale / x)^shape for x >= scale.
+
+    Args:
+        u: the noise.
+        shape: the tail's exponent. Moments exist only below this order.
+        scale: the least value.
+
+    Returns:
+        The quantile at `u`.
+
+    Raises:
+        ValueError: if `shape` is not positive, or `scale` is negative.
+
+    Example:
+        >>> print(f"{pj.inverse_cdf.pareto(0.99, shape=2):.2f}")
+        10.00
+    """
+    exponent = _or_nan("shape", shape, lambda x: x > 0, "positive")
+    least = _or_nan("scale", scale, lambda x: x >= 0, "at least 0")
+    return jnp.exp(_unit_exponential(_continuous_noise(u)) / exponent) * least
 
 
-def exponential(u: ArrayLike, rate: ArrayLike = 1.0) -> Float[Array, "..."]:
-    """A waiting time with mean `1 / rate`."""
-    below = uniform(u)
-    return -jnp.where(below < 0.5, jnp.log1p(-below), jnp.log(_complement(u))) / rate
+@_broadcasting
+def bernoulli(u: ArrayInput, p: ArrayInput) -> Bool[Array, "..."]:
+    """A coin.
+
+    Args:
+        u: the noise.
+        p: the probability of True.
+
+    Returns:
+        True in the top share `p` of the noise.
+
+    Raises:
+        ValueError: if `p` is outside [0, 1].
+
+    Example:
+        >>> print(pj.inverse_cdf.bernoulli([0.5, 0.8], 0.3))
+        [False  True]
+    """
+    noise = _discrete_noise(u, p)
+    chance = _probability(p)
+    # Compare from the nearer end, where floats are finest.
+    return jnp.where(chance < 0.5, _above(noise) <= chance, _below(noise) >= 1 - chance) & (chance > 0)
 
 
-def pareto(u: ArrayLike, shape: ArrayLike, scale: ArrayLike = 1.0) -> Float[Array, "..."]:
-    """The law with P(X > x) = (scale / x)^shape for x >= scale."""
-    return jnp.exp(exponential(u, shape)) * scale
+def integer(u: ArrayInput, count: int) -> Int[Array, "..."]:
+    """One of 0 .. count - 1, equally likely.
+
+    Args:
+        u: the noise.
+        count: how many values there are.
+
+    Returns:
+        The whole part of `u * count`.
+
+    Raises:
+        ValueError: if `count` is not between 1 and 65,536.
+
+    Example:
+        >>> print(pj.inverse_cdf.integer([0.1, 0.6, 0.99], 6))
+        [0 3 5]
+    """
+    count = as_count("count", count, most=2**16)
+    bits = _bits(_discrete_noise(u))
+    # The top word of the 64-bit product, from halves whose products fit in 32 bits.
+    high = (bits >> 16) * count
+    low = (bits & 0xFFFF) * count
+    return ((high + (low >> 16)) >> 16).astype(jnp.int32)
 
 
-def bernoulli(u: ArrayLike, p: ArrayLike) -> Bool[Array, "..."]:
-    """True with probability `p`, at the top of the noise."""
-    p = _chance(p)
-    return jnp.where(p < 0.5, _complement(u) <= p, uniform(u) >= 1 - p) & (p > 0)
+@_broadcasting
+def categorical(u: ArrayInput, probabilities: ArrayInput) -> Int[Array, "..."]:
+    """One of several outcomes. For a law that never changes, `Table` is faster.
 
+    Args:
+        u: the noise.
+        probabilities: of shape `(..., outcomes)`.
 
-def integer(u: ArrayLike, count: int) -> Int[Array, "..."]:
-    """One of 0 .. count - 1, equally likely. `count` is at most 65,536."""
-    count, bits = as_count("count", count, most=2**16), _bits(u)
-    return (((bits >> 16) * count + (((bits & 0xFFFF) * count) >> 16)) >> 16).astype(jnp.int32)
+    Returns:
+        An index along the last axis of `probabilities`.
 
+    Raises:
+        ValueError: if a probability is negative, or they do not sum to 1.
 
-def categorical(u: ArrayLike, probabilities: Float[ArrayLike, "... outcomes"]) -> Int[Array, "..."]:
-    """An index along the last axis of `probabilities`."""
-    probabilities = refuse_gradient(as_array("probabilities", probabilities), _NO_GRADIENT)
-    table = distribution.checked(probabilities, "The probabilities of a categorical draw").thresholds
-    draw = jnp.vectorize(lambda row, bits: distribution.search(row, 0, bits), signature="(w),()->()")
-    return draw(table, _bits(u)).astype(jnp.int32)
+    Example:
+        >>> print(pj.inverse_cdf.categorical([0.1, 0.6], [0.5, 0.0, 0.5]))
+        [0 2]
+    """
+    chances = refuse_gradient(as_array("probabilities", probabilities), _NO_GRADIENT)
+    thresholds = distribution.checked(chances, "The probabilities of a categorical draw").thresholds
+    draw = jnp.vectorize(lambda row, bits: distribution.search(row, 0, bits), signature="(outcomes),()->()")
+    return draw(thresholds, _bits(_discrete_noise(u, chances))).astype(jnp.int32)
 
 
 class Table(eqx.Module):
     """A fixed law on 0, 1, ..., checked and prepared once. `table(u)` is `categorical(u, probabilities)`, but faster.
 
-    Build it outside `step`, and pass it in a simulator's `parameters`.
+    Build it outside `step`.
+
+    Args:
+        probabilities: of shape `(outcomes,)`.
+
+    Attributes:
+        law: the probabilities, and the thresholds that the noise is compared with.
+
+    Raises:
+        ValueError: if a probability is negative, or they do not sum to 1.
+
+    Example:
+        >>> demand = pj.inverse_cdf.Table([0.2, 0.5, 0.3])
+        >>> print(demand([0.1, 0.5, 0.9]))
+        [0 1 2]
     """
 
     law: distribution.Distribution
 
-    def __init__(self, probabilities: Float[ArrayLike, " outcomes"] | Any) -> None:
+    def __init__(self, probabilities: ArrayInput) -> None:
         chances = refuse_gradient(as_array("probabilities", probabilities), _NO_GRADIENT)
         if chances.ndim != 1:
             raise ValueError(f"probabilities must be a vector, not of shape {chances.shape}.")
         self.law = distribution.checked(chances, "The probabilities of a table")
 
-    def __call__(self, u: ArrayLike) -> Int[Array, "..."]:
-        return self.law.draw(0, _bits(u)).astype(jnp.int32)
+    def __call__(self, u: ArrayInput) -> Int[Array, "..."]:
+        """Draw from the law.
+
+        Args:
+            u: the noise.
+
+        Returns:
+            The outcome at the quantile `u`.
+        """
+        return self.law.draw(0, _bits(_discrete_noise(u))).astype(jnp.int32)
 
 
-def geometric(u: ArrayLike, p: ArrayLike) -> Int[Array, "..."]:
-    """The number of trials up to and including the first success: 1, 2, ..."""
-    p = as_real("p", p, lambda p: (p >= 2e-8) & (p <= 1), "in [2e-8, 1]")
-    return 1 + jnp.floor(exponential(u, -jnp.log1p(-refuse_gradient(p, _NO_GRADIENT)))).astype(jnp.int32)
+@_broadcasting
+def geometric(u: ArrayInput, p: ArrayInput) -> Int[Array, "..."]:
+    """The number of trials up to and including the first success.
+
+    Args:
+        u: the noise.
+        p: the probability of success.
+
+    Returns:
+        One of 1, 2, ...
+
+    Raises:
+        ValueError: if `p` is outside [2e-8, 1]. Below that, draws would not fit in 32 bits.
+
+    Example:
+        >>> print(pj.inverse_cdf.geometric([0.4, 0.9], 0.5))
+        [1 4]
+    """
+    noise = _discrete_noise(u, p)
+    chance = _parameter("p", p, lambda x: (x >= 2e-8) & (x <= 1), "in [2e-8, 1]")
+    wait = _unit_exponential(noise) / -jnp.log1p(-chance)
+    # At u = 1 the wait is infinite, and the count must not wrap.
+    return 1 + jnp.floor(jnp.minimum(wait, _LARGEST_INT32)).astype(jnp.int32)
 
 
-def poisson(u: ArrayLike, rate: ArrayLike) -> Int[Array, "..."]:
-    """A Poisson count. A draw takes time of the order of the square root of `rate`."""
-    rate = as_real("rate", rate, lambda x: (x >= 0) & (x <= 1e7), "in [0, 1e7]")
-    rate = refuse_gradient(rate, _NO_GRADIENT)
-    return _unimodal(u, jnp.floor(rate), lambda k: (rate, k + 1))
+@_broadcasting
+def poisson(u: ArrayInput, rate: ArrayInput) -> Int[Array, "..."]:
+    """A Poisson count. A draw takes time of the order of the square root of `rate`.
+
+    Args:
+        u: the noise.
+        rate: the mean.
+
+    Returns:
+        One of 0, 1, ...
+
+    Raises:
+        ValueError: if `rate` is outside [0, 1e7].
+
+    Example:
+        >>> print(pj.inverse_cdf.poisson([0.01, 0.5, 0.99], 4))
+        [0 4 9]
+    """
+    noise = _discrete_noise(u, rate)
+    mean = _parameter("rate", rate, lambda x: (x >= 0) & (x <= 1e7), "in [0, 1e7]")
+    return _invert_unimodal(noise, mode=jnp.floor(mean), ratio=lambda k: (mean, k + 1))
 
 
-def binomial(u: ArrayLike, trials: ArrayLike, p: ArrayLike) -> Int[Array, "..."]:
-    """The number of successes. A draw takes time of the order of its standard deviation."""
-    p = _chance(p)
-    trials = as_real(
-        "trials", trials, lambda n: (n >= 0) & (n < _LARGEST_COUNT) & (n % 1 == 0), "a whole number below 2^24"
-    )
-    mode = jnp.minimum(jnp.floor((trials + 1) * p), trials)
-    return _unimodal(u, mode, lambda k: ((trials - k) * p, (k + 1) * (1 - p)))
+@_broadcasting
+def binomial(u: ArrayInput, trials: ArrayInput, p: ArrayInput) -> Int[Array, "..."]:
+    """The number of successes. A draw takes time of the order of its standard deviation.
 
+    Args:
+        u: the noise.
+        trials: the number of trials.
+        p: the probability that one succeeds.
 
-def _unimodal(u: ArrayLike, mode: Array, ratio: Callable[[Array], tuple[Array, Array]]) -> Int[Array, "..."]:
-    """Invert a law on 0, 1, ... given P(k + 1) / P(k) as a numerator and a denominator.
+    Returns:
+        One of 0 .. trials.
 
-    Masses are relative to the mode's, so none overflows. The search adds them up from the nearer
-    tail inwards, small ones first, which keeps rare values accurate.
+    Raises:
+        ValueError: if `p` is outside [0, 1], or `trials` is not a whole number from 0 to 2^24 - 1.
+
+    Example:
+        >>> print(pj.inverse_cdf.binomial([0.01, 0.5, 0.99], 10, 0.5))
+        [1 5 9]
     """
 
-    def neighbour(k: Array, mass: Array, up: Array | bool) -> tuple[Array, Array]:
-        top, bottom = ratio(jnp.where(up, k, k - 1))
-        return jnp.where(up, k + 1, k - 1), mass * jnp.where(up, top, bottom) / jnp.where(up, bottom, top)
+    def is_count(x: Numbers) -> Numbers:
+        return (x >= 0) & (x < float(_LARGEST_COUNT)) & (x % 1 == 0)
 
-    def walk(k: Array, mass: Array, total: Array, up: Any, wanted: Callable[..., Array]) -> tuple[Array, ...]:
-        def step(carry: tuple[Array, ...]) -> tuple[Array, ...]:
-            k, mass, total, _ = carry
-            after, next_mass = neighbour(k, mass, up)
-            go = wanted(k, total, next_mass)
-            moved = (after, next_mass, total + next_mass)
-            return *(jnp.where(go, new, old) for new, old in zip(moved, carry[:3], strict=True)), go
+    noise = _discrete_noise(u, trials, p)
+    chance = _probability(p)
+    count = as_real("trials", trials, is_count, "a whole number below 2^24")
+    mode = jnp.minimum(jnp.floor((count + 1) * chance), count)
+    return _invert_unimodal(noise, mode=mode, ratio=lambda k: ((count - k) * chance, (k + 1) * (1 - chance)))
 
-        return jax.lax.while_loop(lambda carry: carry[3].any(), step, (k, mass, total, jnp.ones(k.shape, bool)))
 
-    one, zero = jnp.ones_like(mode), jnp.zeros_like(mode)
-    low, low_mass, below, _ = walk(mode, one, zero, False, lambda k, total, mass: mass > _NEGLIGIBLE)
-    high, high_mass, above, _ = walk(mode, one, zero, True, lambda k, total, mass: mass > _NEGLIGIBLE)
-    whole = below + 1 + above
-    up = uniform(u) * whole < below + 0.5
-    target = jnp.where(up, uniform(u), _complement(u)) * whole
-    start, mass = jnp.where(up, low, high), jnp.where(up, low_mass, high_mass)
+def _as_noise(u: ArrayInput) -> Numbers:
+    noise = as_array("u", u)
+    if noise.dtype != np.uint32 and not jnp.issubdtype(noise.dtype, jnp.floating):
+        raise TypeError(f"u must hold floats in (0, 1) or raw uint32 bits, not {noise.dtype}. The noise comes first.")
+    return noise
 
-    def short(k: Array, total: Array, mass: Array) -> Array:
-        return jnp.where(up, (total <= target) & (k < mode), (total < target) & (k > mode))
 
-    return walk(start, mass, mass, up, short)[0].astype(jnp.int32)
+def _is_quantile(u: Numbers) -> Numbers:
+    return (u >= 0) & (u <= 1)
+
+
+def _continuous_noise(u: ArrayInput) -> Array:
+    """Bits, or floats of the working precision."""
+    noise = _as_noise(u)
+    if noise.dtype == np.uint32:
+        return jnp.asarray(noise)
+    return _or_nan("u", noise, _is_quantile, "in [0, 1]")
+
+
+def _discrete_noise(u: ArrayInput, *parameters: ArrayInput) -> Array:
+    """Bits, or floats of the working precision, for a law with these parameters."""
+    noise = _as_noise(u)
+    if noise.dtype == np.uint32:
+        return jnp.asarray(noise)
+    if is_traced(noise) and not is_traced(parameters):
+        # This draw needs no other test at run time, and one would split the simulation's fused loop.
+        return jnp.asarray(noise, real_dtype())
+    return as_real("u", noise, _is_quantile, "in [0, 1]")
+
+
+def _or_nan(name: str, value: ArrayInput, good: Callable[[Numbers], Numbers], wanted: str) -> Float[Array, "..."]:
+    """`value` as floats. Where it is not `good` it raises, or is NaN if it is traced."""
+    numbers = as_array(name, value)
+    if is_traced(numbers):
+        return jnp.where(good(numbers), numbers.astype(real_dtype()), jnp.nan)
+    # NumPy tests a closed-over array at once, where JAX would add the test to the caller's trace.
+    return jnp.asarray(within(name, np.asarray(numbers), good, wanted), real_dtype())
+
+
+def _parameter(name: str, value: ArrayInput, good: Callable[[Numbers], Numbers], wanted: str) -> Float[Array, "..."]:
+    """A parameter of a discrete law."""
+    return refuse_gradient(as_real(name, value, good, wanted), _NO_GRADIENT)
+
+
+def _probability(p: ArrayInput) -> Float[Array, "..."]:
+    return _parameter("p", p, _is_quantile, "in [0, 1]")
+
+
+def _below(noise: Array) -> Float[Array, "..."]:
+    """The share of the noise below this value."""
+    return scenarios.uniform(noise) if noise.dtype == jnp.uint32 else noise
+
+
+def _above(noise: Array) -> Float[Array, "..."]:
+    """The share above. From bits it is as fine near 0 as the share below is."""
+    return scenarios.uniform(~noise) if noise.dtype == jnp.uint32 else 1 - noise
+
+
+def _bits(noise: Array) -> UInt32[Array, "..."]:
+    return noise if noise.dtype == jnp.uint32 else (noise * 2.0**32).astype(jnp.uint32)
+
+
+def _unit_exponential(noise: Array) -> Float[Array, "..."]:
+    below = _below(noise)
+    return -jnp.where(below < 0.5, jnp.log1p(-below), jnp.log(_above(noise)))
+
+
+class _Position(NamedTuple):
+    """A point on a walk along a law on 0, 1, ... Masses are relative to the mode's, so none overflows."""
+
+    k: Array
+    mass: Array
+    total: Array
+    """The sum of the masses that the walk has met."""
+
+
+_Ratio = Callable[[Array], tuple[Array, Array]]
+"""From k to P(k + 1) / P(k), as a numerator and a denominator, either of which may be zero."""
+
+
+def _walk(
+    start: _Position, ratio: _Ratio, upward: Array | bool, wanted: Callable[[_Position, _Position], Array]
+) -> _Position:
+    """Move each entry by one, again and again, while `wanted(here, there)`."""
+
+    def step(carry: tuple[_Position, Array]) -> tuple[_Position, Array]:
+        here, _ = carry
+        top, bottom = ratio(jnp.where(upward, here.k, here.k - 1))
+        mass = here.mass * jnp.where(upward, top, bottom) / jnp.where(upward, bottom, top)
+        there = _Position(k=jnp.where(upward, here.k + 1, here.k - 1), mass=mass, total=here.total + mass)
+        moves = wanted(here, there)
+        return jax.tree.map(functools.partial(jnp.where, moves), there, here), moves
+
+    def any_moved(carry: tuple[_Position, Array]) -> Array:
+        _, moved = carry
+        return moved.any()
+
+    end, _ = jax.lax.while_loop(any_moved, step, (start, jnp.ones(start.k.shape, bool)))
+    return end
+
+
+def _invert_unimodal(noise: Array, mode: Array, ratio: _Ratio) -> Int[Array, "..."]:
+    """Invert a law on 0, 1, ... whose masses rise up to `mode` and then fall.
+
+    The search adds them up from the nearer tail inwards, small ones first, which keeps rare values accurate.
+    """
+
+    def matters(here: _Position, there: _Position) -> Array:
+        return there.mass > _NEGLIGIBLE
+
+    peak = _Position(k=mode, mass=jnp.ones_like(mode), total=jnp.zeros_like(mode))
+    lowest = _walk(peak, ratio, upward=False, wanted=matters)
+    highest = _walk(peak, ratio, upward=True, wanted=matters)
+    whole = lowest.total + 1 + highest.total
+
+    upward = _below(noise) * whole < lowest.total + 0.5
+    target = jnp.where(upward, _below(noise), _above(noise)) * whole
+    mass = jnp.where(upward, lowest.mass, highest.mass)
+    tail = _Position(k=jnp.where(upward, lowest.k, highest.k), mass=mass, total=mass)
+
+    def falls_short(here: _Position, there: _Position) -> Array:
+        from_below = (here.total <= target) & (here.k < mode)
+        from_above = (here.total < target) & (here.k > mode)
+        return jnp.where(upward, from_below, from_above)
+
+    return _walk(tail, ratio, upward=upward, wanted=falls_short).k.astype(jnp.int32)

@@ -1,87 +1,104 @@
 """The interface of learning agents: pure functions of an explicit state."""
 
 import abc
-import os
+import functools
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Self, TypeVar, overload
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, PyTree
+from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
-from pacjax._base.checks import Fault, as_array, as_count, as_key, raise_faults, real_dtype, require
-from pacjax._base.functions import as_parameters
-from pacjax._explore import record
+from pacjax._base import archive
+from pacjax._base.checks import ArrayInput, Fault, as_array, as_key, find, is_traced, raise_faults, real_dtype
+from pacjax._base.compiling import compiled
+from pacjax._base.functions import Pure, overrides
+from pacjax._base.splitting import is_ours
+from pacjax._explore import record, transitions
 from pacjax._explore.learner import AbstractSpace, Learner, Sample
+from pacjax._explore.problem import Problem, discount_of
 from pacjax._explore.rule import Rule
 from pacjax._explore.tabular import tabular_space
-from pacjax._models import tables
-from pacjax._models.interface import as_discount
-from pacjax._models.mdp import MDP
+from pacjax._explore.units import BAD_DISTANCE
+from pacjax._models.capabilities import tables_of
+from pacjax._models.interface import AbstractModel
+from pacjax._objectives.discount import Discount
 from pacjax.policies._interface import AbstractPolicy
 from pacjax.policies._tables import is_index
 
+T = TypeVar("T")
+
+METHODS = "init", "act", "update", "fit", "plan", "backup"
+"""What users call on an agent."""
+
 
 class AgentState(eqx.Module):
-    """All that an agent has learnt."""
+    """All that an agent has learnt, with the settings that it had at `init`.
+
+    Attributes:
+        learner: the samples and values, in a layout that may change.
+
+    Example:
+        >>> agent = pj.RMax(m=1, q_max=10.0)
+        >>> state = agent.update(agent.init(1, 2, 0.5), 0, 1, 3.0, 0, terminated=True)
+        >>> print(state.q, state.samples)
+        [[10.  3.]] [[0 1]]
+        >>> state.save("agent.npz")
+        >>> print(agent.init(1, 2, 0.5).load("agent.npz").q)
+        [[10.  3.]]
+    """
 
     learner: Learner
 
     @property
-    def q(self) -> Float[Array, "S A"]:
-        """The optimistic action values, with `-inf` for masked actions; with units, one value a unit."""
-        return self.learner.space.table(self.learner.q)[0]
+    def q(self) -> Float[Array, "..."]:
+        """The optimistic action values, of shape `(S, A)` with `-inf` for masked actions; with units, one a unit."""
+        return self._view(lambda learner: learner.space.table(learner.q))
 
     @property
-    def samples(self) -> Int[Array, "S A"]:
+    def samples(self) -> Int[Array, "..."]:
         """The number of samples behind each value."""
-        return self.learner.space.table(self.learner.used)[0]
+        return self._view(lambda learner: learner.space.table(learner.used))
 
     @property
     def policy(self) -> AbstractPolicy:
         """The greedy policy, which splits ties evenly."""
-        return self.learner.space.greedy(self.learner)[0]
+        return self._view(lambda learner: learner.space.greedy(learner))
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the state to one file, which replaces an older one only once it is complete."""
+    def save(self, path: archive.FilePath) -> None:
+        """Write the state to one file, which replaces an older one only once it is complete.
+
+        Args:
+            path: the file.
+        """
         record.write(path, self.learner)
 
-    def load(self, path: str | os.PathLike[str]) -> "AgentState":
-        """The state saved at `path`. Call it on `agent.init(...)`, with the agent and arguments used before."""
+    def load(self, path: archive.FilePath) -> "AgentState":
+        """Read a saved state. Call it on `agent.init(...)`, with the agent and arguments used before.
+
+        Args:
+            path: the file.
+
+        Returns:
+            The state as it was saved. A distance is code, so it is this state's.
+
+        Raises:
+            ValueError: if the file is damaged, or was saved with other settings, sizes or precision.
+        """
         return AgentState(record.read(path, self.learner))
 
+    def _view(self, of_lanes: Callable[[Learner], PyTree]) -> PyTree:
+        """The one lane of what `of_lanes` gives, after any axes that `vmap` has put before the state's own."""
 
-class Problem(eqx.Module):
-    """What an agent is told about its task."""
+        def view(learner: Learner) -> PyTree:
+            return of_lanes(learner)[0]
 
-    discount: Float[Array, ""]
-    example: PyTree
-    """One observation."""
-    mask: Bool[Array, "S A"] | None
-    successors: Int[Array, "S A B"] | None
-    num_actions: int = eqx.field(static=True)
-
-    @classmethod
-    def of_model(cls, model: MDP) -> "Problem":
-        successors = None if model.wide else jnp.where(model.terminal, model.num_states, model.next_state)
-        return cls(_below_one(model.discount), jnp.int32(0), model.available, successors, model.num_actions)
-
-    @classmethod
-    def of_sizes(cls, example: PyTree, states: Any, actions: Any, discount: ArrayLike, mask: Any = None) -> "Problem":
-        actions = as_count("num_actions", actions, most=2**16)
-        if states is not None:
-            shape = as_count("num_states", states), actions
-            mask = np.ones(shape, bool) if mask is None else tables.as_flags("mask", mask)
-            if mask.shape != shape:
-                raise ValueError(f"mask must have shape (S, A) = {shape}, not {mask.shape}.")
-            mask = jnp.asarray(require(mask, mask.any(-1), "State {} has no available action."))
-        return cls(_below_one(as_discount(discount)), as_parameters(example), mask, None, actions)
-
-
-def _below_one(discount: Array) -> Array:
-    return require(discount, discount < 1, "Optimistic value iteration needs a discount below 1.")
+        for _ in self.learner.stale.shape[:-1]:
+            view = jax.vmap(view)
+        return view(self.learner)
 
 
 class AbstractAgent(eqx.Module):
@@ -92,149 +109,317 @@ class AbstractAgent(eqx.Module):
     """
 
     @abc.abstractmethod
-    def rule(self, discount: Float[Array, ""]) -> Rule: ...
+    def _rule(self, discount: Float[Array, ""]) -> Rule: ...
 
     @abc.abstractmethod
-    def space(self, rule: Rule, problem: Problem, lanes: int) -> AbstractSpace: ...
+    def _space(self, rule: Rule, problem: Problem, lanes: int) -> AbstractSpace: ...
 
     @property
     def batch_shape(self) -> tuple[int, ...]:
         """The shape of the sweep."""
-        return jnp.broadcast_shapes(*map(jnp.shape, jax.tree.leaves(self)))
+        leaves = jax.tree.leaves(self, _is_function)
+        return np.broadcast_shapes(*(leaf.shape for leaf in leaves if eqx.is_array(leaf)))
 
-    def learner(self, problem: Problem, lanes: int) -> Learner:
-        """Fresh learners, from settings that are scalars or have one entry for each lane."""
-        rule = self.rule(problem.discount)
-        return Learner.start(rule, self.space(rule, problem, lanes), lanes)
+    def act(self, state: AgentState, observation: PyTree, key: ArrayInput) -> Int[Array, ""]:
+        """Choose a greedy action.
 
-    def _init(self, problem: Problem) -> AgentState:
-        if self.batch_shape:
-            raise ValueError(f"This agent is a sweep of shape {self.batch_shape}, which only explore can run.")
-        return AgentState(eqx.filter_jit(type(self).learner)(self, problem, 1))
+        Args:
+            state: from `init`, `update` or `fit`.
+            observation: where the agent is.
+            key: a JAX random key, which breaks ties uniformly.
 
-    def act(self, state: AgentState, observation: PyTree, key: PRNGKeyArray) -> Int[Array, ""]:
-        """A greedy action. `key` breaks ties uniformly."""
-        return raise_faults(*_act(state.learner, observation, as_key(key)))
+        Returns:
+            The action.
+
+        Raises:
+            TypeError: if the observation is not of the kind that the agent takes.
+            ValueError: if it is out of range.
+        """
+        action, faults = _act(state.learner, transitions.read_observation(observation), as_key(key))
+        return raise_faults(action, faults)
 
     def update(
         self,
         state: AgentState,
         observation: PyTree,
-        action: ArrayLike,
-        reward: ArrayLike,
+        action: ArrayInput,
+        reward: ArrayInput,
         next_observation: PyTree,
-        terminated: ArrayLike = False,
+        terminated: ArrayInput = False,
         *,
         plan: bool = True,
     ) -> AgentState:
-        """Learn from one transition. A time limit is not a termination.
+        """Learn from one transition.
 
-        With `plan=False` the sample is kept but the values stay as they are until the next call of
-        `plan`, which is how to delay updates.
+        Args:
+            state: from `init`, `update` or `fit`.
+            observation: where the agent was.
+            action: the integer action that it took.
+            reward: what it was paid. For a cost, pass its negative.
+            next_observation: where it arrived.
+            terminated: whether the episode ended there. A time limit is not a termination.
+            plan: if false, the sample is kept but the values stay as they are until the next call of `plan`, which is
+                how to delay updates.
+
+        Returns:
+            The new state.
+
+        Raises:
+            TypeError: if an argument is of the wrong kind, such as a float for an action.
+            ValueError: if one is out of range, or value iteration does not converge.
         """
-        sample: Any = observation, action, reward, next_observation, terminated
-        return _checked(*_ingest(state.learner, Sample(*sample), False, plan))
+        if plan:
+            self._refuse_unused_overrides("update", "plan", "backup")
+        sample = transitions.read_sample(observation, action, reward, next_observation, terminated)
+        return _checked(_update(state.learner, sample, bool(plan)))
 
     def fit(
         self,
         state: AgentState,
         observations: PyTree,
-        actions: ArrayLike,
-        rewards: ArrayLike,
+        actions: ArrayInput,
+        rewards: ArrayInput,
         next_observations: PyTree,
-        terminated: ArrayLike = False,
+        terminated: ArrayInput = False,
         *,
         plan: bool = True,
     ) -> AgentState:
-        """Learn from a logged batch, in order along the first axis, and run value iteration once at the end."""
-        observations, next_observations = (
-            as_array("observations", x) if isinstance(x, list) else x for x in (observations, next_observations)
-        )
-        flags = as_array("terminated", terminated)
-        sample = Sample(
-            observations, as_array("actions", actions), as_array("rewards", rewards), next_observations, flags
-        )
-        return _checked(*_ingest(state.learner, sample, True, plan))
+        """Learn from a logged batch, in order along the first axis, and run value iteration once at the end.
+
+        Args:
+            state: from `init`, `update` or `fit`.
+            observations: where the agent was.
+            actions: the integer actions that it took.
+            rewards: what it was paid.
+            next_observations: where it arrived.
+            terminated: whether each transition ended its episode, or one flag for all.
+            plan: if false, the values stay as they are until the next call of `plan`.
+
+        Returns:
+            The new state.
+
+        Raises:
+            TypeError: if an argument is of the wrong kind, such as floats for actions.
+            ValueError: if the lengths differ, an entry is out of range, or value iteration does not converge.
+        """
+        self._refuse_unused_overrides("fit", "update", *(("plan", "backup") if plan else ()))
+        observations = _stacked(observations)
+        next_observations = _stacked(next_observations)
+        samples = transitions.read_sample(observations, actions, rewards, next_observations, terminated)
+        return _checked(_fit(state.learner, samples, bool(plan)))
 
     def plan(self, state: AgentState) -> AgentState:
-        """Repeat the optimistic backup, in one jitted loop, until no value moves by more than `epsilon_a`."""
-        return _checked(*_settle(state.learner))
+        """Repeat the optimistic backup, in one compiled loop, until no value moves by more than `epsilon_a`.
 
-    def backup(self, state: AgentState, q: Float[ArrayLike, "S A"] | None = None) -> Float[Array, "S A"]:
-        """One optimistic backup of `q`, by default the state's own, through the state's samples."""
-        return _backup(state.learner, q)
+        Args:
+            state: one whose samples were added with `plan=False`.
+
+        Returns:
+            The state with settled values.
+
+        Raises:
+            ValueError: if that takes more than `max_iterations` sweeps.
+        """
+        self._refuse_unused_overrides("plan", "backup")
+        return _checked(_plan(state.learner))
+
+    def backup(self, state: AgentState, q: ArrayInput = None) -> Float[Array, "..."]:
+        """Apply the optimistic backup once, through the state's samples.
+
+        Args:
+            state: from `init`, `update` or `fit`.
+            q: values of the shape of `state.q`, which is the default.
+
+        Returns:
+            The new values.
+
+        Raises:
+            ValueError: if `q` has another shape.
+        """
+        return _backup(state.learner, None if q is None else jnp.asarray(as_array("q", q), real_dtype()))
+
+    def _start(self, problem: Problem) -> AgentState:
+        if self.batch_shape:
+            raise ValueError(f"This agent is a sweep of shape {self.batch_shape}, which only explore can run.")
+        return AgentState(_one_learner(self, problem))
+
+    def _refuse_unused_overrides(self, caller: str, *methods: str) -> None:
+        """`caller` does the work of `methods` without calling them. A subclass that replaces it too knows that."""
+        if not overridden(self, caller):
+            refuse_overrides(self, caller, *methods)
+
+    def _in_lanes(self, setting: Int[Array, " L"]) -> Self:
+        """The agent with these members of its flattened sweep, one in each lane."""
+        shape = self.batch_shape
+
+        def pick(values: Array) -> Array:
+            if eqx.is_inexact_array(values):  # the agent may have been made before x64 was switched on
+                values = values.astype(real_dtype())
+            return jnp.broadcast_to(values, shape).ravel()[setting] if values.ndim else values
+
+        return jax.tree.map(lambda leaf: pick(leaf) if eqx.is_array(leaf) else leaf, self, is_leaf=_is_function)
 
 
 class AbstractTabularAgent(AbstractAgent):
-    def space(self, rule: Rule, problem: Problem, lanes: int) -> AbstractSpace:
+    """An agent whose observations are the integers from 0 up, with a value for each and each action."""
+
+    def _space(self, rule: Rule, problem: Problem, lanes: int) -> AbstractSpace:
         if problem.mask is None or not is_index(problem.example):
             raise TypeError("A tabular agent needs integer observations and num_states. See ContinuousMedianPAC.")
         return tabular_space(rule, problem.mask, problem.successors, lanes)
 
+    @overload
+    def init(self, num_states: AbstractModel, /) -> AgentState: ...
+
+    @overload
     def init(
-        self,
-        num_states: int | MDP,
-        num_actions: int | None = None,
-        discount: ArrayLike | None = None,
-        *,
-        mask: ArrayLike | None = None,
+        self, num_states: int, num_actions: int, discount: ArrayInput, *, mask: ArrayInput = None
+    ) -> AgentState: ...
+
+    def init(
+        self, num_states: object, num_actions: object = None, discount: ArrayInput = None, *, mask: ArrayInput = None
     ) -> AgentState:
-        """The state before any sample: `init(num_states, num_actions, discount)`, or `init(model)`.
+        """Start learning: `init(num_states, num_actions, discount)`, or `init(model)` alone.
 
-        From a model the agent takes the sizes, discount and mask, and the lists of possible
-        successors, which only let it store counts in place of samples. It learns the same either way.
+        From a model's tables the agent takes the sizes, discount and mask, and the lists of possible successors, which
+        only let it store counts in place of samples. It learns the same either way: the values of episodes with no
+        time limit.
+
+        Args:
+            num_states: the number of observations; or a model with tables.
+            num_actions: the number of actions.
+            discount: below 1.
+            mask: `(S, A)` flags for the actions that exist.
+
+        Returns:
+            The state before any sample.
+
+        Raises:
+            TypeError: if the arguments are neither of the two forms.
+            ValueError: if the discount is 1, or the agent is a sweep.
         """
-        if isinstance(num_states, MDP) and num_actions is None and discount is None and mask is None:
-            return self._init(Problem.of_model(num_states))
-        if isinstance(num_states, MDP) or num_actions is None or discount is None:
+        stands_alone = num_actions is None and discount is None and mask is None
+        if stands_alone and not np.isscalar(num_states):
+            return self._init_from_model(num_states)
+        if num_actions is None or discount is None:
             raise TypeError("Call init(num_states, num_actions, discount), or init(model) alone.")
-        return self._init(Problem.of_sizes(np.int32(0), num_states, num_actions, discount, mask))
+        return self._start(Problem.of_sizes(np.int32(0), num_states, num_actions, Discount.of(discount), mask))
+
+    def _init_from_model(self, model: ArrayInput) -> AgentState:
+        tables = tables_of(model, "init(model)")
+        return self._start(Problem.of_tables(tables, discount_of(model)))
 
 
-def _checked(learner: Learner, faults: list[Fault]) -> AgentState:
-    return AgentState(replace(learner, q=raise_faults(learner.q, faults)))
+def learners(agent: AbstractAgent, problem: Problem, setting: Int[Array, " L"]) -> Learner:
+    """Fresh learners, each for one member of the agent's flattened sweep."""
+    members = agent._in_lanes(setting)
+    rule = members._rule(problem.discount)
+    return Learner.start(rule, members._space(rule, problem, len(setting)), len(setting))
 
 
-@jax.jit
-def _act(learner: Learner, observation: PyTree, key: PRNGKeyArray) -> tuple[Array, list[Fault]]:
-    observation = jax.tree.map(lambda x: x[None], observation)
-    faults = learner.space.check_observation(observation)
-    return learner.choose(observation, jax.random.bits(key, (1,), jnp.uint32))[0], faults
+def overridden(agent: AbstractAgent, *methods: str) -> list[str]:
+    """Those of these methods that a user's subclass replaces."""
+    built_in = next(kind for kind in type(agent).__mro__ if is_ours(kind))
+    return [name for name in methods if overrides(agent, built_in, name)]
 
 
-@jax.jit(static_argnums=(2, 3))
-def _ingest(learner: Learner, samples: Sample, batched: bool, plan: bool) -> tuple[Learner, list[Fault]]:
-    samples = samples if batched else jax.tree.map(lambda x: x[None], samples)
-    shape = samples.action.shape
-    leading = {x.shape[:1] for x in jax.tree.leaves((samples.observation, samples.next_observation))}
-    if len(shape) != 1 or leading != {shape} or samples.reward.shape != shape or samples.done.shape not in ((), shape):
-        raise ValueError(f"Each transition needs one action, reward and flag; got {jax.tree.map(jnp.shape, samples)}.")
-    action, done = as_array("actions", samples.action, "biu").astype(jnp.int32), samples.done.astype(bool)
-    samples = samples._replace(
-        action=action, reward=samples.reward.astype(real_dtype()), done=jnp.broadcast_to(done, shape)
-    )
+def refuse_overrides(agent: AbstractAgent, caller: str, *methods: str) -> None:
+    """Raise if a user's subclass replaces a method that `caller` would ignore."""
+    ignored = " and ".join(overridden(agent, *methods))
+    if ignored:
+        raise TypeError(
+            f"{type(agent).__name__} overrides {ignored}, which {caller} would ignore: it runs the built-in algorithm "
+            "as one compiled loop. Call your agent's methods in a loop of your own."
+        )
+
+
+def _is_function(node: object) -> bool:
+    """The arrays of a distance are no settings to sweep."""
+    return isinstance(node, Pure)
+
+
+def _stacked(observations: PyTree) -> PyTree:
+    """A list is a batch of observations, and not a pytree of them."""
+    return as_array("observations", observations) if isinstance(observations, list) else observations
+
+
+def _checked(learner: Learner) -> AgentState:
+    """Raise what went wrong. Looking at the flags first spares a call that succeeds the making of its faults."""
+    failures = learner.failures
+    if is_traced(failures) or any(np.asarray(lanes).any() for lanes in failures.values()):
+        learner = replace(learner, q=raise_faults(learner.q, learner.faults()))
+    return AgentState(learner)
+
+
+def _on_learner(*static_argnums: int) -> Callable[[Callable[..., T]], Callable[..., T]]:
+    """Compile a function of a learner. A table holds no user's code to watch, so it gets `jit`'s quicker calls."""
+
+    def decorate(function: Callable[..., T]) -> Callable[..., T]:
+        @functools.partial(jax.jit, static_argnums=static_argnums)
+        def plain(*arguments: PyTree) -> T:
+            with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
+                return function(*arguments)
+
+        watched = compiled(function)
+
+        def run(learner: Learner, *arguments: PyTree) -> T:
+            return (watched if learner.space.calls_users_code else plain)(learner, *arguments)
+
+        return run
+
+    return decorate
+
+
+def _with_lane(tree: PyTree) -> PyTree:
+    return jax.tree.map(lambda x: x[None], tree)
+
+
+@compiled
+def _one_learner(agent: AbstractAgent, problem: Problem) -> Learner:
+    return learners(agent, problem, jnp.zeros(1, jnp.int32))
+
+
+@_on_learner()
+def _act(learner: Learner, observation: PyTree, key: PRNGKeyArray) -> tuple[Int[Array, ""], list[Fault]]:
+    observations = _with_lane(observation)
+    faults = learner.space.check_observations(observations)
+    if learner.space.calls_users_code:
+        faults.append(find(jnp.isnan(learner.space.action_values(learner, observations)).any(), BAD_DISTANCE))
+    return learner.choose(observations, jax.random.bits(key, (1,), jnp.uint32))[0], faults
+
+
+def _learn(learner: Learner, samples: Sample, plan: bool) -> Learner:
+    samples = transitions.as_batch(samples)
+    # This raises for a wrong type or shape. Wrong values become the learner's failures as it records them.
+    learner.space.check_observations(samples.observation)
+    learner.space.check_observations(samples.next_observation)
 
     def take_in(learner: Learner, sample: Sample) -> tuple[Learner, None]:
-        return learner.record(jax.tree.map(lambda x: x[None], sample), jnp.ones(1, bool)).commit(), None
+        return learner.record(_with_lane(sample), valid=jnp.ones(1, bool)).commit(), None
 
-    for observations in samples.observation, samples.next_observation:
-        jax.eval_shape(learner.space.check_observation, jax.tree.map(lambda x: x[:1], observations))
-    learner = jax.lax.scan(take_in, learner, samples)[0]
-    return _settle(learner) if plan else (learner, learner.faults())
+    learner, _ = jax.lax.scan(take_in, learner, samples)
+    return learner.settle() if plan else learner
 
 
-@jax.jit
-def _settle(learner: Learner) -> tuple[Learner, list[Fault]]:
-    learner = learner.settle()
-    return learner, learner.faults()
+_fit = _on_learner(2)(_learn)
 
 
-@jax.jit
-def _backup(learner: Learner, q: Array | None) -> Array:
+@_on_learner(2)
+def _update(learner: Learner, sample: Sample, plan: bool) -> Learner:
+    return _learn(learner, _with_lane(sample), plan)
+
+
+@_on_learner()
+def _plan(learner: Learner) -> Learner:
+    return learner.settle()
+
+
+@_on_learner()
+def _backup(learner: Learner, q: Float[Array, "..."] | None) -> Float[Array, "..."]:
     if q is not None:
         wanted = learner.space.table(learner.q).shape[1:]
         if q.shape != wanted:
             raise ValueError(f"q must have shape {wanted}, not {q.shape}.")
-        cells = q.T.reshape(-1, 1).astype(real_dtype())
-        learner = replace(learner, q=jnp.where(learner.space.exists[:, None], cells, -jnp.inf))
+        by_cell = q.T.reshape(-1, 1)
+        learner = replace(learner, q=jnp.where(learner.space.exists[:, None], by_cell, -jnp.inf))
     return learner.space.table(learner.backup())[0]

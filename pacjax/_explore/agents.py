@@ -1,6 +1,6 @@
 """Median-PAC, and the baselines that it is compared with."""
 
-from typing import Any
+from collections.abc import Callable
 
 import equinox as eqx
 import jax
@@ -8,11 +8,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int, PyTree
 
-from pacjax._base.checks import as_array, as_count, as_real, is_traced, real_dtype, require
-from pacjax._base.functions import as_callable
-from pacjax._explore.agent import AbstractAgent, AbstractTabularAgent, AgentState, Problem
+from pacjax._base.checks import ArrayInput, as_array, as_count, as_real, as_switch, is_traced, real_dtype, require
+from pacjax._base.functions import Pure
+from pacjax._explore.agent import METHODS, AbstractAgent, AbstractTabularAgent, AgentState, refuse_overrides
+from pacjax._explore.problem import Problem
 from pacjax._explore.rule import Rule
-from pacjax._explore.units import Centres, Distance, Units
+from pacjax._explore.units import Centres, Units
+from pacjax._objectives.discount import Discount
+from pacjax.policies._interface import Shared
 
 _MAX_ITERATIONS = 100_000
 
@@ -22,7 +25,7 @@ class MedianPAC(AbstractTabularAgent):
 
     The value of a state and action with n samples in use is `min(q_max, epsilon_b / sqrt(n) + m)`,
     where m is the median over `k_m` blocks of the mean of `r + discount * max_a Q(s', a)`. Rewards
-    may be unbounded, and values negative.
+    may be unbounded, and values negative. The first five settings, but for `k_m`, may be arrays: a sweep for `explore`.
 
     Args:
         k: the most samples in use for one state and action.
@@ -34,12 +37,26 @@ class MedianPAC(AbstractTabularAgent):
             the paper's experiment, all are kept and every `k_m`-th triggers an update. They are
             then dealt to the blocks in turn.
         max_iterations: the most sweeps in one value iteration. Reaching it unconverged raises.
+
+    Attributes:
+        depth: the most samples in one block, over the whole sweep. Each argument is an attribute too.
+
+    Raises:
+        ValueError: if the batches cannot reach `k`, or `epsilon_a` is finer than floats resolve at `q_max`.
+
+    Example:
+        >>> agent = pj.MedianPAC(k=3, k_m=3, q_max=100.0, epsilon_a=0.01, epsilon_b=0.0)
+        >>> state = agent.init(num_states=1, num_actions=1, discount=0.0)
+        >>> for reward in 1.0, 50.0, 2.0:
+        ...     state = agent.update(state, 0, agent.act(state, 0, key), reward, 0)
+        >>> print(state.q)
+        [[2.]]
     """
 
-    k: Int[Array, "*sweep"]
-    q_max: Float[Array, "*sweep"]
-    epsilon_a: Float[Array, "*sweep"]
-    epsilon_b: Float[Array, "*sweep"]
+    k: Int[Array, "..."]
+    q_max: Float[Array, "..."]
+    epsilon_a: Float[Array, "..."]
+    epsilon_b: Float[Array, "..."]
     k_m: int = eqx.field(static=True)
     depth: int = eqx.field(static=True, repr=False)
     accumulate: bool = eqx.field(static=True)
@@ -47,79 +64,150 @@ class MedianPAC(AbstractTabularAgent):
 
     def __init__(
         self,
-        k: ArrayLike | Any,
-        k_m: int,
-        q_max: ArrayLike | Any,
-        epsilon_a: ArrayLike | Any,
-        epsilon_b: ArrayLike | Any = None,
+        k: ArrayInput,
+        k_m: ArrayInput,
+        q_max: ArrayInput,
+        epsilon_a: ArrayInput,
+        epsilon_b: ArrayInput = None,
         *,
         accumulate: bool = False,
-        max_iterations: int = _MAX_ITERATIONS,
+        max_iterations: ArrayInput = _MAX_ITERATIONS,
     ) -> None:
-        self.k_m, sizes = as_count("k_m", k_m), _sizes("k", k)
-        blocks = sizes // self.k_m
-        require(None, sizes % self.k_m == 0, f"k must be a multiple of k_m={self.k_m}, not {{value:.0f}}.", sizes)
-        if not accumulate:
-            message = f"Batches double, so k must be k_m={self.k_m} times a power of two, not {{value:.0f}}."
-            require(None, blocks & (blocks - 1) == 0, f"{message} Or pass accumulate=True.", sizes)
-        self.k, self.depth = jnp.asarray(sizes, jnp.int32), int(blocks.max())
-        self.q_max, self.epsilon_a = _scale(q_max, epsilon_a)
-        self.epsilon_b = _bonus("epsilon_b", self.epsilon_a * np.sqrt(sizes) if epsilon_b is None else epsilon_b)
-        self.accumulate, self.max_iterations = bool(accumulate), as_count("max_iterations", max_iterations)
+        self.k_m = as_count("k_m", k_m)
+        self.accumulate = as_switch("accumulate", accumulate)
+        self.max_iterations = as_count("max_iterations", max_iterations)
+        sizes = _as_sizes("k", k)
+        _check_batches(sizes, self.k_m, self.accumulate)
+        self.k = jnp.asarray(sizes, jnp.int32)
+        self.depth = int(sizes.max()) // self.k_m
+        self.q_max = _as_q_max(q_max)
+        self.epsilon_a = _as_tolerance(epsilon_a, self.q_max)
+        if epsilon_b is None:
+            epsilon_b = jnp.multiply(*jnp.broadcast_arrays(self.epsilon_a, np.sqrt(sizes)))
+        self.epsilon_b = _as_size("epsilon_b", epsilon_b)
 
-    def rule(self, discount: Float[Array, ""]) -> Rule:
-        numbers = self.k, jnp.int32(self.k_m), self.q_max, self.epsilon_a, self.epsilon_b, discount
-        return Rule(*numbers, self.k_m, self.depth, not self.accumulate, True, self.max_iterations)
+    def _rule(self, discount: Float[Array, ""]) -> Rule:
+        return Rule(
+            k=self.k,
+            period=jnp.int32(self.k_m),
+            q_max=self.q_max,
+            epsilon_a=self.epsilon_a,
+            epsilon_b=self.epsilon_b,
+            discount=discount,
+            k_m=self.k_m,
+            depth=self.depth,
+            fresh=not self.accumulate,
+            capped=True,
+            max_iterations=self.max_iterations,
+        )
 
 
 class RMax(AbstractTabularAgent):
-    """R-max, after Brafman and Tennenholtz: a value is `q_max` until it has `m` samples, then their mean."""
+    """R-max, after Brafman and Tennenholtz: a value is `q_max` until it has `m` samples, then their mean.
 
-    m: Int[Array, "*sweep"]
-    q_max: Float[Array, "*sweep"]
-    epsilon_a: Float[Array, "*sweep"]
+    Args:
+        m: the samples that make a state and action known.
+        q_max: an upper bound on the value of any state and action.
+        epsilon_a: value iteration stops once no value moves by more than this.
+
+    Attributes:
+        depth: the largest `m` of the sweep. Each argument is an attribute too.
+
+    Raises:
+        ValueError: if `epsilon_a` is finer than floats resolve at `q_max`.
+
+    Example:
+        >>> agent = pj.RMax(m=2, q_max=10.0)
+        >>> state = agent.fit(agent.init(1, 2, 0.0), [0, 0, 0], [0, 0, 1], [1.0, 2.0, 3.0], [0, 0, 0])
+        >>> print(state.q)
+        [[ 1.5 10. ]]
+    """
+
+    m: Int[Array, "..."]
+    q_max: Float[Array, "..."]
+    epsilon_a: Float[Array, "..."]
     depth: int = eqx.field(static=True, repr=False)
 
-    def __init__(self, m: ArrayLike | Any, q_max: ArrayLike | Any, epsilon_a: ArrayLike | Any = 0.01) -> None:
-        sizes = _sizes("m", m)
-        self.m, self.depth = jnp.asarray(sizes, jnp.int32), int(sizes.max())
-        self.q_max, self.epsilon_a = _scale(q_max, epsilon_a)
+    def __init__(self, m: ArrayInput, q_max: ArrayInput, epsilon_a: ArrayInput = 0.01) -> None:
+        sizes = _as_sizes("m", m)
+        self.m = jnp.asarray(sizes, jnp.int32)
+        self.depth = int(sizes.max())
+        self.q_max = _as_q_max(q_max)
+        self.epsilon_a = _as_tolerance(epsilon_a, self.q_max)
 
-    def rule(self, discount: Float[Array, ""]) -> Rule:
-        numbers = self.m, self.m, self.q_max, self.epsilon_a, 0 * discount, discount
-        return Rule(*numbers, 1, self.depth, False, False, _MAX_ITERATIONS)
+    def _rule(self, discount: Float[Array, ""]) -> Rule:
+        return _mean_rule(
+            k=self.m,
+            period=self.m,
+            q_max=self.q_max,
+            epsilon_a=self.epsilon_a,
+            epsilon_b=jnp.zeros_like(discount),
+            discount=discount,
+            depth=self.depth,
+        )
 
 
 class MBIEEB(AbstractTabularAgent):
     """MBIE-EB, after Strehl and Littman: the mean of the first n <= m samples, plus `beta / sqrt(n)`.
 
-    An untried action is worth `q_max`. Other values are not capped.
+    Args:
+        m: the most samples in use for one state and action.
+        beta: the size of the bonus.
+        q_max: the value of an untried action. Other values are not capped.
+        epsilon_a: value iteration stops once no value moves by more than this.
+
+    Attributes:
+        depth: the largest `m` of the sweep. Each argument is an attribute too.
+
+    Raises:
+        ValueError: if `beta` is negative, or `epsilon_a` is finer than floats resolve at `q_max`.
+
+    Example:
+        >>> agent = pj.MBIEEB(m=100, beta=2.0, q_max=10.0)
+        >>> print(agent.update(agent.init(1, 2, 0.0), 0, 0, 1.0, 0).q)
+        [[ 3. 10.]]
     """
 
-    m: Int[Array, "*sweep"]
-    beta: Float[Array, "*sweep"]
-    q_max: Float[Array, "*sweep"]
-    epsilon_a: Float[Array, "*sweep"]
+    m: Int[Array, "..."]
+    beta: Float[Array, "..."]
+    q_max: Float[Array, "..."]
+    epsilon_a: Float[Array, "..."]
     depth: int = eqx.field(static=True, repr=False)
 
-    def __init__(
-        self, m: ArrayLike | Any, beta: ArrayLike | Any, q_max: ArrayLike | Any, epsilon_a: ArrayLike | Any = 0.01
-    ) -> None:
-        sizes = _sizes("m", m)
-        self.m, self.depth, self.beta = jnp.asarray(sizes, jnp.int32), int(sizes.max()), _bonus("beta", beta)
-        self.q_max, self.epsilon_a = _scale(q_max, epsilon_a)
+    def __init__(self, m: ArrayInput, beta: ArrayInput, q_max: ArrayInput, epsilon_a: ArrayInput = 0.01) -> None:
+        sizes = _as_sizes("m", m)
+        self.m = jnp.asarray(sizes, jnp.int32)
+        self.depth = int(sizes.max())
+        self.beta = _as_size("beta", beta)
+        self.q_max = _as_q_max(q_max)
+        self.epsilon_a = _as_tolerance(epsilon_a, self.q_max)
 
-    def rule(self, discount: Float[Array, ""]) -> Rule:
-        numbers = self.m, jnp.int32(1), self.q_max, self.epsilon_a, self.beta, discount
-        return Rule(*numbers, 1, self.depth, False, False, _MAX_ITERATIONS)
+    def _rule(self, discount: Float[Array, ""]) -> Rule:
+        return _mean_rule(
+            k=self.m,
+            period=jnp.int32(1),
+            q_max=self.q_max,
+            epsilon_a=self.epsilon_a,
+            epsilon_b=self.beta,
+            discount=discount,
+            depth=self.depth,
+        )
 
 
 class RandomWalk(AbstractTabularAgent):
-    """Takes any available action with equal probability, and learns nothing."""
+    """Takes any available action with equal probability, and learns nothing.
 
-    def rule(self, discount: Float[Array, ""]) -> Rule:
-        zero = 0 * discount
-        return Rule(jnp.int32(0), jnp.int32(1), zero, zero, zero, discount, 1, 1, False, False, 1)
+    Example:
+        >>> print(pj.RandomWalk().init(1, 3, 0.9, mask=[[True, False, True]]).policy.probabilities)
+        [[0.5 0.  0.5]]
+    """
+
+    def _rule(self, discount: Float[Array, ""]) -> Rule:
+        # It takes up no samples, so all its values stay tied at zero.
+        zero = jnp.zeros_like(discount)
+        return _mean_rule(
+            k=jnp.int32(0), period=jnp.int32(1), q_max=zero, epsilon_a=zero, epsilon_b=zero, discount=discount, depth=1
+        )
 
 
 class ContinuousMedianPAC(AbstractAgent):
@@ -132,51 +220,122 @@ class ContinuousMedianPAC(AbstractAgent):
 
     Args:
         agent: the `MedianPAC` whose settings each unit follows.
-        distance: `distance(state, action, other_state, other_action)`, a pure JAX function in units of
-            value: it should bound how much their backups differ. It may be infinite.
+        distance: `distance(state, action, other_state, other_action)`, a pure JAX function or a callable module. It is
+            in units of value: it should bound how much their backups differ. It may be infinite.
         radius: the distance within which samples are pooled.
         max_units: the capacity. Exhausting it raises.
+
+    Attributes:
+        distance: the function. Each other argument is an attribute too.
+
+    Raises:
+        TypeError: if `agent` is not a `MedianPAC`, or is of a subclass that overrides its methods.
+        ValueError: if `radius` is negative.
+
+    Example:
+        >>> def distance(x, action, y, other_action):
+        ...     return jnp.where(action == other_action, abs(x - y), jnp.inf)
+        >>> agent = pj.ContinuousMedianPAC(pj.MedianPAC(1, 1, 10.0, 0.01, 0.0), distance, radius=0.5, max_units=4)
+        >>> state = agent.update(agent.init(0.0, num_actions=2, discount=0.0), 0.0, 0, 1.0, 0.0)
+        >>> print(state.policy.action_values(2.0))
+        [ 2.5 10. ]
     """
 
     agent: MedianPAC
-    radius: Float[Array, "*sweep"]
-    distance: Distance = eqx.field(static=True)
+    radius: Float[Array, "..."]
+    distance: Pure
     max_units: int = eqx.field(static=True)
 
-    def __init__(self, agent: MedianPAC, distance: Distance, radius: ArrayLike | Any, max_units: int = 256) -> None:
+    def __init__(
+        self, agent: MedianPAC, distance: Callable[..., ArrayLike], radius: ArrayInput, max_units: ArrayInput = 256
+    ) -> None:
         if not isinstance(agent, MedianPAC):
             raise TypeError(f"agent must be a MedianPAC, not {type(agent).__name__}.")
-        self.agent, self.distance, self.radius = agent, as_callable("distance", distance), _bonus("radius", radius)
+        refuse_overrides(agent, "ContinuousMedianPAC", *METHODS)
+        self.agent = agent
+        self.radius = _as_size("radius", radius)
+        self.distance = Pure("distance", distance)
         self.max_units = as_count("max_units", max_units)
 
-    def rule(self, discount: Float[Array, ""]) -> Rule:
-        return self.agent.rule(discount)
+    def init(self, observation: PyTree, num_actions: ArrayInput, discount: ArrayInput) -> AgentState:
+        """Start learning.
 
-    def space(self, rule: Rule, problem: Problem, lanes: int) -> Units:
+        Args:
+            observation: any one, to show their shapes and types.
+            num_actions: the number of actions.
+            discount: below 1.
+
+        Returns:
+            The state before any sample.
+
+        Raises:
+            ValueError: if the discount is 1, or the agent is a sweep.
+        """
+        return self._start(Problem.of_sizes(observation, None, num_actions, Discount.of(discount)))
+
+    def _rule(self, discount: Float[Array, ""]) -> Rule:
+        return self.agent._rule(discount)
+
+    def _space(self, rule: Rule, problem: Problem, lanes: int) -> Units:
         shape = lanes, self.max_units
-        states = jax.tree.map(lambda x: jnp.zeros((*shape, *x.shape), x.dtype), problem.example)
-        actions, count, radius = jnp.zeros(shape, jnp.int32), jnp.zeros(lanes, jnp.int32), jnp.full(lanes, self.radius)
-        return Units.empty(rule, Centres(states, actions, count, radius, self.distance, problem.num_actions))
+        centres = Centres(
+            states=jax.tree.map(lambda x: jnp.zeros((*shape, *x.shape), x.dtype), problem.example),
+            actions=jnp.zeros(shape, jnp.int32),
+            count=jnp.zeros(lanes, jnp.int32),
+            radius=jnp.full(lanes, self.radius),
+            distance=Shared(self.distance),
+            num_actions=problem.num_actions,
+        )
+        return Units.empty(rule, centres)
 
-    def init(self, observation: PyTree, num_actions: int, discount: ArrayLike) -> AgentState:
-        """The state before any sample. `observation` is any one, to show their shapes and types."""
-        return self._init(Problem.of_sizes(observation, None, num_actions, discount))
+
+def _mean_rule(
+    *, k: Array, period: Array, q_max: Array, epsilon_a: Array, epsilon_b: Array, discount: Array, depth: int
+) -> Rule:
+    """The rule of a baseline: the plain mean of all samples so far, with no cap."""
+    return Rule(
+        k=k,
+        period=period,
+        q_max=q_max,
+        epsilon_a=epsilon_a,
+        epsilon_b=epsilon_b,
+        discount=discount,
+        k_m=1,
+        depth=depth,
+        fresh=False,
+        capped=False,
+        max_iterations=_MAX_ITERATIONS,
+    )
 
 
-def _sizes(name: str, value: Any) -> np.ndarray:
+def _as_sizes(name: str, value: ArrayInput) -> Int[np.ndarray, "..."]:
     if is_traced(value):
         raise TypeError(f"{name} fixes array shapes, so it cannot be traced. To sweep it, pass a list.")
     sizes = np.asarray(as_array(name, value))
     return np.reshape([as_count(name, size, most=2**30) for size in sizes.flat], sizes.shape)
 
 
-def _bonus(name: str, value: Any) -> Array:
+def _check_batches(sizes: Int[np.ndarray, "..."], k_m: int, accumulate: bool) -> None:
+    """Raise unless the last batch has exactly k samples."""
+    require(None, sizes % k_m == 0, f"k must be a multiple of k_m={k_m}, not {{value:.0f}}.", sizes)
+    if not accumulate:
+        depths = sizes // k_m
+        is_power_of_two = depths & (depths - 1) == 0
+        message = f"Batches double, so k must be k_m={k_m} times a power of two, not {{value:.0f}}."
+        require(None, is_power_of_two, f"{message} Or pass accumulate=True.", sizes)
+
+
+def _as_size(name: str, value: ArrayInput) -> Float[Array, "..."]:
     return as_real(name, value, lambda x: (x >= 0) & (x < np.inf), "finite and at least 0")
 
 
-def _scale(q_max: Any, epsilon_a: Any) -> tuple[Array, Array]:
-    q_max = as_real("q_max", q_max, lambda x: abs(x) < np.inf, "finite")
-    epsilon_a = as_real("epsilon_a", epsilon_a, lambda x: x > 0, "positive")
-    resolved = epsilon_a >= np.finfo(real_dtype()).eps * abs(q_max)
+def _as_q_max(q_max: ArrayInput) -> Float[Array, "..."]:
+    return as_real("q_max", q_max, lambda x: abs(x) < np.inf, "finite")
+
+
+def _as_tolerance(epsilon_a: ArrayInput, q_max: Float[Array, "..."]) -> Float[Array, "..."]:
+    """Value iteration could not reach a tolerance finer than the rounding of its values."""
+    tolerance = as_real("epsilon_a", epsilon_a, lambda x: x > 0, "positive")
+    resolution = np.finfo(real_dtype()).eps * abs(q_max)
     message = f"epsilon_a is finer than {real_dtype()} can resolve at q_max. Raise it, or enable jax_enable_x64."
-    return q_max, require(epsilon_a, resolved, message)
+    return require(tolerance, jnp.greater_equal(*jnp.broadcast_arrays(tolerance, resolution)), message)

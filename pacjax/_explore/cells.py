@@ -5,10 +5,9 @@ arithmetic on whole vectors. The index `len(cells)` means "no cell": writes to i
 """
 
 import math
-from typing import Any
 
 import jax.numpy as jnp
-from jaxtyping import Array, Int
+from jaxtyping import Array, ArrayLike, Int
 
 from pacjax._base.backend import stage, take
 
@@ -22,22 +21,27 @@ class Cells:
             slab = jnp.ravel_multi_index(leading, outer, mode="clip").astype(jnp.int32)
         else:
             slab = jnp.arange(math.prod(outer), dtype=jnp.int32).reshape(*outer, *(1,) * cell.ndim)
+        # XLA gathers and scatters fastest along one axis, so the index is into the flattened table.
         index = (slab * cells + cell) * lanes + jnp.arange(lanes, dtype=jnp.int32)
-        self.table, self.index = table, jnp.where(cell < cells, index, table.size).astype(jnp.uint32)
+        self.table = table
+        self.index = jnp.where(cell < cells, index, table.size).astype(jnp.uint32)
 
     def get(self) -> Array:
         """The entries. Where there is no cell they mean nothing."""
         return stage(take(self.table, jnp.minimum(self.index, self.table.size - 1)))
 
-    def set(self, value: Any) -> Array:
+    def set(self, value: ArrayLike) -> Array:
+        """The table with `value` in these entries."""
         return self._update("set", value)
 
-    def add(self, value: Any) -> Array:
+    def add(self, value: ArrayLike) -> Array:
+        """The table with `value` added to these entries."""
         return self._update("add", value)
 
-    def _update(self, kind: str, value: Any) -> Array:
-        index, value = self.index.ravel(), jnp.broadcast_to(jnp.asarray(value, self.table.dtype), self.index.shape)
+    def _update(self, operation: str, value: ArrayLike) -> Array:
+        values = jnp.broadcast_to(jnp.asarray(value, self.table.dtype), self.index.shape).ravel()
+        index = self.index.ravel()
         if index.size == 1:  # XLA would turn this into a read and a write, and copy the table to keep them apart
             index = jnp.append(index, jnp.uint32(self.table.size))
-        update = getattr(self.table.ravel().at[index], kind)
-        return update(value.ravel(), mode="drop", wrap_negative_indices=False).reshape(self.table.shape)
+        update = getattr(self.table.ravel().at[index], operation)
+        return update(values, mode="drop", wrap_negative_indices=False).reshape(self.table.shape)

@@ -1,122 +1,41 @@
 """`explore`: many independent runs of a learning agent."""
 
-from typing import TYPE_CHECKING
-
-import equinox as eqx
 import jax.numpy as jnp
-import numpy as np
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, Float
 
-from pacjax._base import report, schedule
-from pacjax._base.checks import as_count, as_key, require
-from pacjax._exact.solve import solve
-from pacjax._explore.agent import AbstractAgent, AbstractTabularAgent, Problem
-from pacjax._explore.runs import Runs, example_state
-from pacjax._explore.tabular import greedy_policy
-from pacjax._models.average import AverageReward
-from pacjax._models.game import MarkovGame
+from pacjax._base import schedule
+from pacjax._base.checks import ArrayInput, as_count, as_key, is_traced, require
+from pacjax._base.compiling import compiled, one_call
+from pacjax._exact.solve import shortfalls, solve
+from pacjax._explore.agent import METHODS, AbstractAgent, AbstractTabularAgent, refuse_overrides
+from pacjax._explore.problem import Problem, discount_of
+from pacjax._explore.result import NEGLIGIBLE_SHARE, Exploration
+from pacjax._explore.runs import Runs
+from pacjax._explore.walk import Episodes, example_observation
+from pacjax._models.capabilities import num_actions_of, require_usual_weights, tables_of
 from pacjax._models.interface import AbstractModel, as_model
-from pacjax._models.mdp import MDP, AbstractMDPView
-from pacjax._models.pomdp import POMDP
-from pacjax.policies._interface import AbstractPolicy
+from pacjax._models.mdp import MDP
+from pacjax._models.tabular import AbstractTabular
+from pacjax._objectives.interface import AbstractObjective
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
-_QUANTITIES = {
-    "returns": "discounted return of the episode",
-    "greedy_value": "exact value of the greedy policy",
-    "cost": "cost of exploration so far",
-}
+_USUAL_LENGTH = 1000
+"""That of the paper's episodes."""
+_LONGEST_EPISODE = 2**24
+_MOST_TURNS = 2**31 - 1
 
 
-class Exploration(report.AbstractReport):
-    """What happened in each run. A sweep's axes come first. With several agents, figures are per agent.
-
-    Attributes:
-        returns: each episode's discounted return.
-        steps: each episode's length.
-        cost: each episode's cost of exploration, for a tabular model: the sum over its steps t of
-            `(V*(s) - Q*(s, a)) * (1 + discount + ... + discount^t)`. Its expectation is that of the sum
-            of `V*(s) - V(s)` over the episode, with V the value of the learning agent itself. That is
-            Definition 2.2 of Pazis, Parr and How, with three differences: ε is 0, so every loss counts;
-            V is measured along the path taken, and is right only on average; and the agent is credited
-            with optimal play after its episode is cut off.
-        greedy_value: for a tabular model, the exact value of the greedy policy at each checkpoint.
-        q: the final values.
-        optimal_value: the optimal value of a tabular model.
-        checkpoints: the number of episodes completed at each checkpoint.
-    """
-
-    returns: Float[Array, "*sweep runs episodes"]
-    steps: Float[Array, "*sweep runs episodes"]
-    cost: Float[Array, "*sweep runs episodes"] | None
-    greedy_value: Float[Array, "*sweep runs checkpoints"] | None
-    q: Float[Array, "*sweep runs S A"]
-    unit_policy: AbstractPolicy | None
-    optimal_value: Float[Array, ""] | None
-    checkpoints: tuple[int, ...] = eqx.field(static=True)
-
-    __repr__ = report.AbstractReport.__repr__
-
-    @property
-    def policy(self) -> AbstractPolicy:
-        """Each run's final greedy policy, as a batch for `evaluate`."""
-        return self.unit_policy or greedy_policy(self.q)
-
-    def summary(self) -> str:
-        runs, episodes = self.returns.shape[-2:]
-        optimum = "" if self.optimal_value is None else f" The optimal value is {self.optimal_value:.6g}."
-        return f"Means over {runs:,} runs of {episodes:,} episodes.{optimum}"
-
-    def table(self) -> report.Table:
-        """Means over the runs at each checkpoint. `return` is the mean since the checkpoint before."""
-        ends = np.array(self.checkpoints)
-        starts = np.r_[0, ends[:-1]]
-        returns = np.add.reduceat(np.asarray(self.returns), starts, -1) / (ends - starts).astype(self.returns.dtype)
-        columns: report.Table = dict(zip(("return", "return_stderr"), _over_runs(returns), strict=True))
-        if self.cost is not None:
-            columns["greedy_value"] = _over_runs(self.greedy_value)[0]
-            columns["total_cost"] = _over_runs(np.cumsum(self.cost, -1)[..., ends - 1])[0]
-        return report.long_table(report.numbered("setting", self.returns.shape[:-2]) | {"episode": ends}, **columns)
-
-    def plot(self, ax: "Axes | None" = None, *, label: str | None = None, quantity: str = "returns") -> "Axes":
-        """The mean of `"returns"`, `"greedy_value"` or total `"cost"`, inside a band of two standard errors."""
-        if quantity not in _QUANTITIES or getattr(self, quantity) is None:
-            known = [name for name in _QUANTITIES if getattr(self, name) is not None]
-            raise ValueError(f"quantity must be one of {known}, not {quantity!r}.")
-        values = np.asarray(getattr(self, quantity))
-        mean, stderr = _over_runs(values.cumsum(-1) if quantity == "cost" else values)
-        episodes = self.checkpoints if quantity == "greedy_value" else np.arange(1, values.shape[-1] + 1)
-        for setting in np.ndindex(mean.shape[:-1]):
-            name = f"{label or 'setting'} {', '.join(map(str, setting))}" if setting else label
-            middle, margin = mean[setting], 2 * stderr[setting]
-            ax = report.draw_band(ax, episodes, middle, middle - margin, middle + margin, label=name)
-        assert ax is not None
-        if quantity != "cost" and self.optimal_value is not None:
-            ax.axhline(float(self.optimal_value), color="black", linestyle=":", linewidth=1)
-        ax.set(xlabel="episode", ylabel=_QUANTITIES[quantity])
-        return ax
-
-
-def _over_runs(values: Array | np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
-    """The mean and its standard error."""
-    table = np.asarray(values)
-    runs, mean = table.shape[-2], table.mean(-2, dtype=float).astype(table.dtype)
-    return mean, table.std(-2, ddof=1) / runs**0.5 if runs > 1 else np.full_like(mean, np.nan)
-
-
+@one_call
 def explore(
     model: AbstractModel,
     agent: AbstractAgent,
-    key: PRNGKeyArray,
-    episodes: int = 40,
-    episode_length: int = 1000,
-    runs: int = 100,
+    key: ArrayInput,
+    episodes: ArrayInput = 40,
+    episode_length: ArrayInput = None,
+    runs: ArrayInput = 100,
     *,
-    agents: int = 1,
-    delay: int = 0,
-    checkpoints: int = 40,
+    agents: ArrayInput = 1,
+    delay: ArrayInput = 0,
+    checkpoints: ArrayInput = 40,
     num_states: int | None = None,
     num_actions: int | None = None,
     progress: bool = True,
@@ -127,51 +46,148 @@ def explore(
     noise depends only on the key and its number, so the settings of a sweep share it.
 
     Args:
-        model: an `MDP`; a `POMDP`, whose observations the agent takes for states; or a `Simulator`
-            with integer actions. In a cost model the agent is paid minus the cost, so `q_max` and `q` have
-            that sign.
+        model: any model of one player with integer actions and a discount below 1. If it hides its state, the agent
+            takes observations for states. An MDP, or a model whose `tables` are one, also gets exact values and costs.
+            In a cost model the agent is paid minus the cost, so `q_max` and `q` have that sign.
         agent: the agent. If its settings are arrays, each combination gets `runs` runs.
         key: a JAX random key.
         episodes: episodes in a run.
-        episode_length: the steps after which an episode is cut off.
+        episode_length: the steps after which an episode is cut off, which the agent does not take for a termination.
+            By default 1,000, or more if later steps hold over 1e-4 of the discount's weight. A time limit of the model
+            cuts it short.
         runs: the number of runs.
         agents: concurrent agents in each run. They walk their own copies of the model in step, and
             share one learner, which takes in all their samples before it updates its values.
         delay: how many further steps the agents take between updates of the values.
         checkpoints: how many times, evenly spaced, to compute the greedy policy's exact value.
-        num_states: for a tabular agent on a `Simulator`, the number of its observations.
-        num_actions: for a `Simulator` that does not tell it, the number of actions.
+        num_states: for a tabular agent on a model without tables, the number of its observations.
+        num_actions: for a model that does not tell it, the number of actions.
         progress: show a bar in calls that take more than two seconds.
+
+    Returns:
+        The return of every episode, and what each run has learnt.
+
+    Raises:
+        TypeError: for a game or `AverageReward`, if a size is unknown, or if the agent is of a subclass that overrides
+            a method such as `act`.
+        ValueError: if the discount is 1, the model's steps do not fit the sizes, or value iteration does not converge.
+
+    Example:
+        >>> agent = pj.RMax(m=1, q_max=10.0)
+        >>> result = pj.explore(pj.domains.noisy_chain(scale=0.0), agent, key, episodes=4, episode_length=100, runs=8)
+        >>> print(f"{result.greedy_value[:, -1].mean():.3f} of {result.optimal_value:.3f}")
+        5.905 of 5.905
     """
-    model = model.mdp if isinstance(model, AbstractMDPView) else as_model(model)
-    if isinstance(model, AverageReward):
-        raise TypeError("The agents learn discounted values, so explore does not take AverageReward.")
+    model = as_model(model)
     if not isinstance(agent, AbstractAgent):
         raise TypeError(f"Expected an agent, such as MedianPAC, not {type(agent).__name__}.")
-    episodes, episode_length = as_count("episodes", episodes), as_count("episode_length", episode_length, most=2**24)
-    episode_length = min(episode_length, model.time_limit or episode_length)
-    runs, agents, delay = as_count("runs", runs), as_count("agents", agents), as_count("delay", delay, least=0)
-    if max(episodes * episode_length, delay + 1) * agents >= 2**31:
-        raise ValueError("A run may take at most 2^31 - 1 steps: episodes * episode_length * agents is more.")
-    count = min(episodes, as_count("checkpoints", checkpoints))
-    marks = tuple(episodes * number // count for number in range(1, count + 1))
+    refuse_overrides(agent, "explore", *METHODS)
+    require_usual_weights(model, "explore")
+    tables = tables_of(model, "explore") if model.is_tabular else None
+    problem = _problem(model, tables, num_states, num_actions)
+    mdp = tables.dynamics if tables is not None and tables.shows_state else None
+    if mdp is not None and mdp.mask is not None and not isinstance(agent, AbstractTabularAgent):
+        problem = require(problem, mdp.mask, "Approximation units do not support masks: state {}, action {} is masked.")
 
-    optimum = shortfall = None
-    if isinstance(model, MDP):
-        problem = Problem.of_model(model)
-        if model.mask is not None and not isinstance(agent, AbstractTabularAgent):
-            require(None, model.mask, "Approximation units do not support masks: state {}, action {} is masked.")
-        solution = solve(model)
-        lost = model.sign * (solution.state_values[:, None] - solution.q)
-        optimum, shortfall = solution.value, jnp.where(model.available, jnp.maximum(lost, 0), 0)
-    elif isinstance(model, POMDP):
-        problem = Problem.of_sizes(np.int32(0), len(model.available), model.num_actions, model.discount)
-    elif isinstance(model, MarkovGame):
-        raise TypeError("explore runs one learner, so it cannot play a game.")
-    elif (num_actions := num_actions or getattr(model, "num_actions", None)) is None:
-        raise TypeError("explore needs num_actions for a model without tables.")
+    episodes = as_count("episodes", episodes)
+    agents = as_count("agents", agents)
+    delay = as_count("delay", delay, least=0)
+    length = _episode_length(model.objective, episode_length, fits=_MOST_TURNS // (episodes * agents))
+    if max(episodes * length, delay + 1) * agents > _MOST_TURNS:
+        raise ValueError("A run may take at most 2^31 - 1 steps: episodes * episode_length * agents is more.")
+    job = Runs(
+        episodes=Episodes(
+            model=model,
+            objective=model.objective,
+            key=as_key(key),
+            shortfall=None if mdp is None else jnp.where(mdp.available, shortfalls(model), 0),
+            count=episodes,
+            length=length,
+            agents=agents,
+            checks_actions=tables is None,
+        ),
+        agent=agent,
+        problem=problem,
+        mdp=mdp,
+        runs=as_count("runs", runs),
+        checkpoints=_evenly_spaced(as_count("checkpoints", checkpoints), episodes),
+        delay=delay,
+    )
+
+    # These can raise, so they come before the long work.
+    optimal_value = optimal_return = None
+    if mdp is not None:
+        optimal_value = solve(model).value
+        optimal_return = _optimal_return(model, mdp, length, optimal_value)
+    outcome = schedule.run(job, progress=progress)
+    return Exploration(
+        returns=outcome.scores.discounted_return,
+        steps=outcome.scores.steps,
+        cost=None if mdp is None else outcome.scores.cost,
+        greedy_value=outcome.greedy_value,
+        q=outcome.q,
+        unit_policy=outcome.unit_policy,
+        optimal_value=optimal_value,
+        checkpoints=job.checkpoints,
+        optimal_return=optimal_return,
+        episode_length=length,
+        time_limit=model.objective.time_limit,
+    )
+
+
+def _problem(model: AbstractModel, tables: AbstractTabular | None, num_states: object, num_actions: object) -> Problem:
+    """What the agent is told: by the model's tables, or else by the user."""
+    discount = discount_of(model)
+    if tables is None:
+        actions = num_actions_of(model) if num_actions is None else num_actions
+        if actions is None:
+            raise TypeError("explore needs num_actions for a model without tables.")
+        return Problem.of_sizes(_example_observation(model), num_states, actions, discount)
+    problem = Problem.of_tables(tables, discount)
+    assert problem.mask is not None
+    for name, given, own in zip(
+        ("num_states", "num_actions"), (num_states, num_actions), problem.mask.shape, strict=True
+    ):
+        if given is not None and given != own:
+            raise ValueError(f"{name} is {given}, but the model's tables make it {own}. Leave it out.")
+    return problem
+
+
+_example_observation = compiled(example_observation)
+
+
+def _episode_length(objective: AbstractObjective, asked: ArrayInput, fits: int) -> int:
+    """The steps after which episodes are cut off. `fits` is the most that a run's clock can count."""
+    if asked is not None:
+        length = as_count("episode_length", asked, most=_LONGEST_EPISODE)
+    elif objective.time_limit is None and is_traced(objective.discount):
+        length = _USUAL_LENGTH  # a length fixes shapes, so it cannot follow this discount
     else:
-        problem = Problem.of_sizes(model.observe(example_state(model)), num_states, num_actions, model.discount)
-    job = Runs(model, agent, problem, as_key(key), shortfall, runs, episode_length, marks, agents, delay)
-    returns, steps, cost, greedy_value, q, policy = schedule.run(job, progress=progress)
-    return Exploration(returns, steps, cost, greedy_value, q, policy, optimum, marks)
+        needed = min(objective.horizon(NEGLIGIBLE_SHARE), _LONGEST_EPISODE, fits)
+        length = max(_USUAL_LENGTH, needed)
+    return length if objective.time_limit is None else min(length, objective.time_limit)
+
+
+def _evenly_spaced(checkpoints: int, episodes: int) -> tuple[int, ...]:
+    count = min(checkpoints, episodes)
+    return tuple(episodes * number // count for number in range(1, count + 1))
+
+
+def _optimal_return(model: AbstractModel, mdp: MDP, length: int, optimal_value: Float[Array, ""]) -> Float[Array, ""]:
+    """The optimal value of `length` steps. It is solved for only if later steps could matter."""
+    objective = model.objective
+    if length == objective.time_limit:
+        return optimal_value
+    largest_reward = jnp.abs(mdp.outcome_reward).max()
+    if not is_traced((objective, largest_reward, optimal_value)):
+        discount = float(objective.discount)
+        later = discount**length * float(largest_reward) / (1 - discount)
+        if later <= NEGLIGIBLE_SHARE * abs(float(optimal_value)):
+            return optimal_value
+    return _optimal_value_of_steps(model, length)
+
+
+@compiled
+def _optimal_value_of_steps(model: AbstractModel, steps: int) -> Float[Array, ""]:
+    """Compiled whole, so that the policy's table for every step is never stored."""
+    return solve(model, steps).value

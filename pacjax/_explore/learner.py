@@ -6,7 +6,7 @@ finished batch, and `sweep` the optimistic backup until it has settled.
 
 import abc
 from dataclasses import replace
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import equinox as eqx
 import jax
@@ -16,12 +16,18 @@ from jaxtyping import Array, Bool, Float, Int, PyTree, UInt32
 from pacjax._base.backend import fold_rows, stage
 from pacjax._base.checks import Fault, find, real_dtype
 from pacjax._explore.cells import Cells
-from pacjax._explore.rule import Rule
+from pacjax._explore.rule import Rule, Slot
 from pacjax._stats.median import median
 from pacjax._stats.moments import compensated_add
 from pacjax.policies._interface import AbstractPolicy
 
 _PLAIN_SUM_UP_TO = 256
+"""The longest block whose rewards are added up without compensation."""
+_NOT_FINITE = "A reward is NaN or infinite."
+_UNSETTLED = "Value iteration did not reach epsilon_a within max_iterations sweeps."
+
+Failures = dict[str, Bool[Array, " L"]]
+"""For each error message, the lanes that it applies to."""
 
 
 class Sample(NamedTuple):
@@ -36,6 +42,8 @@ class Sample(NamedTuple):
 
 class AbstractSpace(eqx.Module):
     """How N cells stand for states and actions, and where the samples in each cell led."""
+
+    calls_users_code: eqx.AbstractClassVar[bool]
 
     @property
     @abc.abstractmethod
@@ -52,19 +60,25 @@ class AbstractSpace(eqx.Module):
     def sweep_work(self) -> int:
         """The rough cost of `look_ahead` for one lane, in vectorised multiplications."""
 
+    @property
     @abc.abstractmethod
-    def action_values(self, learner: "Learner", observation: PyTree) -> Float[Array, "A L"]: ...
+    def messages(self) -> tuple[str, ...]:
+        """The failures that `place` may report."""
 
     @abc.abstractmethod
-    def check_observation(self, observation: PyTree) -> list[Fault]:
-        """Raise if a user's observations have the wrong type or shape; return what else is wrong."""
+    def action_values(self, learner: "Learner", observation: PyTree) -> Float[Array, "A L"]:
+        """Each lane's values at its own observation."""
 
     @abc.abstractmethod
-    def place(self, sample: Sample, valid: Bool[Array, " L"]) -> tuple[Self, Int[Array, "M L"], dict[str, Array]]:
-        """The cells that the sample falls in, padded with N, and for each possible problem where it arose."""
+    def check_observations(self, observations: PyTree) -> list[Fault]:
+        """Raise if a user's observations, one for each lane, have the wrong type or shape; find their wrong values."""
 
     @abc.abstractmethod
-    def remember(self, learner: "Learner", sample: Sample, cell: Array, block: Array, position: Array) -> Self:
+    def place(self, sample: Sample, valid: Bool[Array, " L"]) -> tuple[Self, Int[Array, "M L"], Failures]:
+        """The space with room for the sample, the cells that it falls in (padded with N), and what is wrong with it."""
+
+    @abc.abstractmethod
+    def remember(self, learner: "Learner", sample: Sample, cell: Int[Array, "M L"], slot: Slot) -> Self:
         """Add the sample's successor to the batch being collected."""
 
     @abc.abstractmethod
@@ -76,21 +90,12 @@ class AbstractSpace(eqx.Module):
         """Each block's mean of the discounted value of its successors."""
 
     @abc.abstractmethod
-    def table(self, q: Float[Array, "N L"]) -> Float[Array, "L ..."]:
-        """Values as users see them."""
+    def table(self, by_cell: Array) -> Array:
+        """An array of shape (N, L) as users see it, with lanes first."""
 
     @abc.abstractmethod
     def greedy(self, learner: "Learner") -> AbstractPolicy:
         """Each lane's greedy policy, which splits ties evenly."""
-
-    @property
-    @abc.abstractmethod
-    def problems(self) -> tuple[str, ...]:
-        """The messages that `place` may report."""
-
-
-_NOT_FINITE = "A reward is NaN or infinite."
-_UNSETTLED = "Value iteration did not reach epsilon_a within max_iterations sweeps."
 
 
 class Learner(eqx.Module):
@@ -106,7 +111,7 @@ class Learner(eqx.Module):
         due: cells whose batch is complete, padded with N.
         stale: whether `q` may be unsettled.
         sweeps: sweeps since it last was settled.
-        problems: for each error message, the lanes that it applies to.
+        failures: what has gone wrong so far.
     """
 
     rule: Rule
@@ -120,99 +125,146 @@ class Learner(eqx.Module):
     due: Int[Array, "M L"]
     stale: Bool[Array, " L"]
     sweeps: Int[Array, " L"]
-    problems: dict[str, Bool[Array, " L"]]
+    failures: Failures
 
     @classmethod
     def start(cls, rule: Rule, space: AbstractSpace, lanes: int) -> "Learner":
+        """Learners that have seen no sample."""
         cells = len(space.exists)
         q = jnp.where(space.exists[:, None], jnp.broadcast_to(rule.q_max, (cells, lanes)), -jnp.inf)
-        none, sums = jnp.zeros(q.shape, jnp.int32), jnp.zeros((rule.k_m, *q.shape), real_dtype())
-        lost, no = sums if rule.depth > _PLAIN_SUM_UP_TO else None, jnp.zeros(lanes, bool)
-        due = jnp.full((space.overlap, lanes), cells, jnp.int32)
-        problems = dict.fromkeys((_NOT_FINITE, _UNSETTLED, *space.problems), no)
-        return cls(rule, space, q, none, none, sums, lost, sums + q, due, no, none[0], problems)
+        sums = jnp.zeros((rule.k_m, cells, lanes), real_dtype())
+        return cls(
+            rule=rule,
+            space=space,
+            q=q,
+            used=jnp.zeros((cells, lanes), jnp.int32),
+            collected=jnp.zeros((cells, lanes), jnp.int32),
+            sums=sums,
+            lost=sums if rule.depth > _PLAIN_SUM_UP_TO else None,
+            base=sums + q,
+            due=jnp.full((space.overlap, lanes), cells, jnp.int32),
+            stale=jnp.zeros(lanes, bool),
+            sweeps=jnp.zeros(lanes, jnp.int32),
+            failures=dict.fromkeys((_NOT_FINITE, _UNSETTLED, *space.messages), jnp.zeros(lanes, bool)),
+        )
+
+    @property
+    def no_cell(self) -> int:
+        """N, the index that stands for no cell."""
+        return len(self.q)
 
     @property
     def waiting(self) -> Bool[Array, " L"]:
         """Whether a lane must `commit` before it records again."""
-        return self.due.min(0) < len(self.q)
+        return self.due.min(0) < self.no_cell
 
     def faults(self) -> list[Fault]:
-        return [find(lanes.any(), message) for message, lanes in self.problems.items()]
+        """What has gone wrong in any lane."""
+        return faults_of(self.failures)
 
     def choose(self, observation: PyTree, bits: UInt32[Array, " L"]) -> Int[Array, " L"]:
-        """A greedy action, drawn uniformly from the ties."""
+        """A greedy action, drawn uniformly from the ties. It is A, which is no action, if a value is NaN."""
         values = self.space.action_values(self, observation)
-        ties = (values == fold_rows(jnp.maximum, values)).astype(jnp.uint32)
-        rank = (bits >> 16) * fold_rows(jnp.add, ties) >> 16
-        return stage(fold_rows(jnp.add, (jnp.cumsum(ties, 0, jnp.uint32) <= rank).astype(jnp.int32)))
+        is_best = (values == fold_rows(jnp.maximum, values)).astype(jnp.uint32)
+        # There are at most 2^16 actions, so the product with 16 random bits cannot overflow.
+        rank = ((bits >> 16) * fold_rows(jnp.add, is_best)) >> 16
+        comes_before = jnp.cumsum(is_best, 0, jnp.uint32) <= rank
+        return stage(fold_rows(jnp.add, comes_before.astype(jnp.int32)))
 
     def record(self, sample: Sample, valid: Bool[Array, " L"]) -> "Learner":
         """Lines 7 and 8, in the `valid` lanes, none of which may be `waiting`."""
-        space, cell, problems = self.space.place(sample, valid)
-        problems[_NOT_FINITE] = ~jnp.isfinite(sample.reward)
-        none = len(self.q)
-        used, collected = Cells(self.used, cell).get(), Cells(self.collected, cell).get()
-        cell = stage(jnp.where((used < self.rule.k) & ~problems[_NOT_FINITE], cell, none))
-        block, position = self.rule.slot(used, collected)
-        if self.lost is None:
-            sums, lost = Cells(self.sums, cell, block).add(sample.reward), None
-        else:
-            targets = Cells(self.sums, cell, block), Cells(self.lost, cell, block)
-            added = stage(compensated_add(targets[0].get(), targets[1].get(), sample.reward))
-            sums, lost = (target.set(value) for target, value in zip(targets, added, strict=True))
+        space, cell, failures = self.space.place(sample, valid)
+        is_finite = jnp.isfinite(sample.reward)
+        used = Cells(self.used, cell).get()
+        collected = Cells(self.collected, cell).get()
+        cell = stage(jnp.where((used < self.rule.k) & is_finite, cell, self.no_cell))
+        slot = self.rule.slot(used, collected)
+        sums, lost = self._with_reward(sample.reward, cell, slot.block)
+        completes_batch = collected + 1 == self.rule.next_batch(used)
         return replace(
             self,
-            space=space.remember(self, sample, cell, block, position),
+            space=space.remember(self, sample, cell, slot),
             collected=Cells(self.collected, cell).add(1),
             sums=sums,
             lost=lost,
-            due=jnp.where(valid, jnp.where(collected + 1 == self.rule.next_batch(used), cell, none), self.due),
-            problems=self._noting({message: lanes & valid for message, lanes in problems.items()}),
+            due=jnp.where(valid, jnp.where(completes_batch, cell, self.no_cell), self.due),
+            failures=noting(self.failures, failures | {_NOT_FINITE: ~is_finite}, valid),
         )
+
+    def _with_reward(
+        self, reward: Float[Array, " L"], cell: Int[Array, "M L"], block: Int[Array, "M L"]
+    ) -> tuple[Float[Array, "k_m N L"], Float[Array, "k_m N L"] | None]:
+        """`sums` and `lost`, with the reward added to one block of these cells."""
+        sums = Cells(self.sums, cell, block)
+        if self.lost is None:
+            return sums.add(reward), None
+        lost = Cells(self.lost, cell, block)
+        new_sum, new_lost = stage(compensated_add(sums.get(), lost.get(), reward))
+        return sums.set(new_sum), lost.set(new_lost)
 
     def commit(self) -> "Learner":
         """Lines 9 to 12, for every batch that is complete."""
         return jax.lax.while_loop(lambda learner: learner.waiting.any(), Learner._commit_one, self)
 
     def _commit_one(self) -> "Learner":
-        rule, cell = self.rule, self.due.min(0)
+        """Put the first due cell of each lane to use."""
+        rule = self.rule
+        cell = self.due.min(0)
         size = Cells(self.collected, cell).get()
-        share = rule.k_m / size.astype(real_dtype())
-        base = Cells(self.base, cell).set(Cells(self.sums, cell).get() * share + rule.bonus(size))
-        due = jnp.where(self.due == cell, len(self.q), self.due)
+        share_of_block = rule.k_m / size.astype(real_dtype())
+        base = Cells(self.sums, cell).get() * share_of_block + rule.bonus(size)
         after = replace(
-            self, used=Cells(self.used, cell).set(size), base=base, due=due, stale=self.stale | self.waiting
+            self,
+            used=Cells(self.used, cell).set(size),
+            base=Cells(self.base, cell).set(base),
+            due=jnp.where(self.due == cell, self.no_cell, self.due),
+            stale=self.stale | self.waiting,
         )
         if rule.fresh:
-            tables = self.collected, self.sums, self.lost
-            collected, sums, lost = jax.tree.map(lambda table: Cells(table, cell).set(0), tables)
-            after = replace(after, collected=collected, sums=sums, lost=lost)
-        return replace(after, space=self.space.activate(after, cell, rule.discount * share))
+            after = replace(
+                after,
+                collected=Cells(self.collected, cell).set(0),
+                sums=Cells(self.sums, cell).set(0),
+                lost=None if self.lost is None else Cells(self.lost, cell).set(0),
+            )
+        return replace(after, space=self.space.activate(after, cell, rule.discount * share_of_block))
 
     def backup(self) -> Float[Array, "N L"]:
         """Lines 18 to 28: `min(q_max, bonus + median over blocks of mean(r + discount * max_a q(s', a)))`."""
         values = median(self.base + self.space.look_ahead(self))
-        return jnp.where(values < self.rule.q_max, values, self.rule.q_max) if self.rule.capped else values
+        if not self.rule.capped:
+            return values
+        # `minimum` is slower, because it passes NaN on.
+        return jnp.where(values < self.rule.q_max, values, self.rule.q_max)
 
-    def sweep(self, wanted: Bool[Array, " L"] | Any = True) -> "Learner":
+    def sweep(self, wanted: Bool[Array, " L"] | bool = True) -> "Learner":
         """One turn of lines 13 to 15, in the stale lanes that are `wanted`."""
-        backed_up, working = stage(self.backup()), self.stale & wanted
+        backed_up = stage(self.backup())
+        working = self.stale & wanted
         # A masked cell's difference is NaN, which counts as settled.
-        moved = fold_rows(jnp.add, (jnp.abs(backed_up - self.q) > self.rule.epsilon_a).astype(real_dtype())) > 0
-        failed = working & moved & (self.sweeps >= self.rule.max_iterations)
-        moved = stage(working & moved & ~failed)
+        cell_moves = jnp.abs(backed_up - self.q) > self.rule.epsilon_a
+        # A sum of floats vectorises, where `any` does not.
+        lane_moves = working & (fold_rows(jnp.add, cell_moves.astype(real_dtype())) > 0)
+        failed = lane_moves & (self.sweeps >= self.rule.max_iterations)
+        goes_on = stage(lane_moves & ~failed)
         return replace(
             self,
-            q=jnp.where(moved, backed_up, self.q),
-            stale=jnp.where(working, moved, self.stale),
-            sweeps=jnp.where(moved, self.sweeps + 1, 0),
-            problems=self._noting({_UNSETTLED: failed}),
+            q=jnp.where(goes_on, backed_up, self.q),
+            stale=jnp.where(working, goes_on, self.stale),
+            sweeps=jnp.where(goes_on, self.sweeps + 1, 0),
+            failures=noting(self.failures, {_UNSETTLED: failed}),
         )
 
     def settle(self) -> "Learner":
         """Lines 13 to 15."""
         return jax.lax.while_loop(lambda learner: learner.stale.any(), Learner.sweep, self)
 
-    def _noting(self, new: dict[str, Array]) -> dict[str, Array]:
-        return self.problems | {message: self.problems[message] | lanes for message, lanes in new.items()}
+
+def noting(known: Failures, new: Failures, counts: Bool[Array, " L"] | bool = True) -> Failures:
+    """The `known` failures, and the `new` ones in the lanes where they count."""
+    return known | {message: known[message] | (lanes & counts) for message, lanes in new.items()}
+
+
+def faults_of(failures: Failures) -> list[Fault]:
+    """One fault for each message, found if any lane has failed so."""
+    return [find(lanes.any(), message) for message, lanes in failures.items()]

@@ -1,6 +1,6 @@
 """Many runs of an agent on a model, as a job.
 
-Runs advance at their own pace. Each round, the lanes that can act take some steps, and then the
+Runs advance at their own pace. Each round, the lanes that can act take some turns, and then the
 lanes whose values are stale take some sweeps. No lane waits for another's value iteration to end,
 and the order of events within a lane is that of Algorithm 1.
 """
@@ -13,265 +13,264 @@ from typing import NamedTuple, TypeVar
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree, UInt32
+from jaxtyping import Array, Bool, Float, Int, PyTree
 
-from pacjax._base.backend import ceil_div, even_size, nbytes, on_cpu, stage, take
+from pacjax._base.backend import ceil_div, even_size, nbytes, on_cpu, stage
 from pacjax._base.checks import Fault, find, real_dtype
 from pacjax._base.jobs import AbstractStagedJob
-from pacjax._exact import chain
-from pacjax._exact.value import from_start, unconverged
-from pacjax._explore.agent import AbstractAgent, AbstractTabularAgent, Problem
-from pacjax._explore.cells import Cells
-from pacjax._explore.learner import Learner, Sample
+from pacjax._exact.value import start_values, unconverged
+from pacjax._explore.agent import AbstractAgent, AbstractTabularAgent, learners
+from pacjax._explore.learner import Learner, faults_of
+from pacjax._explore.problem import Problem
 from pacjax._explore.tabular import even_ties
-from pacjax._models.interface import AbstractModel
+from pacjax._explore.walk import Episodes, Scores, Walk, Walker
 from pacjax._models.mdp import MDP
-from pacjax._sampling import scenarios
-from pacjax._simulate import loop
-from pacjax.policies._functions import Function
+from pacjax.policies._interface import AbstractPolicy, is_shared
 
 T = TypeVar("T")
+
 _MAX_ITERATIONS = 100_000
+"""For the exact value of a greedy policy."""
 _SWEEPS = 8
-"""Sweeps in a round. The round's steps are chosen to cost about a quarter as much."""
-
-
-class Walk(NamedTuple):
-    """Where each lane is. Its C agents take turns, and a tick is one turn of each."""
-
-    state: PyTree
-    """Arrays of shape (C, L, ...)."""
-    alive: Bool[Array, "C L"]
-    clock: UInt32[Array, " L"]
-    """Turns so far, which number the noise."""
-    tick: Int[Array, " L"]
-    """Ticks so far in this episode."""
-    episode: Int[Array, " L"]
-    weight: Float[Array, " L"]
-    """The discount to the power of `tick`."""
-    span: Float[Array, " L"]
-    """The sum of the weights so far, this one included."""
-    running: Float[Array, "3 L"]
-    """This episode's discounted return, steps and cost, summed over the agents."""
-    totals: Float[Array, "3 episodes L"]
+"""Sweeps in a round. The round's turns are chosen to cost about a quarter as much."""
+_TURN_WORK = 1000
+"""The cost of a turn, in the units of `sweep_work`."""
 
 
 @dataclasses.dataclass(frozen=True)
 class Plan:
+    """The runs are cut into `items` groups of `lanes`, which take up to `turns` turns in a round."""
+
     items: int
     lanes: int
-    steps: int
+    turns: int
+
+
+class Lanes(NamedTuple):
+    """What a group's runs have learnt, and where they are."""
+
+    learner: Learner
+    walk: Walk
+
+
+class Greedy(NamedTuple):
+    """The exact values of greedy policies, and whether each converged."""
+
+    value: Float[Array, "... L"]
+    converged: Bool[Array, "... L"]
 
 
 class Stage(NamedTuple):
-    learner: Learner
-    walk: Walk
+    """A group's state, when its work pauses."""
+
+    lanes: Lanes
     reached: Int[Array, ""]
     """How many checkpoints all lanes have passed."""
-    greedy: tuple[Float[Array, "checkpoints L"], Bool[Array, "checkpoints L"]] | None
-    """For an MDP, the greedy policy's value at each, and whether it converged."""
+    greedy: Greedy | None
+    """For an MDP, with a row for each checkpoint."""
+
+
+class Outcome(NamedTuple):
+    """What runs leave behind. The first axes run over them."""
+
+    scores: Scores
+    """Of each episode, for one agent."""
+    greedy_value: Float[Array, "... checkpoints"] | None
+    q: Float[Array, "..."]
+    unit_policy: AbstractPolicy | None
 
 
 class Runs(AbstractStagedJob):
-    model: AbstractModel
+    """`runs` runs for each member of the agent's sweep.
+
+    Attributes:
+        mdp: the model's tables, if it is an MDP.
+        checkpoints: the episodes after which to compute the greedy policy's value.
+        delay: how many further ticks pass between updates of the values.
+    """
+
+    episodes: Episodes
     agent: AbstractAgent
     problem: Problem
-    key: PRNGKeyArray
-    shortfall: Float[Array, "S A"] | None
-    """V*(s) - Q*(s, a), for a tabular model."""
+    mdp: MDP | None
     runs: int = eqx.field(static=True)
-    episode_length: int = eqx.field(static=True)
     checkpoints: tuple[int, ...] = eqx.field(static=True)
-    agents: int = eqx.field(static=True)
     delay: int = eqx.field(static=True)
 
     @property
-    def _count(self) -> int:
+    def _total_runs(self) -> int:
         return self.runs * math.prod(self.agent.batch_shape)
 
     @property
     def work(self) -> int:
-        return 256 * self._count * self.checkpoints[-1] * self.episode_length * self.agents
+        transitions_in_a_turn = 256
+        turns = self.episodes.count * self.episodes.length * self.episodes.agents
+        return transitions_in_a_turn * turns * self._total_runs
 
     def plan(self, streams: int) -> Plan:
-        learner = eqx.filter_eval_shape(lambda: self._learner(jnp.zeros(1, jnp.int32)))
-        size = nbytes(learner)
+        learner = eqx.filter_eval_shape(lambda: learners(self.agent, self.problem, jnp.zeros(1, jnp.int32)))
         if on_cpu():
-            most = min(max(32, min(256, 2**20 // size)), 2**28 // size)
-            items = ceil_div(self._count, max(1, most))
-            items = min(self._count, max(1, streams) * ceil_div(items, max(1, streams)))
-            lanes = ceil_div(self._count, items)
-            lanes = lanes if lanes < 8 else 8 * ceil_div(lanes, 8)
+            lanes = _lanes_on_cpu(self._total_runs, nbytes(learner), max(1, streams))
         else:
-            lanes = even_size(self._count, 2**31 // size)
-        steps = max(2, min(256, _SWEEPS * learner.space.sweep_work // 4000))
-        return Plan(ceil_div(self._count, lanes), lanes, steps)
+            lanes = even_size(self._total_runs, 2**31 // nbytes(learner))
+        turns = _SWEEPS * learner.space.sweep_work // (4 * _TURN_WORK)
+        return Plan(items=ceil_div(self._total_runs, lanes), lanes=lanes, turns=min(max(2, turns), 256))
 
-    def _learner(self, setting: Int[Array, " L"]) -> Learner:
-        shape = self.agent.batch_shape
-        agent = jax.tree.map(lambda x: jnp.broadcast_to(x, shape).ravel()[setting] if x.ndim else x, self.agent)
-        return agent.learner(self.problem, len(setting))
-
-    def _lanes(self, plan: Plan, index: Int[Array, ""]) -> tuple[Int[Array, " L"], "_Stepper"]:
-        """Each lane's setting, and what moves the lanes."""
-        setting, run = jnp.divmod(jnp.minimum(index * plan.lanes + jnp.arange(plan.lanes), self._count - 1), self.runs)
-        seeds = scenarios.derive(scenarios.seed_of(self.key), scenarios.EXPLORATION, jnp.arange(2)).T
-        return setting, _Stepper(self, seeds, run.astype(jnp.uint32))
+    def _numbers(self, plan: Plan, index: Int[Array, ""]) -> Int[Array, " L"]:
+        """Each lane's number, `setting * runs + run`. Lanes to spare repeat the last."""
+        return jnp.minimum(index * plan.lanes + jnp.arange(plan.lanes), self._total_runs - 1)
 
     def begin(self, plan: Plan, index: Int[Array, ""]) -> Stage:
-        (setting, stepper), shape = self._lanes(plan, index), (len(self.checkpoints), plan.lanes)
-        greedy = (jnp.zeros(shape, real_dtype()), jnp.ones(shape, bool)) if isinstance(self.model, MDP) else None
-        return Stage(self._learner(setting), stepper.start(), jnp.zeros((), jnp.int32), greedy)
+        setting, run = jnp.divmod(self._numbers(plan, index), self.runs)
+        lanes = Lanes(learners(self.agent, self.problem, setting), Walker.of_runs(self.episodes, run).start())
+        greedy = None if self.mdp is None else _blank_greedy(len(self.checkpoints), plan.lanes)
+        return Stage(lanes, reached=jnp.zeros((), jnp.int32), greedy=greedy)
 
     def advance(self, plan: Plan, index: Int[Array, ""], state: Stage, rounds: Int[Array, ""]) -> Stage:
-        stepper, period = self._lanes(plan, index)[1], self.agents * (self.delay + 1)
+        walker = Walker.of_runs(self.episodes, self._numbers(plan, index) % self.runs)
 
-        def planning(learner: Learner, walk: Walk) -> Array:
-            return walk.clock % period == 0 if period > 1 else jnp.ones_like(learner.stale)
+        def unfinished(carry: tuple[Stage, Array]) -> Bool[Array, ""]:
+            state, rounds_left = carry
+            return (rounds_left > 0) & (state.reached < len(self.checkpoints))
 
-        def toward_checkpoint(outer: tuple[Array, Stage]) -> tuple[Array, Stage]:
-            left, (learner, walk, reached, greedy) = outer
-            last = jnp.array(self.checkpoints, jnp.int32)[reached]
+        def go_on(carry: tuple[Stage, Array]) -> tuple[Stage, Array]:
+            return self._toward_checkpoint(plan, walker, *carry)
 
-            def ready(carry: tuple[Learner, Walk]) -> Array:
-                learner, walk = carry
-                return (walk.episode < last) & ~learner.waiting & ~(learner.stale & planning(learner, walk))
+        state, _ = jax.lax.while_loop(unfinished, go_on, (state, rounds))
+        return state
 
-            def busy(carry: tuple[Learner, Walk]) -> Array:
-                return ((carry[1].episode < last) | carry[0].stale & planning(*carry)).any()
+    def _toward_checkpoint(
+        self, plan: Plan, walker: Walker, state: Stage, rounds: Int[Array, ""]
+    ) -> tuple[Stage, Int[Array, ""]]:
+        """Run until every lane is at the next checkpoint, or the rounds are spent. Also gives the rounds left."""
+        leg = _Leg(
+            walker=walker,
+            last_episode=jnp.array(self.checkpoints, jnp.int32)[state.reached],
+            turns_between_plans=self.episodes.agents * (self.delay + 1),
+            turns_in_a_round=plan.turns,
+        )
+        lanes, spent = _repeat(leg.one_round, leg.is_busy, state.lanes, most=rounds)
+        arrived = ~leg.is_busy(lanes).any()
+        greedy = state.greedy
+        if greedy is not None:
+            # Short of the checkpoint its row gets a blank, which a later call replaces.
+            row = jax.lax.cond(arrived, lambda: self._greedy(lanes.learner), lambda: _blank_greedy(plan.lanes))
+            greedy = jax.tree.map(lambda table, new: table.at[state.reached].set(new), greedy, row)
+        # The exact values count as a round, so that many checkpoints in a row cannot hold off a pause.
+        return Stage(lanes, state.reached + arrived.astype(jnp.int32), greedy), rounds - spent - 1
 
-            def one_round(inner: tuple[Array, tuple[Learner, Walk]]) -> tuple[Array, tuple[Learner, Walk]]:
-                learner, walk = _repeat(lambda c: stepper.step(*c, stage(ready(c))), ready, plan.steps, inner[1])
-                learner = learner.commit()
-                wanted = planning(learner, walk)
-                learner = _repeat(lambda x: x.sweep(wanted), lambda x: x.stale & wanted, _SWEEPS, learner)
-                return inner[0] - 1, (learner, walk)
+    def _greedy(self, learner: Learner) -> Greedy:
+        assert self.mdp is not None
 
-            left, carry = jax.lax.while_loop(lambda c: (c[0] > 0) & busy(c[1]), one_round, (left, (learner, walk)))
-            there = ~busy(carry)
-            if (kept := greedy) is not None:
-                now = jax.lax.cond(there, lambda: self._greedy_value(carry[0]), lambda: (kept[0][0], kept[1][0]))
-                greedy = jax.tree.map(lambda all_, one: all_.at[reached].set(one), kept, now)
-            return left - 1, Stage(*carry, reached + there.astype(jnp.int32), greedy)
+        def values_in(state: Int[Array, ""]) -> Float[Array, "L A"]:
+            return learner.space.action_values(learner, jnp.full(learner.stale.shape, state)).T
 
-        def unfinished(outer: tuple[Array, Stage]) -> Array:
-            return (outer[0] > 0) & (outer[1].reached < len(self.checkpoints))
-
-        return jax.lax.while_loop(unfinished, toward_checkpoint, (rounds, state))[1]
+        q = jax.vmap(values_in, out_axes=1)(jnp.arange(self.mdp.num_states, dtype=jnp.int32))
+        return Greedy(*start_values(self.mdp, self.episodes.objective, even_ties(q), _MAX_ITERATIONS))
 
     def share_done(self, state: Stage) -> Float[Array, ""]:
-        episodes = state.walk.episode.min() / self.checkpoints[-1]
+        episodes = state.lanes.walk.episode.min() / self.episodes.count
+        # The last episode may be over while sweeps and exact values remain.
         return jnp.where(state.reached < len(self.checkpoints), 0.999 * episodes, 1)
 
-    def end(self, plan: Plan, state: Stage) -> PyTree:
-        learner, walk, _, greedy = state
-        faults = learner.faults()
-        if greedy is not None:
-            faults.append(find(~greedy[1].all(), unconverged(_MAX_ITERATIONS)))
-        policy = None if isinstance(self.agent, AbstractTabularAgent) else learner.space.greedy(learner)
-        results = jnp.moveaxis(walk.totals, -1, 0), greedy and greedy[0].T, learner.space.table(learner.q), policy
-        return results, faults
-
-    def _greedy_value(self, learner: Learner) -> tuple[Float[Array, " L"], Bool[Array, " L"]]:
-        assert isinstance(self.model, MDP)
-        states = jnp.arange(self.model.num_states, dtype=jnp.int32)[:, None] + 0 * learner.sweeps
-        q = jax.vmap(lambda state: learner.space.action_values(learner, state))(states).transpose(2, 0, 1)
-        values, converged = chain.values(chain.PolicyChain(self.model, even_ties(q)), _MAX_ITERATIONS)
-        return from_start(self.model, values), converged
-
-    def finish(self, plan: Plan, items: PyTree) -> tuple[PyTree, list[Fault]]:
-        def by_run(x: Array) -> Array:
-            return jax.lax.collapse(x, 0, 2)[: self._count].reshape(*self.agent.batch_shape, self.runs, *x.shape[2:])
-
-        (totals, greedy, q, policy), faults = jax.tree.map(by_run, items[0]), items[1]
-        returns, steps, cost = jnp.unstack(totals / self.agents, axis=-2)
-        cost = None if self.shortfall is None else cost
-        return (returns, steps, cost, greedy, q, policy), [fault.first(0) for fault in faults]
-
-
-def _repeat(body: Callable[[T], T], wanted: Callable[[T], Array], most: int, carry: T) -> T:
-    """Apply `body` about `most` times, or until no lane wants it. It must leave the other lanes alone."""
-    stride = 1 if on_cpu() else _SWEEPS  # on an accelerator each test is a round trip to the host
-
-    def go(state: tuple[Array, T]) -> tuple[Array, T]:
-        return state[0] + stride, jax.lax.fori_loop(0, stride, lambda _, x: body(x), state[1])
-
-    return jax.lax.while_loop(lambda s: (s[0] < most) & wanted(s[1]).any(), go, (jnp.int32(0), carry))[1]
-
-
-class _Stepper(NamedTuple):
-    job: Runs
-    seeds: UInt32[Array, "2 2"]
-    """For steps, and for first states."""
-    run: UInt32[Array, " L"]
-
-    def first_states(self, clock: UInt32[Array, " L"]) -> PyTree:
-        model, turns = self.job.model, jnp.arange(self.job.agents, dtype=jnp.uint32)[:, None]
-        noise = scenarios.noise(self.seeds[1], self.run[None], clock + turns, 0, model.init_draws)[1]
-        return jax.tree.map(
-            lambda x, like: x.astype(like.dtype), jax.vmap(jax.vmap(model.init, 1), 1)(noise), self.like
+    def end(self, plan: Plan, state: Stage) -> tuple[Outcome, list[Fault]]:
+        learner, walk = state.lanes
+        faults = faults_of(walk.failures) + learner.faults()
+        greedy_value = None
+        if state.greedy is not None:
+            greedy_value = state.greedy.value.T
+            faults.append(find(~state.greedy.converged.all(), unconverged(_MAX_ITERATIONS)))
+        outcome = Outcome(
+            scores=Scores(*(table.T / self.episodes.agents for table in walk.scores)),
+            greedy_value=greedy_value,
+            q=learner.space.table(learner.q),
+            # A table's policy follows from its values.
+            unit_policy=None if isinstance(self.agent, AbstractTabularAgent) else learner.space.greedy(learner),
         )
+        return outcome, faults
 
-    @property
-    def like(self) -> PyTree:
-        return example_state(self.job.model)
+    def finish(self, plan: Plan, items: PyTree) -> tuple[Outcome, list[Fault]]:
+        outcomes, faults = items
 
-    def start(self) -> Walk:
-        count, one = jnp.zeros(len(self.run), jnp.int32), jnp.ones(len(self.run), real_dtype())
-        clock, alive = count.astype(jnp.uint32), jnp.ones((self.job.agents, len(one)), bool)
-        totals = jnp.zeros((3, self.job.checkpoints[-1], len(one)), real_dtype())
-        return Walk(self.first_states(clock), alive, clock, count, count, one, one, totals[:, 0], totals)
+        def by_run(node: PyTree) -> PyTree:
+            """From the axes (item, lane) to (*sweep, run). What lanes share is the same in every item."""
+            if is_shared(node):
+                return jax.tree.map(lambda x: x[0], node)
+            in_order = jax.lax.collapse(node, 0, 2)[: self._total_runs]
+            return in_order.reshape(*self.agent.batch_shape, self.runs, *node.shape[2:])
 
-    def step(self, learner: Learner, walk: Walk, ready: Bool[Array, " L"]) -> tuple[Learner, Walk]:
-        """One turn in each `ready` lane."""
-        job, model, lanes = self.job, self.job.model, jnp.arange(len(ready))
-        turn = (walk.clock % job.agents).astype(jnp.int32)
-        state, alive = jax.tree.map(lambda x: x[0] if job.agents == 1 else x[turn, lanes], (walk.state, walk.alive))
-        acts = ready & alive
-        tie_noise, noise = scenarios.noise(self.seeds[0], self.run, walk.clock, 1, model.draws)
-        observation = jax.vmap(model.observe)(state)
-        action = learner.choose(observation, tie_noise[0])
-        step = stage(jax.vmap(model.step, (0, 0, 1))(state, action, noise))
-        done = jnp.zeros_like(acts) if step.done is None else step.done
-        sample = Sample(observation, action, model.sign * step.reward, jax.vmap(model.observe)(step.state), done)
-
-        shortfall = 0 if job.shortfall is None else take(job.shortfall, state * job.shortfall.shape[1] + action)
-        gains = jnp.stack([walk.weight * step.reward, jnp.ones_like(walk.weight), walk.span * shortfall])
-        running = walk.running + jnp.where(acts, gains, 0)
-        mine = acts & (jnp.arange(job.agents)[:, None] == turn)
-        states, alive = (
-            _where(mine, jax.tree.map(lambda x: x[None], step.state), walk.state),
-            walk.alive & ~(mine & done),
-        )
-
-        clock, ticked = walk.clock + ready.astype(jnp.uint32), ready & (turn == job.agents - 1)
-        tick, weight = (
-            walk.tick + ticked.astype(jnp.int32),
-            jnp.where(ticked, walk.weight * model.discount, walk.weight),
-        )
-        ended = stage(ticked & ((tick == job.episode_length) | ~alive.any(0)))
-        walk = Walk(
-            state=_where(ended[None], self.first_states(clock), states),
-            alive=alive | ended,
-            clock=clock,
-            tick=jnp.where(ended, 0, tick),
-            episode=walk.episode + ended.astype(jnp.int32),
-            weight=jnp.where(ended, 1, weight),
-            span=jnp.where(ended, 1, jnp.where(ticked, walk.span + weight, walk.span)),
-            running=jnp.where(ended, 0, running),
-            totals=Cells(walk.totals, jnp.where(ended, walk.episode, job.checkpoints[-1])).set(running),
-        )
-        return learner.record(sample, acts), walk
+        return jax.tree.map(by_run, outcomes, is_leaf=is_shared), [fault.first(0) for fault in faults]
 
 
-def _where(flags: Bool[Array, "C L"], new: PyTree, old: PyTree) -> PyTree:
-    def pick(x: Array, y: Array) -> Array:
-        return jnp.where(flags.reshape(*flags.shape, *(1,) * (y.ndim - 2)), x.astype(y.dtype), y)
+@dataclasses.dataclass(frozen=True)
+class _Leg:
+    """The rounds that bring all lanes to the end of `last_episode`, with their values settled."""
 
-    return jax.tree.map(pick, new, old)
+    walker: Walker
+    last_episode: Int[Array, ""]
+    turns_between_plans: int
+    turns_in_a_round: int
+
+    def may_plan(self, walk: Walk) -> Bool[Array, " L"]:
+        """Whether values are updated at this turn."""
+        if self.turns_between_plans == 1:
+            return jnp.ones(walk.clock.shape, bool)
+        return walk.clock % self.turns_between_plans == 0
+
+    def must_plan(self, lanes: Lanes) -> Bool[Array, " L"]:
+        return lanes.learner.stale & self.may_plan(lanes.walk)
+
+    def can_act(self, lanes: Lanes) -> Bool[Array, " L"]:
+        return (lanes.walk.episode < self.last_episode) & ~lanes.learner.waiting & ~self.must_plan(lanes)
+
+    def is_busy(self, lanes: Lanes) -> Bool[Array, " L"]:
+        return (lanes.walk.episode < self.last_episode) | self.must_plan(lanes)
+
+    def one_turn(self, lanes: Lanes) -> Lanes:
+        return Lanes(*self.walker.turn(lanes.learner, lanes.walk, ready=stage(self.can_act(lanes))))
+
+    def one_round(self, lanes: Lanes) -> Lanes:
+        # On an accelerator each test of a loop is a round trip to the host, so it tests less often.
+        stride = 1 if on_cpu() else _SWEEPS
+        lanes, _ = _repeat(self.one_turn, self.can_act, lanes, most=self.turns_in_a_round, stride=stride)
+        may_plan = self.may_plan(lanes.walk)
+
+        def sweep(learner: Learner) -> Learner:
+            return learner.sweep(may_plan)
+
+        def needs_sweep(learner: Learner) -> Bool[Array, " L"]:
+            return learner.stale & may_plan
+
+        learner, _ = _repeat(sweep, needs_sweep, lanes.learner.commit(), most=_SWEEPS, stride=stride)
+        return Lanes(learner, lanes.walk)
 
 
-def example_state(model: AbstractModel) -> PyTree:
-    """A first state, with types wide enough for later ones."""
-    blank = jnp.zeros(0, jnp.uint32), jnp.zeros(model.init_draws, jnp.uint32)
-    return loop.start(model, True, Function(lambda observation: jnp.int32(0)), blank).state
+def _repeat(
+    body: Callable[[T], T], wanted: Callable[[T], Array], first: T, *, most: Array | int, stride: int = 1
+) -> tuple[T, Int[Array, ""]]:
+    """Apply `body` until no lane wants it, or about `most` times, and count them. It must leave other lanes alone."""
+
+    def goes_on(carry: tuple[T, Array]) -> Bool[Array, ""]:
+        value, count = carry
+        return (count < most) & wanted(value).any()
+
+    def apply(carry: tuple[T, Array]) -> tuple[T, Array]:
+        value, count = carry
+        return jax.lax.fori_loop(0, stride, lambda _, value: body(value), value), count + stride
+
+    return jax.lax.while_loop(goes_on, apply, (first, jnp.int32(0)))
+
+
+def _blank_greedy(*shape: int) -> Greedy:
+    return Greedy(value=jnp.zeros(shape, real_dtype()), converged=jnp.ones(shape, bool))
+
+
+def _lanes_on_cpu(runs: int, bytes_a_lane: int, streams: int) -> int:
+    """Enough lanes to fill vectors, few enough to stay in the cache, and as many groups for every stream."""
+    in_cache = min(max(32, 2**20 // bytes_a_lane), 256)
+    in_memory = max(1, 2**28 // bytes_a_lane)
+    groups = ceil_div(runs, min(in_cache, in_memory))
+    groups = min(runs, streams * ceil_div(groups, streams))
+    lanes = ceil_div(runs, groups)
+    vector = 8
+    return lanes if lanes < vector else vector * ceil_div(lanes, vector)

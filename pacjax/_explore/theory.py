@@ -2,52 +2,79 @@
 
 import dataclasses
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import numpy as np
-from jaxtyping import ArrayLike, Float
-
-from pacjax._base.checks import as_count, within
-from pacjax._exact.solve import solve
-from pacjax._exact.value import as_mdp
+from pacjax._base.checks import ArrayInput, as_count, within
 from pacjax._explore.agents import MedianPAC
-from pacjax._models.interface import AbstractModel
-from pacjax._models.tables import per_outcome
-from pacjax.rewards import Random
+from pacjax._explore.sigma import bellman_sigma as bellman_sigma
+
+_BLOCKS_A_NAT = 50 / 9
+"""Each block divides the probability that the median of means fails by `exp(9 / 50)`."""
+_MOST_DOUBLINGS = 256
 
 
 class SampleSizes(NamedTuple):
-    """Samples that put an estimate of a mean within ε of it. An entry is `None` if its input was not given."""
+    """Samples that put an estimate of a mean within ε of it. An entry is `None` if its input was not given.
+
+    Attributes:
+        cantelli: for the plain mean, knowing the variance.
+        hoeffding: for the plain mean, knowing the range.
+        median_of_means: for the median of `k_m` means, knowing the variance.
+        k_m: the number of blocks.
+
+    Example:
+        >>> pj.sample_sizes(0.1, 0.05, span=1).hoeffding
+        185
+    """
 
     cantelli: int | None
-    """For the plain mean, knowing the variance."""
     hoeffding: int | None
-    """For the plain mean, knowing the range."""
     median_of_means: int | None
-    """For the median of `k_m` means, knowing the variance."""
     k_m: int
 
 
 def sample_sizes(
-    epsilon: float, delta: float, *, sigma: float | None = None, span: float | None = None, two_sided: bool = True
+    epsilon: ArrayInput, delta: ArrayInput, *, sigma: ArrayInput = None, span: ArrayInput = None, two_sided: bool = True
 ) -> SampleSizes:
-    """The three sample sizes of section 3, for independent samples.
+    """The three sample sizes of section 3 of Pazis, Parr and How, for independent samples.
 
-    The paper's formulas bound the error on one side, and `two_sided=False` gives those:
-    `(1 - δ) σ² / (δ ε²)`, `span² ln(1/δ) / (2 ε²)`, and `(50/9) ln(1/δ)` blocks of `4 σ² / ε²`, each
-    factor rounded up. By default δ is halved, so that they hold on both sides together.
+    For an error on one side they are `(1 - δ) σ² / (δ ε²)`, `span² ln(1/δ) / (2 ε²)`, and `(50/9) ln(1/δ)` blocks of
+    `4 σ² / ε²`, each factor rounded up.
+
+    Args:
+        epsilon: the largest error allowed.
+        delta: the probability of a larger one.
+        sigma: a bound on a sample's standard deviation.
+        span: the width of a sample's range.
+        two_sided: halve δ, so that the bounds hold on both sides together. The paper's formulas do not.
+
+    Returns:
+        The sizes that follow from `sigma`, `span` or both.
+
+    Raises:
+        TypeError: if neither `sigma` nor `span` is given.
+        ValueError: if a number is out of range.
+
+    Example:
+        >>> pj.sample_sizes(0.1, 0.001, sigma=1, span=100)
+        SampleSizes(cantelli=199900, hoeffding=3800452, median_of_means=17200, k_m=43)
     """
-    epsilon, delta = _positive("epsilon", epsilon), _probability(delta) / (2 if two_sided else 1)
+    error = _positive("epsilon", epsilon)
+    risk = _probability(delta)
+    if two_sided:
+        risk /= 2
     if sigma is None and span is None:
         raise TypeError("Give sigma, the standard deviation, or span, the width of the range, or both.")
-    k_m = math.ceil(50 / 9 * math.log(1 / delta))
-    cantelli = hoeffding = median = None
+    nats = math.log(1 / risk)
+    sizes = SampleSizes(cantelli=None, hoeffding=None, median_of_means=None, k_m=math.ceil(_BLOCKS_A_NAT * nats))
     if sigma is not None:
-        ratio = (_size("sigma", sigma) / epsilon) ** 2
-        cantelli, median = _whole((1 - delta) / delta * ratio), k_m * _whole(4 * ratio)
+        variance = (_size("sigma", sigma) / error) ** 2
+        sizes = sizes._replace(
+            cantelli=_whole((1 - risk) / risk * variance), median_of_means=sizes.k_m * _whole(4 * variance)
+        )
     if span is not None:
-        hoeffding = _whole((_size("span", span) / epsilon) ** 2 * math.log(1 / delta) / 2)
-    return SampleSizes(cantelli, hoeffding, median, k_m)
+        sizes = sizes._replace(hoeffding=_whole((_size("span", span) / error) ** 2 * nats / 2))
+    return sizes
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,9 +86,23 @@ class MedianPACParameters:
     a certificate, because the proof applies a lemma about a fixed Q to one fitted to the same samples.
 
     Attributes:
+        k: the most samples in use for one state and action.
+        k_m: the number of blocks.
+        q_max: the upper bound on values.
+        epsilon_a: the tolerance of value iteration.
+        epsilon_b: the size of the bonus.
         epsilon_u: the error from too small a k; `None`, like `loss`, if sigma is unknown.
+        delta: the probability of failure.
         horizon: T_H, the steps that the analysis looks ahead.
         eta: the quantity that must be below 1 for `c0` to exist.
+        c0: the leading factor of `tce_bound`.
+        loss: how far from optimal the agent's value may stay.
+        tce_bound: the bound on the total cost of exploration.
+
+    Example:
+        >>> chosen = pj.median_pac_parameters(25, 4, 0.98, q_max=99.5, epsilon_a=0.1, sigma=10)
+        >>> print(chosen.agent().k_m, round(chosen.loss))
+        92 25
     """
 
     k: int
@@ -78,23 +119,28 @@ class MedianPACParameters:
     tce_bound: float
 
     def agent(self) -> MedianPAC:
+        """Build the agent.
+
+        Returns:
+            A `MedianPAC` with these settings.
+        """
         return MedianPAC(self.k, self.k_m, self.q_max, self.epsilon_a, self.epsilon_b)
 
 
 def median_pac_parameters(
-    num_states: int,
-    num_actions: int,
-    discount: float,
-    q_max: float,
+    num_states: ArrayInput,
+    num_actions: ArrayInput,
+    discount: ArrayInput,
+    q_max: ArrayInput,
     *,
-    delta: float = 0.05,
-    epsilon: float | None = None,
-    epsilon_a: float | None = None,
-    sigma: float | None = None,
-    budget: float | None = None,
-    q_min: float = 0.0,
+    delta: ArrayInput = 0.05,
+    epsilon: ArrayInput = None,
+    epsilon_a: ArrayInput = None,
+    sigma: ArrayInput = None,
+    budget: ArrayInput = None,
+    q_min: ArrayInput = 0.0,
 ) -> MedianPACParameters:
-    """Choose k and k_m by Theorem 5.4, or under a budget by section 5.1. Unmet conditions raise.
+    """Choose k and k_m by Theorem 5.4 of Pazis, Parr and How, or under a budget by their section 5.1.
 
     Args:
         num_states: |S|.
@@ -108,89 +154,120 @@ def median_pac_parameters(
             least that makes `epsilon_u` zero.
         budget: the most total cost of exploration. k is then at most the largest whose bound fits.
         q_min: a lower bound on every policy's action values. The bounds use `q_max - q_min`.
+
+    Returns:
+        The settings, and what the theorem claims of them.
+
+    Raises:
+        TypeError: unless exactly one of `epsilon` and `epsilon_a` is given, and at least one of `sigma` and `budget`.
+        ValueError: if a condition of the theorem fails, or no k fits the budget.
+
+    Example:
+        >>> chosen = pj.median_pac_parameters(25, 4, 0.98, q_max=99.5, epsilon_a=0.1, sigma=10)
+        >>> print(chosen.k_m, chosen.k, chosen.horizon)
+        92 6029312 150
     """
-    pairs = as_count("num_states", num_states) * as_count("num_actions", num_actions)
-    slack = 1 - float(within("discount", discount, lambda x: (x >= 0) & (x < 1), "in [0, 1)"))
-    delta, span = _probability(delta), _positive("q_max - q_min", q_max - q_min)
     if (epsilon is None) == (epsilon_a is None):
         raise TypeError("Give exactly one of epsilon and epsilon_a.")
     if sigma is None and budget is None:
         raise TypeError("Give sigma, or a budget, or both.")
-    tolerance = _positive("epsilon_a", epsilon_a) if epsilon is None else slack * _positive("epsilon", epsilon) / 5
-    if tolerance >= slack * span:
-        raise ValueError(
-            f"The theorem needs epsilon_a = {tolerance:g} below (1 - discount) * Q range = {slack * span:g}."
+    complement = 1 - float(within("discount", discount, lambda x: (x >= 0) & (x < 1), "in [0, 1)"))
+    if epsilon is not None:
+        epsilon_a = complement * _positive("epsilon", epsilon) / 5
+    theorem = _Theorem(
+        pairs=as_count("num_states", num_states) * as_count("num_actions", num_actions),
+        complement=complement,
+        q_max=float(q_max),
+        q_span=_positive("q_max - q_min", float(q_max) - float(q_min)),
+        epsilon_a=_positive("epsilon_a", epsilon_a),
+        delta=_probability(delta),
+        sigma=None if sigma is None else _size("sigma", sigma),
+    )
+    if budget is None:
+        return theorem.if_it_applies(theorem.claim(theorem.enough_doublings))
+
+    most_cost = _positive("budget", budget)
+    claims = [theorem.claim(doublings) for doublings in range(theorem.enough_doublings + 1)]
+    cheapest = theorem.if_it_applies(min(claims, key=lambda claim: claim.tce_bound))
+    if cheapest.tce_bound > most_cost:
+        raise ValueError(f"The budget {most_cost:g} is too small: no k has a bound below {cheapest.tce_bound:.4g}.")
+    return [claim for claim in claims if claim.tce_bound <= most_cost][-1]
+
+
+@dataclasses.dataclass(frozen=True)
+class _Theorem:
+    """Theorem 5.4 for one problem, with `pairs` states and actions and `complement = 1 - discount`."""
+
+    pairs: int
+    complement: float
+    q_max: float
+    q_span: float
+    epsilon_a: float
+    delta: float
+    sigma: float | None
+
+    def __post_init__(self) -> None:
+        most = self.complement * self.q_span
+        if self.epsilon_a >= most:
+            raise ValueError(
+                f"The theorem needs epsilon_a = {self.epsilon_a:g} below (1 - discount) * Q range = {most:g}."
+            )
+
+    @property
+    def horizon(self) -> int:
+        """T_H."""
+        return math.ceil(math.log(self.complement * self.q_span / self.epsilon_a) / self.complement)
+
+    @property
+    def enough_doublings(self) -> int:
+        """The least i with `2^i >= 4 sigma^2 / epsilon_a^2`, which makes `epsilon_u` zero."""
+        if self.sigma is None:
+            return _MOST_DOUBLINGS
+        block_size = _whole(4 * (self.sigma / self.epsilon_a) ** 2)
+        return (block_size - 1).bit_length()
+
+    def claim(self, doublings: int) -> MedianPACParameters:
+        """For `k = 2^doublings * k_m`."""
+        batches = doublings + 1
+        k_m = math.ceil(_BLOCKS_A_NAT * math.log(4 * self.pairs**2 * (batches + 1) / self.delta))  # Lemma 9.6
+        k = 2**doublings * k_m
+        epsilon_b = self.epsilon_a * math.sqrt(k)
+
+        # Lemma 9.8, in a union over the batches, the T_H offsets and the 1 + floor(log2 T_H) levels.
+        horizon = self.horizon
+        events = 2 * batches * horizon * horizon.bit_length()
+        eta = 2 * horizon * math.log(events / self.delta) / (k_m * self.pairs + 1)
+        c0 = math.inf
+        if eta < 1:
+            c0 = (self.pairs + 1) * (1 + math.log2(horizon)) * horizon / (1 - math.sqrt(eta))
+
+        epsilon_u = loss = None
+        if self.sigma is not None:
+            epsilon_u = max(0.0, 2 * self.sigma * math.sqrt(k_m) - epsilon_b)
+            loss = (2 * epsilon_u + 5 * self.epsilon_a) / self.complement
+        return MedianPACParameters(
+            k=k,
+            k_m=k_m,
+            q_max=self.q_max,
+            epsilon_a=self.epsilon_a,
+            epsilon_b=epsilon_b,
+            epsilon_u=epsilon_u,
+            delta=self.delta,
+            horizon=horizon,
+            eta=eta,
+            c0=c0,
+            loss=loss,
+            tce_bound=c0 * ((2 * k_m + batches) * self.q_span + self.epsilon_a * k * (8 + 8 / math.sqrt(2))),
         )
-    horizon = math.ceil(math.log(slack * span / tolerance) / slack)
-    deviation = None if sigma is None else _size("sigma", sigma)
 
-    def with_doublings(i: int) -> MedianPACParameters:
-        k_m = math.ceil(50 / 9 * math.log(4 * pairs**2 * (i + 2) / delta))
-        k = 2**i * k_m
-        eta = 2 * horizon * math.log(2 * (i + 1) * horizon * horizon.bit_length() / delta) / (k_m * pairs + 1)
-        c0 = (pairs + 1) * (1 + math.log2(horizon)) * horizon / (1 - math.sqrt(eta)) if eta < 1 else math.inf
-        bound = c0 * ((2 * k_m + i + 1) * span + tolerance * k * (8 + 8 / math.sqrt(2)))
-        epsilon_b = tolerance * math.sqrt(k)
-        epsilon_u = None if deviation is None else max(0.0, 2 * deviation * math.sqrt(k_m) - epsilon_b)
-        loss = None if epsilon_u is None else (2 * epsilon_u + 5 * tolerance) / slack
-        numbers = float(q_max), tolerance, epsilon_b, epsilon_u, delta, horizon, eta, c0, loss, bound
-        return MedianPACParameters(k, k_m, *numbers)
-
-    needed = 256 if deviation is None else (_whole(4 * (deviation / tolerance) ** 2) - 1).bit_length()
-    options = [with_doublings(i) for i in (range(needed + 1) if budget is not None else [needed])]
-    least = min(options, key=lambda option: option.tce_bound)
-    if least.eta >= 1:
-        raise ValueError(
-            f"Theorem 5.4 needs eta below 1, but it is {least.eta:.3g}: {pairs} state-actions are too few for a "
-            f"horizon of {horizon} steps. Lower the discount, or raise epsilon_a."
-        )
-    if budget is not None and least.tce_bound > _positive("budget", budget):
-        raise ValueError(f"The budget {budget:g} is too small: no k has a bound below {least.tce_bound:.4g}.")
-    return [option for option in options if budget is None or option.tce_bound <= budget][-1]
-
-
-def bellman_sigma(
-    model: AbstractModel, q: Float[ArrayLike, "S A"] | None = None, *, q_range: tuple[float, float] | None = None
-) -> float:
-    """The largest standard deviation of `r + discount * max_a Q(s', a)`, over states and actions.
-
-    Definition 5.1 takes the worst Q that the algorithm ever holds, which is not known beforehand. So
-    this gives σ for one `q`, by default the optimal one, or else a bound that holds for every Q with
-    values in `q_range`. Random rewards need a known variance.
-    """
-    model = as_mdp(model)
-    chance, reward = np.asarray(model.probability, float), np.asarray(model.outcome_reward, float)
-    next_state, ends, discount = np.asarray(model.next_state), np.asarray(model.terminal), float(model.discount)
-    noise = model.rewards.variance if isinstance(model.rewards, Random) else np.zeros(())
-    if noise is None:
-        raise ValueError("sigma needs the variance of the random rewards: pass variance= to rewards.Random.")
-    noise = np.where(chance > 0, per_outcome(np.asarray(noise, float)), 0)
-
-    def deviation(target: np.ndarray) -> np.ndarray:
-        centred = target - (chance * target).sum(-1, keepdims=True)
-        return np.sqrt((chance * (centred**2 + noise)).sum(-1))
-
-    if q_range is None:
-        table = np.asarray(solve(model).q if q is None else q, float)
-        if table.shape != chance.shape[:2]:
-            raise ValueError(f"q must have shape (S, A) = {chance.shape[:2]}, not {table.shape}.")
-        values = model.sign * np.where(model.available, model.sign * table, -np.inf).max(-1)
-        return float(deviation(reward + discount * np.where(ends, 0, values[next_state])).max())
-    if q is not None:
-        raise TypeError("Give q or q_range, not both.")
-    low, high = q_range
-    _size("The width of q_range", high - low)
-    # Minkowski's inequality, with the value of the next state as spread out as its likeliest outcome allows.
-    width = np.where((ends & (chance > 0)).any(-1), max(high, 0) - min(low, 0), high - low)
-    rare = np.clip(1 - _largest_mass(np.where(ends, -1, next_state), chance), 0, 0.5)
-    return float((deviation(reward) + discount * width * np.sqrt(rare * (1 - rare))).max())
-
-
-def _largest_mass(labels: np.ndarray, chance: np.ndarray) -> np.ndarray:
-    """In each row, the largest total probability of a run of equal labels."""
-    starts = np.diff(labels, prepend=-2) != 0
-    masses = np.add.reduceat(chance.ravel(), np.flatnonzero(starts))
-    return masses[starts.cumsum().reshape(labels.shape) - 1].max(-1) / chance.sum(-1)
+    def if_it_applies(self, claim: MedianPACParameters) -> MedianPACParameters:
+        """Return `claim`, or raise if its `c0` does not exist."""
+        if claim.eta >= 1:
+            raise ValueError(
+                f"Theorem 5.4 needs eta below 1, but it is {claim.eta:.3g}: {self.pairs} state-actions are too few for "
+                f"a horizon of {self.horizon} steps. Lower the discount, or raise epsilon_a."
+            )
+        return claim
 
 
 def _whole(size: float) -> int:
@@ -198,13 +275,13 @@ def _whole(size: float) -> int:
     return max(1, math.ceil(size * (1 - 1e-14)))
 
 
-def _positive(name: str, value: Any) -> float:
+def _positive(name: str, value: ArrayInput) -> float:
     return float(within(name, value, lambda x: (x > 0) & (x < math.inf), "positive and finite"))
 
 
-def _size(name: str, value: Any) -> float:
+def _size(name: str, value: ArrayInput) -> float:
     return float(within(name, value, lambda x: (x >= 0) & (x < math.inf), "finite and at least 0"))
 
 
-def _probability(delta: Any) -> float:
+def _probability(delta: ArrayInput) -> float:
     return float(within("delta", delta, lambda x: (x > 0) & (x < 1), "between 0 and 1"))

@@ -2,70 +2,104 @@
 
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+import numpy as np
+from jaxtyping import Array, Float, Int
 
 from pacjax._base.backend import ceil_div, even_size, fold_rows, on_cpu, stage
-from pacjax._base.checks import as_array, as_count, real_dtype
+from pacjax._base.checks import ArrayInput, Numbers, as_array, as_count, real_dtype
 
 NETWORK_UP_TO = 32
+"""The most values whose median comes from a sorting network. Beyond that, it takes too long to compile."""
 _FEW_COLUMNS = 8
+"""Fewer columns than this fill no vector, so they are simply sorted."""
+_SHORT_BLOCK = 8
 _CACHE_ENTRIES = 2**15
 
 
-def median_of_means(samples: Any, k_m: int, axis: int = -1) -> Float[Array, "..."]:
+def median_of_means(samples: ArrayInput, k_m: int, axis: int = -1) -> Float[Array, "..."]:
     """Split `samples` along `axis` into `k_m` consecutive blocks, and take the median of their means.
 
     With blocks of at least `4 * variance / epsilon^2` independent samples, the result is more than
     `epsilon` from the mean with probability at most `2 * exp(-9 * k_m / 50)` (Pazis, Parr and How,
     section 3). The samples need not be bounded.
 
-    For even `k_m` the median is the midpoint of the middle two. If `k_m` does not divide the number
-    of samples, the first blocks get one more, as in `numpy.array_split`. A NaN sample gives NaN.
+    Args:
+        samples: numbers of any type.
+        k_m: the number of blocks. If it does not divide the number of samples, the first blocks get one more, as in
+            `numpy.array_split`. If it is even, the median is the midpoint of the middle two.
+        axis: the axis that runs over the samples.
+
+    Returns:
+        The estimates, with the other axes of `samples`. A NaN sample gives NaN.
+
+    Raises:
+        ValueError: if there are fewer samples than blocks, or a sample is too large for the working precision.
+
+    Example:
+        >>> print(pj.median_of_means([1, 2, 3, 4, 5, 1000], k_m=3))
+        3.5
     """
-    samples = as_array("samples", samples)
-    if not -samples.ndim <= axis < samples.ndim:
-        raise ValueError(f"samples of shape {samples.shape} have no axis {axis}.")
+    numbers = as_array("samples", samples)
+    if not -numbers.ndim <= axis < numbers.ndim:
+        raise ValueError(f"samples of shape {numbers.shape} have no axis {axis}.")
     k_m = as_count("k_m", k_m)
-    if k_m > samples.shape[axis]:
-        raise ValueError(f"k_m={k_m} blocks need as many samples, but there are {samples.shape[axis]}.")
-    return _median_of_means(samples, k_m, axis)
+    if k_m > numbers.shape[axis]:
+        raise ValueError(f"k_m={k_m} blocks need as many samples, but there are {numbers.shape[axis]}.")
+    return _median_of_means(_narrowed(numbers), k_m, axis)
 
 
-@partial(jax.jit, static_argnums=(1, 2))
-def _median_of_means(samples: Array, k_m: int, axis: int) -> Array:
-    dtype = (
-        jnp.promote_types(samples.dtype, jnp.float32) if jnp.issubdtype(samples.dtype, jnp.floating) else real_dtype()
-    )
-    samples = jnp.moveaxis(samples, axis, -1).astype(dtype)
-    size, longer = divmod(samples.shape[-1], k_m)
+def _narrowed(samples: Numbers) -> Numbers:
+    """Convert what is too wide for JAX, which would wrap a large integer and make a large float infinite."""
+    if samples.dtype.itemsize <= real_dtype().itemsize:
+        return samples
+    try:
+        with np.errstate(over="raise"):
+            return samples.astype(real_dtype())
+    except FloatingPointError:
+        raise ValueError(f"A sample is too large for {real_dtype()}. Rescale them, or enable jax_enable_x64.") from None
 
-    def means(blocks: Array, count: int, size: int) -> Array:
-        blocks = blocks.reshape(*blocks.shape[:-1], count, size)
-        return (fold_rows(jnp.add, jnp.moveaxis(blocks, -1, 0)) if size <= 8 else blocks.sum(-1)) / size
 
-    first, rest = jnp.split(samples, [longer * (size + 1)], -1)
-    blocks = jnp.concatenate([means(first, longer, size + 1), means(rest, k_m - longer, size)], -1)
-    blocks = stage(jnp.moveaxis(blocks, -1, 0))
-    return jnp.where(jnp.isnan(blocks).any(0), jnp.nan, median(blocks))
+@partial(jax.jit, static_argnames=("k_m", "axis"))
+def _median_of_means(samples: Numbers, k_m: int, axis: int) -> Float[Array, "..."]:
+    is_real = jnp.issubdtype(samples.dtype, jnp.floating)
+    dtype = jnp.promote_types(samples.dtype, jnp.float32) if is_real else real_dtype()
+    in_rows = jnp.moveaxis(samples, axis, -1).astype(dtype)
+    size, longer = divmod(in_rows.shape[-1], k_m)
+    first, rest = jnp.split(in_rows, [longer * (size + 1)], -1)
+    means = jnp.concatenate([_block_means(first, longer, size + 1), _block_means(rest, k_m - longer, size)], -1)
+    means = stage(jnp.moveaxis(means, -1, 0))
+    return jnp.where(jnp.isnan(means).any(0), jnp.nan, median(means))
+
+
+def _block_means(samples: Float[Array, "*rows samples"], count: int, size: int) -> Float[Array, "*rows count"]:
+    blocks = samples.reshape(*samples.shape[:-1], count, size)
+    if size <= _SHORT_BLOCK:
+        return fold_rows(jnp.add, jnp.moveaxis(blocks, -1, 0)) / size
+    return blocks.sum(-1) / size
 
 
 def median(values: Float[Array, "count *columns"]) -> Float[Array, "*columns"]:
     """The median along the first axis, of values that are not NaN."""
-    count, columns = len(values), values[0].size
-    middle = sorted({(count - 1) // 2, count // 2})
-    if count > NETWORK_UP_TO:
-        picked = jnp.sort(values, 0)[middle[0] : middle[-1] + 1] if columns < _FEW_COLUMNS else _bisected(values)
-        return picked[0] if count % 2 else _midpoint(picked[0], picked[-1])
+    count = len(values)
+    if count > NETWORK_UP_TO and values[0].size >= _FEW_COLUMNS:
+        low, high = _bisected(values)
+    else:
+        ordered = _through_network(values) if count <= NETWORK_UP_TO else jnp.sort(values, 0)
+        low = ordered[(count - 1) // 2]
+        high = ordered[count // 2]
+    return low if count % 2 else _midpoint(low, high)
+
+
+def _through_network(values: Float[Array, "count *columns"]) -> list[Float[Array, "*columns"]]:
+    """The sorted rows. The compiler drops the comparisons that only unused rows depend on."""
     wires = list(jnp.unstack(values))
-    # The compiler drops the comparisons that the middle wires do not depend on.
-    for i, j in _sorting_network(count):
-        a, b = wires[i], wires[j]
-        wires[i], wires[j] = jnp.where(a < b, a, b), jnp.where(a < b, b, a)
-    return wires[middle[0]] if count % 2 else _midpoint(wires[middle[0]], wires[middle[1]])
+    for i, j in _sorting_network(len(wires)):
+        in_order = wires[i] < wires[j]
+        wires[i], wires[j] = jnp.where(in_order, wires[i], wires[j]), jnp.where(in_order, wires[j], wires[i])
+    return wires
 
 
 def _sorting_network(count: int) -> Iterator[tuple[int, int]]:
@@ -73,21 +107,26 @@ def _sorting_network(count: int) -> Iterator[tuple[int, int]]:
     top = (1 << (count - 1).bit_length()) // 2
     bit = top
     while bit:
-        distance, wanted, reach = bit, 0, top
+        distance = bit
+        wanted = 0
+        reach = top
         while distance:
             yield from ((i, i + distance) for i in range(count - distance) if i & bit == wanted)
-            distance, wanted, reach = reach - bit, bit, reach // 2
+            distance = reach - bit
+            wanted = bit
+            reach //= 2
         bit //= 2
 
 
 @jax.custom_jvp
 def _bisected(values: Float[Array, "count *columns"]) -> Float[Array, "2 *columns"]:
-    """The lower and upper middle values, found a bit at a time, in time linear in the count."""
-    count, columns = len(values), values[0].size
-    flat = values.reshape(count, columns)
+    """The lower and upper middle values, in time linear in the count."""
+    flat = values.reshape(len(values), values[0].size)
+    count, columns = flat.shape
+    # Bisection reads its values once for each bit, so on CPU it takes a chunk that stays in the cache.
     width = even_size(columns, max(64, _CACHE_ENTRIES // count)) if on_cpu() else columns
 
-    def fill(chunk: Array, found: Array) -> Array:
+    def fill(chunk: Array | int, found: Array) -> Array:
         first = jnp.minimum(chunk * width, columns - width)
         pair = _middle_pair(jax.lax.dynamic_slice_in_dim(flat, first, width, 1))
         return jax.lax.dynamic_update_slice_in_dim(found, pair, first, 1)
@@ -98,13 +137,18 @@ def _bisected(values: Float[Array, "count *columns"]) -> Float[Array, "2 *column
 
 @_bisected.defjvp
 def _(primals: Sequence[Array], tangents: Sequence[Array]) -> tuple[Array, Array]:
-    pair = _bisected(primals[0])
-    chosen = primals[0] == pair[:, None]
-    return pair, jnp.where(chosen, tangents[0], 0).sum(1) / chosen.sum(1).astype(pair.dtype)
+    """A middle value moves with the entries that equal it."""
+    (values,) = primals
+    (tangent,) = tangents
+    pair = _bisected(values)
+    chosen = values[None] == pair[:, None]
+    return pair, jnp.where(chosen, tangent[None], 0).sum(1) / chosen.sum(1).astype(pair.dtype)
 
 
 def _middle_pair(values: Float[Array, "count columns"]) -> Float[Array, "2 columns"]:
-    count, bits = len(values), 8 * values.dtype.itemsize
+    """Find the lower middle value a bit at a time, as the largest number with fewer than half the values below it."""
+    count, columns = values.shape
+    bits = 8 * values.dtype.itemsize
     integer = jnp.iinfo(f"int{bits}")
 
     def flip(x: Array) -> Array:
@@ -113,20 +157,22 @@ def _middle_pair(values: Float[Array, "count columns"]) -> Float[Array, "2 colum
 
     keys = stage(flip(jax.lax.bitcast_convert_type(values, integer.dtype)))
 
-    def count_below(limit: Array) -> Array:
-        return fold_rows(jnp.add, (keys < limit).astype(integer.dtype))
+    def count_below(limit: Int[Array, " columns"]) -> Int[Array, " columns"]:
+        return fold_rows(jnp.add, (keys < limit[None]).astype(integer.dtype))
 
-    def narrow(_: int, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+    def try_bit(_: Array | int, carry: tuple[Array, Array]) -> tuple[Array, Array]:
         low, bit = carry
-        return jnp.where(count_below(low + bit) <= (count - 1) // 2, low + bit, low), bit >> 1 & integer.max
+        fits = count_below(low + bit) <= (count - 1) // 2
+        return jnp.where(fits, low + bit, low), bit >> 1 & integer.max
 
-    # The first step wraps from the least integer to zero.
-    start = jnp.full(keys.shape[1:], integer.min, integer.dtype), jnp.array(integer.min, integer.dtype)
-    low = jax.lax.fori_loop(0, bits, narrow, start)[0]
+    # The first bit tried is the sign: adding it wraps from the least integer to zero.
+    sign_bit = jnp.array(integer.min, integer.dtype)
+    low, _ = jax.lax.fori_loop(0, bits, try_bit, (jnp.full(columns, sign_bit), sign_bit))
     high = low
     if count % 2 == 0:
-        above = fold_rows(jnp.minimum, jnp.where(keys > low, keys, integer.max))
-        high = jnp.where(count_below(low + 1) > count // 2, low, above)
+        next_up = fold_rows(jnp.minimum, jnp.where(keys > low[None], keys, integer.max))
+        repeats = count_below(low + 1) > count // 2
+        high = jnp.where(repeats, low, next_up)
     return jax.lax.bitcast_convert_type(flip(jnp.stack([low, high])), values.dtype)
 
 

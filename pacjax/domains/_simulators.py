@@ -1,35 +1,68 @@
 """Problems without tables."""
 
 import math
-from typing import Any
+from typing import NamedTuple
 
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, ArrayLike, Float, UInt32
 
 from pacjax import inverse_cdf
+from pacjax._base.checks import ArrayInput
 from pacjax._models.simulator import Simulator
 from pacjax.rewards import pareto
 
 
-def noisy_corridor(*, scale: float = 1.0, tail: float = 2.1, discount: float = 0.9) -> Simulator:
+class _Noise(NamedTuple):
+    scale: ArrayLike
+    tail: ArrayLike
+
+
+def noisy_corridor(*, scale: ArrayInput = 1.0, tail: ArrayInput = 2.1, discount: ArrayInput = 0.9) -> Simulator:
     """A position in [0, 1] that starts near 0, with rewards buried in Pareto noise of mean zero.
 
     Actions 0 and 1 move left and right by between 0.1 and 0.2. The mean reward is 0.2 at the left wall,
     nothing in the middle and 1 at the right wall, so with the default discount it is best to go right.
+
+    Args:
+        scale: the size of the noise.
+        tail: its shape. Up to 2 its variance is infinite, and the model cannot be certified.
+        discount: in [0, 1].
+
+    Returns:
+        The model.
+
+    Raises:
+        ValueError: if `tail` is not above 1.
+
+    Example:
+        >>> quiet = pj.domains.noisy_corridor(scale=0.0)
+        >>> print(f"{pj.evaluate(quiet, lambda x: 0, pj.Scenarios(key, 10)).value:.2f}")
+        2.00
     """
-    variance = float(pareto(0.0, tail, scale).variance)
-    known: Any = {"reward_range": (0, 1), "reward_std": variance**0.5} if variance < math.inf else {}
-    return Simulator(_start, _move, discount, noise=2, parameters=(scale, tail), num_actions=2, bits=True, **known)
+    std = pareto(0.0, tail, scale).std
+    assert std is not None
+    has_variance = std < math.inf
+    return Simulator(
+        _start,
+        _move,
+        discount,
+        noise=2,
+        parameters=_Noise(scale, tail),
+        reward_range=(0, 1) if has_variance else None,
+        reward_std=std if has_variance else None,
+        num_actions=2,
+        bits=True,
+    )
 
 
-def _start(parameters: tuple[Array, Array], u: Array) -> Float[Array, ""]:
+def _start(noise: _Noise, u: UInt32[Array, "2"]) -> Float[Array, ""]:
     return 0.1 * inverse_cdf.uniform(u[0])
 
 
-def _move(
-    parameters: tuple[Array, Array], x: Float[Array, ""], action: Int[Array, ""], u: Array
-) -> tuple[Array, Array]:
-    scale, tail = parameters
-    x = jnp.clip(x + jnp.where(action == 1, 0.1, -0.1) * (1 + inverse_cdf.uniform(u[0])), 0, 1)
-    mean = jnp.maximum(0.2 - x, 0) + jnp.maximum(5 * x - 4, 0)
-    return x, mean + scale * (inverse_cdf.pareto(u[1], tail) - tail / (tail - 1))
+def _move(noise: _Noise, x: Float[Array, ""], action: Array, u: UInt32[Array, "2"]) -> tuple[Array, Array]:
+    stride = jnp.where(action == 1, 0.1, -0.1) * (1 + inverse_cdf.uniform(u[0]))
+    x = jnp.clip(x + stride, 0, 1)
+    near_left = jnp.maximum(0.2 - x, 0)
+    near_right = jnp.maximum(5 * x - 4, 0)
+    centred = inverse_cdf.pareto(u[1], noise.tail) - noise.tail / (noise.tail - 1)
+    return x, near_left + near_right + noise.scale * centred

@@ -1,3 +1,5 @@
+import chex
+import equinox as eqx
 import gymnasium
 import jax
 import jax.numpy as jnp
@@ -32,8 +34,17 @@ SETTINGS = {
 CASE = problem(13, 2, 3, ends=0.1, discount=0.8)
 
 
-@pytest.mark.parametrize("setting", SETTINGS)
-@pytest.mark.parametrize("told", ["sizes", "model", "units"])
+QUICK = ("odd", "sizes"), ("even", "units"), ("accumulating", "model")
+
+
+@pytest.mark.parametrize(
+    ("setting", "told"),
+    [
+        pytest.param(setting, told, marks=() if (setting, told) in QUICK else pytest.mark.slow)
+        for setting in SETTINGS
+        for told in ("sizes", "model", "units")
+    ],
+)
 def test_every_update_matches_algorithm_one(setting, told):
     settings = {"q_max": 3.0, "epsilon_a": 0.02} | SETTINGS[setting]
     with jax.enable_x64(True):
@@ -44,14 +55,18 @@ def test_every_update_matches_algorithm_one(setting, told):
         else:
             state = agent.init(13, 2, 0.8) if told == "sizes" else agent.init(CASE.model())
         table = jax.jit(lambda x: jax.vmap(x.policy.action_values)(jnp.arange(13)) if told == "units" else x.q)
+        # Called bare, it would trace the distance at every step.
+        update = jax.jit(lambda *arguments: agent.update(*arguments)) if told == "units" else agent.update
         for sample in zip(*transitions(CASE, 900), strict=True):
-            state = agent.update(state, *sample)
+            state = update(state, *sample)
             naive.update(*sample)
             np.testing.assert_allclose(table(state), naive.q, atol=1e-10)
     assert naive.q.min() < 0 and state.samples.max() == settings["k"]
 
 
-@pytest.mark.parametrize(("k", "k_m"), [(12, 3), (70, 35), (1024, 2)])
+@pytest.mark.parametrize(
+    ("k", "k_m"), [(12, 3), *(pytest.param(*x, marks=pytest.mark.slow) for x in [(70, 35), (1024, 2)])]
+)
 def test_a_logged_batch_in_float32(k, k_m):
     agent, naive = pj.MedianPAC(k, k_m, 5.0, 1e-4), AlgorithmOne(13, 2, 0.8, k, k_m, 5.0, 1e-4)
     batch = transitions(CASE, 60 * k)
@@ -166,6 +181,124 @@ def test_bad_samples_are_named(key):
         units.fit(units.init(0, 2, 0.0), [0, 1], [0, 0], [0.0, 0.0], [0, 0])
 
 
+AGENT = pj.MedianPAC(2, 1, 1e10, 2000.0, 0.0)
+
+
+@pytest.mark.parametrize(
+    ("sample", "error", "match"),
+    [
+        ((np.int64(2**32), 0, 1.0, 0), ValueError, "does not fit int32|out of range"),
+        ((0, np.int64(2**32), 1.0, 0), ValueError, "does not fit int32|out of range"),
+        ((0, 0, 1.0, 2**32 + 1), ValueError, "does not fit int32|out of range"),
+        ((0, 1.0, 1.0, 0), TypeError, "action must hold integers"),
+        ((0, 0, 1, 0.0), TypeError, "one integer"),
+        (((0, {}), 0, 1.0, 0), TypeError, "one integer"),
+        ((0, 0, False, 0, 1.0), TypeError, "seem swapped"),
+        ((0, 0, 0.0, 0, 2.5), ValueError, "True or False"),
+        ((0, 0, 0.0, 0, {"prob": 1.0}), TypeError, "terminated must hold numbers"),
+        ((0, 0, 0.0, 0, None), TypeError, "terminated must hold numbers"),
+        ((0, 0, [0.0, 1.0], 0), ValueError, "one action, reward and flag"),
+    ],
+)
+def test_a_slip_is_refused(sample, error, match, x64):
+    with pytest.raises(error, match=match):
+        AGENT.update(AGENT.init(3, 2, 0.5), *sample)
+
+
+def test_large_and_numeric_inputs_keep_their_meaning(key, x64):
+    state = AGENT.init(3, 2, 0.5)
+    assert AGENT.update(state, 0, 0, 3_000_000_000, -1, terminated=1.0).q[0, 0] == 3e9
+    assert AGENT.update(state, 0, 0, True, 0, terminated=True).q[0, 0] == 1
+    with pytest.raises(ValueError, match=r"does not fit int32|out of range"):
+        AGENT.act(state, np.int64(2**32), key)
+    with pytest.raises(ValueError, match=r"does not fit int32|out of range"):
+        AGENT.fit(state, [2**32], [0], [0.0], [0])
+
+
+def test_a_traced_flag_is_checked():
+    state = AGENT.init(3, 2, 0.5)
+    assert_refused("True or False", lambda flag: AGENT.update(state, 0, 0, 0.0, 0, flag).q, 0.5)
+
+
+def test_states_under_vmap_keep_their_axes():
+    state = AGENT.init(3, 2, 0.5)
+    states = jax.vmap(lambda reward: AGENT.update(state, 2, 1, reward, 0, True))(jnp.arange(4.0))
+    chex.assert_shape([states.q, states.samples, states.policy.probabilities], (4, 3, 2))
+    np.testing.assert_array_equal(states.q[:, 2, 1], np.arange(4))
+
+
+def test_a_method_does_not_ignore_an_override():
+    class Clipped(pj.MedianPAC):
+        def update(self, state, observation, action, reward, *rest):
+            return super().update(state, observation, action, min(reward, 1.0), *rest)
+
+    class Timid(pj.MedianPAC):
+        def backup(self, state, q=None):
+            return super().backup(state, q) - 1
+
+    clipped, timid = (kind(2, 1, 1e10, 2000.0, 0.0) for kind in (Clipped, Timid))
+    state = clipped.init(3, 2, 0.5)
+    assert clipped.update(state, 0, 0, 5.0, 0, True).q[0, 0] == 1
+    with pytest.raises(TypeError, match="Clipped overrides update, which fit would ignore"):
+        clipped.fit(state, [0], [0], [5.0], [0])
+    with pytest.raises(TypeError, match="Timid overrides backup, which update would ignore"):
+        timid.update(state, 0, 0, 5.0, 0)
+    with pytest.raises(TypeError, match="overrides update, which ContinuousMedianPAC would ignore"):
+        pj.ContinuousMedianPAC(clipped, same, 0.0)
+
+
+def one_unit(distance, example=0.0):
+    """An agent, and its state with one unit at 0 that is worth 1."""
+    agent = pj.ContinuousMedianPAC(pj.MedianPAC(1, 1, 10.0, 0.01, 0.0), distance, 0.0, max_units=2)
+    return agent, agent.update(agent.init(example, 2, 0.0), example, 0, 1.0, example)
+
+
+def test_a_distance_is_never_stale_and_an_equal_one_compiles_nothing(key, compilations):
+    slope = {"of action 0": 1.0}
+
+    def choice():
+        agent, state = one_unit(lambda x, a, y, b: jnp.where(a == 0, slope["of action 0"] * abs(x - y), 2.0))
+        return int(agent.act(state, 1.0, key))
+
+    assert choice() == 1
+    compilations.clear()
+    assert choice() == 1 and not compilations
+    slope["of action 0"] = 3.0
+    assert choice() == 0
+
+
+class Weighted(eqx.Module):
+    weights: jax.Array
+
+    def __call__(self, x, action, y, other_action):
+        return (self.weights * abs(x - y)).sum() + 5 * (action != other_action)
+
+
+def test_a_distance_may_be_a_module_with_arrays(tmp_path):
+    agent, state = one_unit(Weighted(jnp.array([1.0, 2.0, 3.0])), np.zeros(3))
+    assert agent.batch_shape == ()
+    state.save(tmp_path / "units.npz")
+    loaded = agent.init(np.zeros(3), 2, 0.0).load(tmp_path / "units.npz")
+    np.testing.assert_array_equal(loaded.policy.action_values(jnp.array([0.0, 1.0, 0.0])), [3, 8])
+
+
+def test_units_refuse_what_they_would_misread(key):
+    agent, state = one_unit(lambda x, a, y, b: jnp.sqrt(x - y))
+    with pytest.raises(ValueError, match="observation holds NaN"):
+        agent.update(state, 0.0, 0, 1.0, np.nan)
+    with pytest.raises(ValueError, match="distance is NaN"):
+        agent.act(state, -1.0, key)
+    with pytest.raises(ValueError, match="does not fit the type"):
+        agent.act(agent.init(np.int8(0), 2, 0.0), 300, key)
+
+
+def test_settings_broadcast_where_rank_promotion_is_refused():
+    with jax.numpy_rank_promotion("raise"):
+        agent = pj.MedianPAC([4, 16], 2, np.ones((5, 1, 1)), [[0.1], [0.2], [0.3]])
+    assert agent.batch_shape == (5, 3, 2)
+    np.testing.assert_allclose(agent.epsilon_b, np.outer([0.1, 0.2, 0.3], [2, 4]), rtol=1e-6)
+
+
 @pytest.mark.parametrize(
     ("make", "match"),
     [
@@ -174,6 +307,7 @@ def test_bad_samples_are_named(key):
         (lambda: pj.MedianPAC(4, 2, 1e6, 1e-3), "finer than float32"),
         (lambda: pj.MedianPAC(4, 2, np.inf, 1), "q_max must be finite"),
         (lambda: pj.MedianPAC(4, 2, 1.0, 0.1).init(2, 2, 1.0), "discount below 1"),
+        (lambda: AGENT.init(pj.domains.lottery(discount=1).with_time_limit(5)), "even under a time limit"),
         (lambda: pj.MedianPAC([4, 8], 2, 1.0, 0.1).init(2, 2, 0.5), "only explore"),
     ],
 )

@@ -37,7 +37,7 @@ def test_no_array_of_a_state_is_left_out_of_its_file(name, tmp_path):
     state = CASES[name].init(CASES[name].agent())
     state.save(tmp_path / "state.npz")
     stamps_and_static_settings = 5
-    arrays = len(jax.tree.leaves(state)) - len(state.learner.problems)
+    arrays = len(jax.tree.leaves(state)) - len(state.learner.failures)
     assert len(np.load(tmp_path / "state.npz")) == arrays + stamps_and_static_settings
 
 

@@ -3,6 +3,7 @@ import itertools
 import numpy as np
 import pytest
 from reference import problem
+from scipy import sparse
 
 import pacjax as pj
 
@@ -57,6 +58,29 @@ def test_sigma_in_closed_form():
     assert pj.bellman_sigma(coin) == pytest.approx(0.25) and pj.bellman_sigma(coin, q_range=(0, 2)) == pytest.approx(
         0.5
     )
+
+
+def test_sigma_keeps_its_digits_near_a_discount_of_one_and_ignores_a_time_limit():
+    """The two values are near 5e6, and differ by exactly 0.3."""
+    coin = pj.MDP(np.full((2, 1, 2), 0.5), [0.35, 0.65], 1 - 1e-7, time_limit=1)
+    assert pj.bellman_sigma(coin) == pytest.approx(0.15, rel=1e-5)
+    assert pj.bellman_sigma(coin.with_discount(1), [[0], [1]]) == pytest.approx(0.5)
+    with pytest.raises(ValueError, match="pass q or q_range"):
+        pj.bellman_sigma(coin.with_discount(1))
+    with pytest.raises(TypeError, match="AverageReward"):
+        pj.bellman_sigma(pj.AverageReward(coin.with_time_limit(None)))
+
+
+def test_sigma_of_a_wide_row():
+    """State 0 leads anywhere, and every other state stays."""
+    size = 2000
+    moves = sparse.lil_array(sparse.eye_array(size))
+    moves[0] = 1 / size
+    model = pj.from_sparse([moves.tocsr()], np.zeros(size), 0.5)
+    assert model.wide is not None
+    values = np.arange(size, dtype=float)
+    assert pj.bellman_sigma(model, values[:, None]) == pytest.approx(0.5 * values.std(), rel=1e-5)
+    assert pj.bellman_sigma(model, q_range=(0, 4)) == pytest.approx(1)
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -14,7 +14,11 @@ def naive(samples, k_m):
     return np.median([block.mean(-1) for block in np.array_split(samples, k_m, -1)], axis=0)
 
 
-@pytest.mark.parametrize("k_m", [1, 2, 3, 8, 21, 32, 33, 92, 301])
+def slow(*values):
+    return [pytest.param(value, marks=pytest.mark.slow) for value in values]
+
+
+@pytest.mark.parametrize("k_m", [1, 8, 33, *slow(2, 3, 21, 32, 92, 301)])
 @pytest.mark.parametrize(("rows", "extra"), [((), 0), ((3, 200), 1)])
 def test_matches_numpy(k_m, rows, extra):
     samples = np.random.default_rng(k_m).standard_cauchy((*rows, 3 * k_m + extra)).astype(np.float32)
@@ -31,7 +35,7 @@ def test_network_sorts(count):
     np.testing.assert_array_equal(wires, wanted)
 
 
-@pytest.mark.parametrize("k_m", [6, 35, 40])
+@pytest.mark.parametrize("k_m", [6, 40, *slow(35)])
 @given(data=st.data())
 def test_ties_signs_and_infinities(k_m, data):
     entries = st.sampled_from([-np.inf, -(2.0**127), -1.5, -0.0, 0.0, 2.0**-100, 2.0, 2.0**127])
@@ -39,7 +43,7 @@ def test_ties_signs_and_infinities(k_m, data):
     np.testing.assert_allclose(pj.median_of_means(values, k_m, axis=0), np.median(values.astype(float), 0), rtol=1e-6)
 
 
-@pytest.mark.parametrize("k_m", [4, 41])
+@pytest.mark.parametrize("k_m", [41, *slow(4)])
 def test_transformations_nan_and_precision(k_m, x64):
     samples = jnp.asarray(np.random.default_rng(0).normal(size=(10, 12 * k_m)))
     estimate = lambda x: pj.median_of_means(x, k_m)  # noqa: E731
@@ -57,6 +61,13 @@ def test_integers_and_bad_input():
         pj.median_of_means(np.ones(3), 4)
 
 
+def test_large_numbers_are_neither_wrapped_nor_made_infinite():
+    for dtype in np.int64, np.uint64, np.uint32:
+        assert pj.median_of_means(np.array([1, 2, 3, 4, 3, 4], dtype) * 10**9, 3) == pytest.approx(3.5e9)
+    with pytest.raises(ValueError, match="too large for float32"):
+        pj.median_of_means([1e300, 1e300, 1.0], 3)
+
+
 def test_sample_sizes_are_the_papers():
     sizes = pj.sample_sizes(0.1, 0.01, sigma=2, span=10, two_sided=False)
     assert sizes == (39_600, 23_026, 26 * 1600, 26)
@@ -64,7 +75,7 @@ def test_sample_sizes_are_the_papers():
     assert pj.sample_sizes(0.1, 0.02, sigma=2, span=10) == sizes
 
 
-@pytest.mark.parametrize("chance", [0.5, 0.1, 0.02])
+@pytest.mark.parametrize("chance", [0.02, *slow(0.5, 0.1)])
 def test_sample_sizes_cover_and_a_thirtieth_of_them_does_not(chance):
     sigma, delta, rng = np.sqrt(chance * (1 - chance)), 0.05, np.random.default_rng(0)
     sizes = pj.sample_sizes(sigma / 8, delta, sigma=sigma, span=1)

@@ -1,0 +1,95 @@
+"""What an agent is told about its task."""
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int, PyTree
+
+from pacjax._base.checks import ArrayInput, as_count, require
+from pacjax._base.functions import as_parameters
+from pacjax._models.interface import AbstractModel
+from pacjax._models.mdp import MDP
+from pacjax._models.tables import as_flags
+from pacjax._models.tabular import AbstractTabular
+from pacjax._objectives.discount import Discount
+from pacjax._objectives.discounted import AbstractSum
+
+_MOST_ACTIONS = 2**16
+"""Ties are broken with 16 random bits."""
+
+
+class Problem(eqx.Module):
+    """The sizes and the discount. A time limit is no part of it: an agent learns the values of endless episodes.
+
+    Attributes:
+        example: one observation, to show their shapes and types.
+        mask: the actions that exist in each state, if observations are the integers from 0 up.
+        successors: where each row can lead, with S for the end of an episode, if that is known.
+    """
+
+    discount: Float[Array, ""]
+    example: PyTree
+    mask: Bool[Array, "S A"] | None
+    successors: Int[Array, "S A B"] | None
+    num_actions: int = eqx.field(static=True)
+
+    @classmethod
+    def of_sizes(
+        cls, example: PyTree, num_states: object, num_actions: object, discount: Discount, mask: ArrayInput = None
+    ) -> "Problem":
+        """From a user's sizes. `num_states` is `None` if observations are not numbered."""
+        actions = as_count("num_actions", num_actions, most=_MOST_ACTIONS)
+        return cls(
+            discount=_below_one(discount),
+            example=as_parameters(example, "The observation"),
+            mask=None if num_states is None else _as_mask(mask, as_count("num_states", num_states), actions),
+            successors=None,
+            num_actions=actions,
+        )
+
+    @classmethod
+    def of_tables(cls, tables: AbstractTabular, discount: Discount) -> "Problem":
+        """From a model's tables. If they hide the state, the agent takes observations for states."""
+        if tables.is_game:
+            raise TypeError("An agent learns alone, so it cannot play a game.")
+        mdp = tables.dynamics
+        if not tables.shows_state:
+            observations = tables.sensor.num_observations + tables.sensor.blind_start
+            return cls.of_sizes(np.int32(0), observations, mdp.num_actions, discount)
+        return cls(
+            discount=_below_one(discount),
+            example=jnp.int32(0),
+            mask=mdp.available,
+            successors=_successors(mdp),
+            num_actions=as_count("The number of actions", mdp.num_actions, most=_MOST_ACTIONS),
+        )
+
+
+def discount_of(model: AbstractModel) -> Discount:
+    """The discount of the values that an agent would learn."""
+    objective = model.objective
+    if not isinstance(objective, AbstractSum):
+        raise TypeError("The agents learn discounted values, so they do not take AverageReward.")
+    return objective.discount
+
+
+def _below_one(discount: Discount) -> Float[Array, ""]:
+    message = (
+        "Optimistic value iteration needs a discount below 1, even under a time limit, since an agent's values do not "
+        "depend on the time. A model's with_discount gives it one."
+    )
+    return require(discount.value, discount.value < 1, message)
+
+
+def _as_mask(mask: ArrayInput, states: int, actions: int) -> Bool[Array, "S A"]:
+    flags = np.ones((states, actions), bool) if mask is None else as_flags("mask", mask)
+    if flags.shape != (states, actions):
+        raise ValueError(f"mask must have shape (S, A) = {(states, actions)}, not {flags.shape}.")
+    return jnp.asarray(require(flags, flags.any(-1), "State {} has no available action."))
+
+
+def _successors(mdp: MDP) -> Int[Array, "S A B"] | None:
+    # Lists as long as a few very wide rows would take more memory than the samples that they replace.
+    if mdp.max_width > mdp.probability.shape[-1]:
+        return None
+    return jnp.where(mdp.terminal, mdp.num_states, mdp.next_state)
