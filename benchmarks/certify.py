@@ -9,11 +9,10 @@ from typing import Any
 
 import jax
 import numpy as np
-from common import CORPUS, race, show
+from common import CORPUS, endless, race, show
 from scipy import stats
 
 import pacjax as pj
-from pacjax._exact.product import dynamics
 
 DELTA = 0.05
 
@@ -21,7 +20,7 @@ DELTA = 0.05
 def problems(count: int) -> Iterator[tuple[str, Any, Any]]:
     """On an MDP, each policy mixes an optimal policy with a random one, so that values cover their range."""
     key = jax.random.key(0)
-    models = {name: pj.from_gymnasium(name) for name in ("FrozenLake8x8-v1", "Taxi-v4", "CliffWalkingSlippery-v1")}
+    models = {name: endless(name) for name in ("FrozenLake8x8-v1", "Taxi-v4", "CliffWalkingSlippery-v1")}
     models |= {"jackpot_gridworld": pj.domains.jackpot_gridworld(), "river_swim": pj.domains.river_swim()}
     for name, model in models.items():
         share = np.random.default_rng(0).random((count, 1, 1))
@@ -34,7 +33,7 @@ def problems(count: int) -> Iterator[tuple[str, Any, Any]]:
 
 def measure(model: Any, policies: Any, n: int) -> dict[str, Any]:
     key, exact = jax.random.key(1), np.asarray(pj.exact_value(model, policies, progress=False))
-    mdp = dynamics(model)
+    mdp = model.dynamics
     rewards = np.asarray(mdp.outcome_reward)[np.asarray(mdp.probability) > 0]
     span, epsilon = np.ptp(rewards) / (1 - float(mdp.discount)), float(np.ptp(exact)) / 20
     hoeffding = span**2 * math.log(2 * policies.size / DELTA) / (2 * epsilon**2)

@@ -13,6 +13,7 @@ from typing import Any
 import jax
 from tabulate import tabulate
 
+import pacjax as pj
 from pacjax._base.backend import cores
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
@@ -28,6 +29,13 @@ def baseline(name: str) -> ModuleType:
     module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     return module
+
+
+def endless(name: str, discount: float = 0.99) -> pj.MDP:
+    """A Gymnasium environment without its time limit, which is the problem that the peers solve."""
+    import gymnasium
+
+    return pj.from_gymnasium(gymnasium.make(name).unwrapped, discount)
 
 
 def once(call: Callable[[], Any]) -> float:

@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from common import baseline, cores, once, race, show
+from common import baseline, cores, endless, once, race, show
 
 import pacjax as pj
 
@@ -85,7 +85,7 @@ def medians() -> None:
 
 def larger(runs: int) -> None:
     sparse = pj.MDP.from_successors(*baseline("rollout").random_model(10_000, 4, 4))
-    taxi, agent = pj.from_gymnasium("Taxi-v4", 0.95), pj.MedianPAC(6, 3, 20.0, 0.05, 0.5)
+    taxi, agent = endless("Taxi-v4", 0.95), pj.MedianPAC(6, 3, 20.0, 0.05, 0.5)
     show(
         [
             _timed("Taxi-v4", taxi, pj.MedianPAC(3, 3, 20.0, 0.01, 0.0), 500, 200, runs, 0),

@@ -1,10 +1,12 @@
 """Every verb, on every kind of model and policy, small and large, beside its fastest peer where it has one.
 
 Each case runs in a new process, which gives its first call and peak memory. Words pick the cases to run.
+With --against, each also runs on another checkout of pacjax, to show what a change gains or loses.
 """
 
 import argparse
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -17,7 +19,7 @@ from typing import Any, NamedTuple
 import equinox as eqx
 import jax
 import numpy as np
-from common import CORPUS, baseline, once, race, show
+from common import CORPUS, baseline, endless, once, race, show
 from scipy import sparse
 
 import pacjax as pj
@@ -119,7 +121,7 @@ def levels(model: Any) -> Any:
 
 
 def identified() -> Case:
-    model, scenarios = garnet(), pj.Scenarios(KEY, 2048)
+    model, scenarios = garnet(), pj.Scenarios(KEY, 2048, 100)
     batch = random(256)(model)
     return Case(partial(pj.identify, model, batch, scenarios, pj.returns(model, batch[0], scenarios)))
 
@@ -128,7 +130,8 @@ def first_of(make: Callable[[Any], Any]) -> Callable[[Any], Any]:
     return lambda model: make(model).reshape(-1)[0]
 
 
-tiger, lake = pj.domains.tiger, partial(pj.from_gymnasium, "FrozenLake8x8-v1")
+tiger = pj.domains.tiger
+lake = partial(endless, "FrozenLake8x8-v1")
 agent = pj.MedianPAC(105, 21, 5000.0, 0.01, 50.0, accumulate=True)
 CASES: dict[str, Callable[[], Case]] = {
     "evaluate: 4 policies, n = 16": lambda: tabular(garnet(25, 4, 2), 4, 16, 20),
@@ -154,13 +157,14 @@ CASES: dict[str, Callable[[], Case]] = {
         tiger(), lambda m: policies.AlphaVectors(m, [[0, 0], [-9, 1], [1, -9]], [0, 1, 2])
     ),
     "evaluate: game, profiles": lambda: simulated(pj.domains.fishery(), profiles),
+    "evaluate: simulator, 4 rules, n = 16": lambda: simulated(pj.domains.inventory(), lambda m: levels(m)[0, :4], n=16),
     "evaluate: simulator, rules": lambda: simulated(pj.domains.inventory(), levels),
     "evaluate: simulator, networks": lambda: simulated(pj.domains.noisy_corridor(), networks),
     "returns: 256 policies": lambda: simulated(garnet(), random(256), pj.returns),
     "rollout: 16 policies": lambda: simulated(garnet(), random(16), pj.rollout),
     "exact_value: 25 states, 1 policy": lambda: exact(garnet(25), 1),
     "exact_value: FrozenLake8x8, 1,000 policies": lambda: exact(lake(), 1000),
-    "exact_value: Taxi, 64 policies": lambda: exact(pj.from_gymnasium("Taxi-v4"), 64),
+    "exact_value: Taxi, 64 policies": lambda: exact(endless("Taxi-v4"), 64),
     "exact_value: 10,000 states, 64 policies": lambda: exact(garnet(10_000), 64),
     "exact_value: 1,000,000 states, 1 policy": lambda: exact(garnet(10**6), 1),
     "exact_value: hallway2, controllers": lambda: Case(
@@ -168,7 +172,7 @@ CASES: dict[str, Callable[[], Case]] = {
     ),
     "solve: 25 states": lambda: solved(garnet(25)),
     "solve: FrozenLake8x8": lambda: solved(lake()),
-    "solve: Taxi": lambda: solved(pj.from_gymnasium("Taxi-v4")),
+    "solve: Taxi": lambda: solved(endless("Taxi-v4")),
     "solve: 10,000 states": lambda: solved(garnet(10_000)),
     "solve: 100,000 states, discount 0.99": lambda: solved(garnet(100_000, discount=0.99)),
     "solve: 1,000,000 states": lambda: solved(garnet(10**6)),
@@ -236,6 +240,18 @@ def measure(name: str, with_peers: bool) -> dict[str, str]:
     return row | {"fastest peer": rival, "× peer": f"{best[rival] / best['eager']:.1f}" if rival else ""}
 
 
+def in_new_process(name: str, with_peers: bool, checkout: Path | None = None) -> dict[str, str]:
+    arguments = [sys.executable, __file__, "--case", name]
+    if not with_peers:
+        arguments.append("--no-peers")
+    settings = os.environ | {"PYTHONPATH": str(checkout or Path(__file__).resolve().parents[1])}
+    done = subprocess.run(arguments, capture_output=True, text=True, env=settings)
+    if done.returncode:
+        print(done.stderr[-600:], file=sys.stderr)
+        return {"case": name, "eager, ms": "failed"}
+    return json.loads(done.stdout.splitlines()[-1])
+
+
 def command(line: str) -> dict[str, str]:
     with tempfile.TemporaryDirectory() as folder:
         run = partial(
@@ -248,17 +264,20 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("words", nargs="*", default=[""])
     parser.add_argument("--no-peers", action="store_true")
+    parser.add_argument("--against", type=Path, metavar="CHECKOUT", help="show its figures in brackets")
     parser.add_argument("--case", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.case:
         sys.exit(print(json.dumps(measure(options.case, not options.no_peers))))
     rows = []
     for name in (name for name in CASES if any(word in name for word in options.words)):
-        arguments = [sys.executable, __file__, "--case", name, *["--no-peers"] * options.no_peers]
-        done = subprocess.run(arguments, capture_output=True, text=True)
-        rows.append(
-            {"case": name, "eager, ms": "failed"} if done.returncode else json.loads(done.stdout.splitlines()[-1])
-        )
-        print(*rows[-1].values(), done.stderr[-600:] if done.returncode else "", sep=" | ", file=sys.stderr, flush=True)
+        row = in_new_process(name, with_peers=not options.no_peers)
+        if options.against:
+            other = in_new_process(name, with_peers=False, checkout=options.against)
+            row |= {
+                column: f"{row.get(column)} ({text})" for column, text in other.items() if text and column != "case"
+            }
+        rows.append(row)
+        print(*row.values(), sep=" | ", file=sys.stderr, flush=True)
     show(rows)
     show([command(line) for line in COMMANDS if any(word in f"command {line}" for word in options.words)])

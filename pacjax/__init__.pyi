@@ -43,8 +43,8 @@ from ._io.gymnasium import from_gymnasium as from_gymnasium
 from ._io.gymnax import from_gymnax as from_gymnax
 from ._io.matrices import from_mdptoolbox as from_mdptoolbox
 from ._io.matrices import from_quantecon as from_quantecon
-from ._io.matrices import from_sparse as from_sparse
-from ._io.statements import FormatError as FormatError
+from ._io.sparse import from_sparse as from_sparse
+from ._io.text import FormatError as FormatError
 from ._models.average import AverageReward as AverageReward
 from ._models.chain import InducedChain as InducedChain
 from ._models.game import MarkovGame as MarkovGame

@@ -2,7 +2,8 @@
 
 import doctest
 import inspect
-from types import ModuleType
+import runpy
+from pathlib import Path
 
 import equinox as eqx
 import jax
@@ -12,32 +13,9 @@ import pytest
 
 import pacjax as pj
 
-
-def public_names():
-    for name in pj.__all__:
-        thing = getattr(pj, name)
-        if isinstance(thing, ModuleType):
-            yield from ((f"{name}.{member}", getattr(thing, member)) for member in thing.__all__)
-        else:
-            yield name, thing
-
-
-def is_ours(thing):
-    return getattr(thing, "__module__", "").startswith("pacjax")
-
-
-PUBLIC = {name: thing for name, thing in public_names() if callable(thing) and is_ours(thing)}
-
-
-def members(kind):
-    """The public methods and properties that pacjax gives a class, with the docstrings that they inherit."""
-    found = {}
-    for base in reversed(list(filter(is_ours, kind.__mro__))):
-        for name, value in vars(base).items():
-            function = getattr(value, "fget", getattr(value, "__func__", getattr(value, "method", value)))
-            if not name.startswith("_") and inspect.isfunction(function) and (function.__doc__ or name not in found):
-                found[name] = (function, isinstance(value, property))
-    return found
+API = runpy.run_path(str(Path(__file__).resolve().parents[1] / "docs" / "api.py"))
+PUBLIC = {name: thing for name, thing in API["public_names"]() if callable(thing) and API["is_ours"](thing)}
+members = API["members"]
 
 
 def assert_documents(name, function, text):
@@ -63,7 +41,7 @@ def test_the_docstring_is_complete(name):
         return
     if "Args:" in text:
         assert_documents(name, thing.__init__, text)
-    for member, (function, is_property) in members(thing).items():
+    for member, (function, is_property, _) in members(thing).items():
         assert function.__doc__, f"{name}.{member} has no docstring."
         if not is_property and len(inspect.signature(function).parameters) > 1:
             assert_documents(f"{name}.{member}", function, function.__doc__)
@@ -79,10 +57,16 @@ def test_the_example_runs(name, key, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     texts = [thing.__doc__]
     if inspect.isclass(thing):
-        texts += [function.__doc__ for member, (function, _) in members(thing).items() if member in vars(thing)]
+        texts += [member.function.__doc__ for member in members(thing).values() if member.owner is thing]
     names = {"pj": pj, "jax": jax, "jnp": jnp, "np": np, "eqx": eqx, "key": key, "__name__": "example"}
     example = doctest.DocTestParser().get_doctest("\n\n".join(filter(None, texts)), names, name, None, None)
     report = []
     runner = doctest.DocTestRunner(verbose=False, optionflags=doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE)
     failed, attempted = runner.run(example, out=report.append)
     assert attempted and not failed, "".join(report)
+
+
+def test_the_reference_has_inherited_methods():
+    page = API["PAGE"].read_text("utf-8")
+    assert ".update(" in page.partition("### `MedianPAC`")[2].partition("###")[0]
+    assert ".save_table(" in page.partition("### `Certificate`")[2].partition("###")[0]

@@ -153,7 +153,8 @@ def _trace(function: Callable[..., Any], parts: Parts) -> Trace:
 
     (result,) = results
     slots = {id(body.code): slot for slot, body in enumerate(parts.bodies)}
-    bodies = [slots.get(id(body.code), body) for body in result.bodies]
+    bodies = [_slot_or_itself(body, slots, parts.bodies) for body in result.bodies]
+    keeps_users_code = any(isinstance(body, Body) and id(body.code) in slots for body in bodies)
     name = getattr(function, "__name__", "function")
     if not (parts.bodies or parts.is_opaque or is_traced(jaxpr.consts)):
         return Trace(jaxpr, _with_constants(jaxpr, name), [], result.layout, bodies, {})
@@ -163,9 +164,16 @@ def _trace(function: Callable[..., Any], parts: Parts) -> Trace:
     program = _shared(jaxpr, name) if may_share else _lifted(jaxpr, name)
     constants = [_snapshot(constant) for constant in jaxpr.consts if constant.size]
     calls = None
-    if not (parts.is_opaque or is_traced(constants)):
+    if not (parts.is_opaque or keeps_users_code or is_traced(constants)):
         calls = _computations(watch, slots, parts.bodies)
     return Trace(jaxpr, program, constants, result.layout, bodies, calls)
+
+
+def _slot_or_itself(body: Body, slots: dict[int, int], given: list[Body]) -> Body | int:
+    slot = slots.get(id(body.code))
+    if slot is not None and body.structure == given[slot].structure:
+        return slot
+    return body
 
 
 def _snapshot(constant: Any) -> Any:

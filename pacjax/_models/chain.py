@@ -8,8 +8,9 @@ from pacjax._base.checks import Fault, namespace
 from pacjax._models.interface import AbstractModel, Specialisation, Step
 from pacjax._models.mdp import MDP, AbstractMDPView
 from pacjax._sampling import distribution
-from pacjax.policies._interface import AbstractPolicy
-from pacjax.policies._tables import is_markov
+from pacjax.policies._combined import NonStationary
+from pacjax.policies._interface import AbstractPolicy, behaves_as
+from pacjax.policies._tables import Deterministic, is_markov
 
 
 class InducedChain(AbstractMDPView):
@@ -18,7 +19,7 @@ class InducedChain(AbstractMDPView):
     Use it in place of the MDP. Each policy's returns have the same law as there, but the coupling
     between policies differs: it is the one for which Lemma 2 of Jain and Varaiya holds. Within a next
     state's interval the same uniform picks the action and outcome, so rewards are not averaged.
-    Policies must be memoryless.
+    Policies must be memoryless, or deterministic for each step, as `solve` gives under a time limit.
 
     Args:
         mdp: the model.
@@ -72,6 +73,9 @@ class InducedChain(AbstractMDPView):
         return self.mdp.allows(state, action) if jnp.ndim(action) == 0 else None
 
     def _specialise(self, policies: AbstractPolicy) -> Specialisation:
+        if behaves_as(policies, NonStationary) and behaves_as(policies.stages, Deterministic):  # pyright: ignore[reportAttributeAccessIssue]
+            # Where the action is certain, the chain's draw is the MDP's own.
+            return self.mdp._specialise(policies)
         if not is_markov(policies):
             raise TypeError("The induced chain needs a memoryless policy with known action probabilities.")
         is_lookup = self.mdp._specialise(policies).is_lookup

@@ -21,9 +21,9 @@ from pacjax._models.tabular import AbstractTabular, Names, OutcomeRanges, Seats
 from pacjax._objectives.interface import AbstractObjective
 from pacjax._sampling import distribution
 from pacjax.policies._controller import check_reads, fit_to
-from pacjax.policies._interface import AbstractPolicy
+from pacjax.policies._indices import is_index
+from pacjax.policies._interface import AbstractPolicy, require_discrete
 from pacjax.policies._profile import Joint, Profile
-from pacjax.policies._tables import is_index
 
 
 class MarkovGame(AbstractTabular):
@@ -231,9 +231,11 @@ class MarkovGame(AbstractTabular):
         return policies
 
     def fit(self, policy: AbstractPolicy) -> tuple[Joint, list[Fault]]:
+        profile = self.check_profile(policy)
+        require_discrete(profile)
         members = []
         faults = []
-        for seat, member in enumerate(self.check_profile(policy).members):
+        for seat, member in enumerate(profile.members):
             table, found = fit_to(member, self.num_observations[seat], self.sensor.blind_start, self.num_actions[seat])
             members.append(table)
             faults += [fault.reworded(f"Player {seat}: {fault.message}") for fault in found]

@@ -13,8 +13,8 @@ from pacjax._base.checks import ArrayInput, Fault, as_array, as_real, in_range, 
 from pacjax._objectives.discount import Discount
 from pacjax._objectives.discounted import discounted_sum
 from pacjax._objectives.interface import AbstractObjective
+from pacjax.policies._indices import is_index
 from pacjax.policies._interface import AbstractPolicy
-from pacjax.policies._tables import is_index
 
 if TYPE_CHECKING:
     from pacjax._models.tabular import AbstractTabular

@@ -24,8 +24,8 @@ from pacjax._objectives.interface import AbstractObjective
 from pacjax._sampling.distribution import Distribution
 from pacjax._sampling.scenarios import uniform
 from pacjax.policies._controller import fit_to
+from pacjax.policies._indices import is_index
 from pacjax.policies._interface import AbstractPolicy
-from pacjax.policies._tables import is_index
 from pacjax.rewards import Random
 
 

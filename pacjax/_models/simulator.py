@@ -17,7 +17,7 @@ from pacjax._objectives.discount import Discount
 from pacjax._objectives.discounted import discounted_sum
 from pacjax._objectives.interface import AbstractObjective
 from pacjax._sampling.scenarios import uniform
-from pacjax.policies._tables import is_index
+from pacjax.policies._indices import is_index
 
 
 class Simulator(AbstractSummed):

@@ -19,6 +19,7 @@ T = TypeVar("T")
 _UNDEFINED = (
     "It met an observation at which it is not defined: one outside its table, or with logits that are not finite."
 )
+_NO_CHOICE = "Its logits were not finite, so its action is out of range."
 _NOT_ALLOWED = "It chose an action that is out of range or masked."
 
 
@@ -88,7 +89,8 @@ def _transition(model: AbstractModel, policy: AbstractPolicy, place: Place, nois
     step, is_flag = checked_step(model, place.state, action, noise.model)
     if step.action is None:
         step = step._replace(action=action)
-    checks = {_UNDEFINED: is_defined, _NOT_ALLOWED: is_allowed, NOT_A_FLAG: is_flag}
+    has_chosen = policy._has_chosen(action)
+    checks = {_UNDEFINED: is_defined, _NO_CHOICE: has_chosen, _NOT_ALLOWED: is_allowed, NOT_A_FLAG: is_flag}
     passed = {message: jnp.asarray(good) for message, good in checks.items() if good is not None}
     return _Transition(observation, step, memory, passed)
 

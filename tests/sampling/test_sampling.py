@@ -41,7 +41,9 @@ def test_channels_are_uniform_and_uncorrelated(key):
 
 
 def test_raw_and_typed_keys_agree():
-    np.testing.assert_array_equal(*(pj.Scenarios(k, 3).noise() for k in (jax.random.key(4), jax.random.PRNGKey(4))))
+    np.testing.assert_array_equal(
+        *(pj.Scenarios(k, 3, 100).noise() for k in (jax.random.key(4), jax.random.PRNGKey(4)))
+    )
 
 
 @pytest.mark.parametrize(

@@ -61,6 +61,12 @@ def test_a_time_limit_cuts_every_kind_of_table_short(key):
     assert (paths.alive.sum(-1) == 4).all() and (paths.returns == 4).all()
 
 
+def test_the_induced_chain_runs_the_optimum_under_a_time_limit(key):
+    model = pj.domains.river_swim().with_time_limit(12)
+    job = pj.solve(model).policy, pj.Scenarios(key, 50)
+    np.testing.assert_array_equal(pj.returns(pj.InducedChain(model), *job), pj.returns(model, *job))
+
+
 @pytest.mark.parametrize("discount", [0.99999, 0.9999999, 1 - 1e-9])
 def test_a_discount_near_one_keeps_its_digits(key, discount):
     steps = 300_000

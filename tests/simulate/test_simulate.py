@@ -222,7 +222,9 @@ def test_a_simulator_that_calls_lapack_does_not_deadlock_the_threads(key):
     assert_agrees(result, 20)
 
 
-@pytest.mark.parametrize(("pack", "common"), [(Packing.BY_POLICY, True), (Packing.ACROSS, True), (Packing.ACROSS, False)])
+@pytest.mark.parametrize(
+    ("pack", "common"), [(Packing.BY_POLICY, True), (Packing.ACROSS, True), (Packing.ACROSS, False)]
+)
 def test_packing_the_last_episodes_changes_no_return(key, monkeypatch, pack, common):
     tables = problem(ends=0.15).model()
     walk = pj.Simulator(lambda u: 0, lambda x, a, u: ((x + a) % 7, u, u < 0.05 * (1 + a)), 0.99)
