@@ -15,9 +15,9 @@ from pacjax._cli import inputs
 from pacjax._cli.arguments import BOUNDS, METHODS, WHOLE_RESULT
 from pacjax._cli.outputs import Outcome, side_by_side, unused_names, write_all
 from pacjax._exact.value import has_exact_value
-from pacjax._models.capabilities import tables_of
 from pacjax._explore.agent import AbstractAgent
 from pacjax._models.built_in import AbstractSummed
+from pacjax._models.capabilities import tables_of
 from pacjax._models.interface import AbstractModel
 from pacjax.policies._interface import AbstractPolicy
 

@@ -11,8 +11,8 @@ from jaxtyping import Array, Bool, PRNGKeyArray
 
 import pacjax as pj
 from pacjax._io.text import format_of
-from pacjax._models.capabilities import game_of, tables_of
 from pacjax._models.built_in import AbstractSummed
+from pacjax._models.capabilities import game_of, tables_of
 from pacjax._models.interface import AbstractModel
 from pacjax.policies._interface import AbstractPolicy
 
@@ -97,7 +97,8 @@ def named_policy(name: str, options: Namespace, model: AbstractModel) -> Abstrac
 
 
 def _optimal(options: Namespace, model: AbstractModel) -> AbstractPolicy:
-    horizon = given_horizon(options, model) if model.objective.needs_horizon else None
+    # With a discount, a horizon only cuts the simulation short. Without one, it says which steps count.
+    horizon = given_horizon(options, model) if model.objective.discount.complement == 0 else None
     return pj.solve(model, horizon).policy
 
 

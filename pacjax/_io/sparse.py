@@ -10,8 +10,8 @@ from scipy import sparse
 
 from pacjax._base.checks import ArrayInput, as_array, as_switch, is_traced
 from pacjax._io.missing import as_mask, missing_actions
-from pacjax._models.tables import as_flags
 from pacjax._models.mdp import MDP
+from pacjax._models.tables import as_flags
 from pacjax._models.wide import with_wide_rows
 from pacjax.rewards import Random
 

@@ -118,7 +118,11 @@ def best_chance(steps):
 
 @pytest.mark.parametrize(
     ("more", "steps"),
-    [("", 100), pytest.param("--time-limit 30", 30, marks=pytest.mark.slow), ("--time-limit none --horizon 130", 130)],
+    [
+        ("", 100),
+        *(pytest.param(f"{flag} 30", 30, marks=pytest.mark.slow) for flag in ("--time-limit", "--horizon")),
+        ("--time-limit none --horizon 130", 130),
+    ],
 )
 def test_the_optimal_policy_is_for_the_time_limit(more, steps):
     assert pacjax(f"evaluate FrozenLake-v1 --discount 1 --policy optimal --out a.csv {more}") == 0
