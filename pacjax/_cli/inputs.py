@@ -6,6 +6,7 @@ from argparse import Namespace
 from pathlib import Path
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, PRNGKeyArray
 
@@ -25,7 +26,7 @@ def key_for(seed: int) -> PRNGKeyArray:
     if 0 <= seed < 2**32:
         return jax.random.key(seed)
     words = np.frombuffer(hashlib.sha256(str(seed).encode()).digest(), "<u4", count=2)
-    return jax.random.wrap_key_data(words, impl="threefry2x32")
+    return jax.random.wrap_key_data(jnp.asarray(words), impl="threefry2x32")
 
 
 def load_model(options: Namespace) -> AbstractSummed:
@@ -107,7 +108,7 @@ def _uniform(model: AbstractModel) -> AbstractPolicy:
     if tables.is_game:
         game = game_of(model, "A uniform policy")
         return pj.policies.Profile(*(_uniform_over(game.player(seat).available) for seat in range(game.num_players)))
-    return _uniform_over(tables.available)
+    return _uniform_over(tables.available)  # pyright: ignore[reportAttributeAccessIssue]
 
 
 def _uniform_over(available: Bool[Array, "rows A"]) -> AbstractPolicy:

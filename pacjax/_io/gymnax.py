@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, jaxpr_as_fun, primitives
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, jaxpr_as_fun, primitives  # pyright: ignore
 from jaxtyping import Array, Bool, Float, PRNGKeyArray, PyTree, UInt32
 
 from pacjax._base.checks import ArrayInput, is_traced, real_dtype, require
@@ -95,7 +95,7 @@ def _made(name: str) -> Environment:
         import gymnax  # pyright: ignore[reportMissingImports]
     except ImportError:
         raise ImportError(f"This needs gymnax: {_INSTALL}") from None
-    env, _ = gymnax.make(name)
+    env, _ = gymnax.make(name)  # pyright: ignore[reportAttributeAccessIssue]
     return env
 
 

@@ -56,11 +56,11 @@ def _dense(name: str, value: ArrayInput) -> ArrayInput:
 
 def _toolbox_rewards(reward: ArrayInput, states: int, actions: int) -> ArrayInput:
     """As `from_sparse` takes them: by state, by state and action, or as a list of matrices."""
-    if is_list(reward) and len(reward) == actions:
-        # Unlike an array's, a list's first axis is the action, even if there are as many states.
-        if all(np.shape(entry) in ((states,), (states, 1), (1, states)) for entry in reward):
-            vectors = [_dense("reward", entry).ravel() for entry in reward]
-            return namespace(vectors).stack(vectors, axis=-1)
+    vector_shapes = (states,), (states, 1), (1, states)
+    # Unlike an array's, a list's first axis is the action, even if there are as many states.
+    if is_list(reward) and len(reward) == actions and all(np.shape(entry) in vector_shapes for entry in reward):
+        vectors = [_dense("reward", entry).ravel() for entry in reward]
+        return namespace(vectors).stack(vectors, axis=-1)
     if is_list_of_matrices(reward):
         return list(reward)
     array = _dense("reward", list(reward) if is_list(reward) else reward)

@@ -166,13 +166,13 @@ def _at_transitions(rewards: Matrix, moves: Matrix) -> Float[np.ndarray, " entri
 def _by_state_or_action(name: str, value: ArrayInput | Random) -> ArrayInput | Random:
     """Refuse a third axis, which `from_successors` would read as positions in the padded rows."""
     if isinstance(value, Random):
-        arrays = [value.mean, *value.parameters]
+        shapes = [table.shape for table in (value.mean, *value.parameters)]
     else:
         value = as_array(name, value)
-        arrays = [value]
-    for array in arrays:
-        if array.ndim > 2:
-            raise ValueError(f"{name} must have shape (S,) or (S, A), not {array.shape}.")
+        shapes = [np.shape(value)]
+    for shape in shapes:
+        if len(shape) > 2:
+            raise ValueError(f"{name} must have shape (S,) or (S, A), not {shape}.")
     return value
 
 

@@ -89,7 +89,7 @@ def test_a_changed_environment_is_seen(key):
 
 def test_new_models_of_one_environment_compile_once(gymnax, key, compilations):
     def value():
-        return pj.evaluate(pj.from_gymnax("Pendulum-v1"), constant(0.5), pj.Scenarios(key, 4, 10)).value
+        return float(pj.evaluate(pj.from_gymnax("Pendulum-v1"), constant(0.5), pj.Scenarios(key, 4, 10)).value)
 
     first = value()
     compilations.clear()
