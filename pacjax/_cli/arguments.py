@@ -164,7 +164,7 @@ def _explore(command: ArgumentParser) -> None:
     add("--epsilon-b", type=float, help="size of the bonus (default: q_max / 100)")
     add("--fresh", action="store_true", help="use doubling batches, and do not accumulate samples")
     add("--episodes", type=count, default=40, help="default: 40")
-    add("--episode-length", type=count, help="default: the time limit, or 1000")
+    add("--episode-length", type=count, help="default: 1000, or more if the discount needs it, up to the time limit")
     add("--runs", type=count, default=100, help="default: 100")
     add("--agents", type=count, default=1, help="concurrent agents sharing a learner (default: 1)")
     add("--delay", type=int, default=0, help="further steps between updates (default: 0)")

@@ -23,7 +23,6 @@ from pacjax.policies._interface import AbstractPolicy
 
 _CONTROLLER_NODES = 8
 _PLAYER_NODES = 3
-_EPISODE_LENGTH = 1000
 
 
 class _Keys(NamedTuple):
@@ -182,7 +181,7 @@ def _explore(options: Namespace, model: AbstractSummed, keys: _Keys) -> Outcome:
             agent,
             keys.simulation,
             episodes=options.episodes,
-            episode_length=options.episode_length or model.time_limit or _EPISODE_LENGTH,
+            episode_length=options.episode_length,
             runs=options.runs,
             agents=options.agents,
             delay=options.delay,

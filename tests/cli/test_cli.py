@@ -36,7 +36,7 @@ def test_curve_writes_a_picture_and_a_table_and_overwrites_nothing(tmp_path, cap
     assert image.imread("curve-2.png").std() > 0.05
 
 
-@pytest.mark.parametrize("more", ["--policy optimal", "--policy uniform", "--deterministic --sampler chain"])
+@pytest.mark.parametrize("more", ["--policy optimal --sampler chain", "--policy uniform", "--deterministic --sampler chain"])
 def test_evaluate_agrees_with_its_exact_column(tmp_path, more):
     assert pacjax(f"evaluate FrozenLake-v1 --discount 0.9 --policies 5 -n 50000 --out a.json {more}") == 0
     table = json.loads((tmp_path / "a.json").read_text())["table"]
