@@ -1,4 +1,4 @@
-"""How fast a model's chains forget their start: find a bound for the average reward, or check a stated one."""
+"""How fast the chains of an MDP forget their start, for certificates of the average reward."""
 
 import jax
 import jax.numpy as jnp
@@ -74,17 +74,3 @@ def with_mixing(model: AbstractModel, batches: tuple[AbstractPolicy, ...]) -> Ab
         "A rare trap can lie beyond any horizon, so a certificate of the average reward needs a mixing bound, and "
         "none follows from this model: pass AverageReward(model, mixing=(C, rho))."
     )
-
-
-def checked(
-    known: Premises, model: AbstractModel, batches: tuple[AbstractPolicy, ...], horizon: int, work: int
-) -> Premises:
-    objective = model.objective
-    if not (isinstance(objective, Average) and objective.mixing is not None and model.is_tabular):
-        return known
-    faults = []
-    for batch in batches:
-        if batch.is_discrete:
-            gap = exact_value(model, batch) - exact_value(model, batch, horizon)
-            faults.append(find(abs(gap) > known.bias, "The mixing bound is false: {value:g}", gap))
-    return raise_faults(known, faults)

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from pacjax._base.backend import fold_rows, rows
@@ -13,6 +14,12 @@ from pacjax._objectives.interface import AbstractObjective
 from pacjax._objectives.ranges import Range, RewardRanges
 from pacjax.policies._interface import AbstractPolicy, behaves_as
 from pacjax.policies._tables import Deterministic, Tabular
+
+
+def affordable_sweeps(tables: AbstractTabular, work: int) -> Int[np.ndarray, ""]:
+    """How many sweeps over the tables cost a small share of `work` simulated steps, or a millisecond or so."""
+    sweeps = max(2**21, work // 32) // tables.dynamics.successor.size
+    return np.asarray(min(sweeps, 2**31 - 1), np.int32)
 
 
 def used_actions(tables: AbstractTabular, batches: tuple[AbstractPolicy, ...]) -> Bool[Array, "S A"]:

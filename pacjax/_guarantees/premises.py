@@ -13,6 +13,7 @@ from jaxtyping import Array, ArrayLike, Float, Int
 
 from pacjax._base.checks import Numbers, is_traced, real_dtype, require
 from pacjax._base.compiling import compiled
+from pacjax._guarantees.paths import affordable_sweeps
 from pacjax._guarantees.rewards import Rewards, Uncertifiable, from_declarations, from_tables
 from pacjax._models.capabilities import require_usual_weights, tables_of
 from pacjax._models.interface import AbstractModel
@@ -23,6 +24,10 @@ from pacjax.policies._interface import AbstractPolicy
 
 _ROUNDINGS = 32
 """Machine epsilons of the largest absolute sum, for all rounding between the rewards and the limits."""
+_INFINITE = (
+    "These rewards have infinite variance, or sums too large for JAX's floats, so no interval of this kind holds for "
+    "their mean."
+)
 
 
 class Premises(eqx.Module):
@@ -85,21 +90,12 @@ def derive(
 ) -> Derived:
     """The premises for these batches, or for `any_policy`. It costs a small share of `work` simulated steps."""
     require_usual_weights(model, "A certificate")
-    sweeps = 0
-    if model.is_tabular:
-        entries = tables_of(model, "A certificate").dynamics.successor.size
-        sweeps = min(max(2**21, work // 32) // entries, 2**31 - 1)
-    derived, is_finite, is_consistent = _derive(model, objective, batches, horizon, np.asarray(sweeps, np.int32), any_policy)
+    sweeps = affordable_sweeps(tables_of(model, "A certificate"), work) if model.is_tabular else None
+    derived, is_finite, is_consistent = _derive(model, objective, batches, horizon, sweeps, any_policy)
     if not is_traced(is_finite) and not is_finite:
         raise Uncertifiable(_INFINITE)
     derived = require(derived, is_finite, _INFINITE)
     return require(derived, is_consistent, "The declared reward_range and return_range contradict each other.")
-
-
-_INFINITE = (
-    "These rewards have infinite variance, or sums too large for JAX's floats, so no interval of this kind holds for "
-    "their mean."
-)
 
 
 @compiled
@@ -108,7 +104,7 @@ def _derive(
     objective: AbstractObjective,
     batches: tuple[AbstractPolicy, ...],
     horizon: int,
-    sweeps: Int[Numbers, ""],
+    sweeps: Int[Numbers, ""] | None,
     any_policy: bool,
 ) -> tuple[Derived, Array, Array]:
     _, lane = eqx.filter_eval_shape(first_lane, model, batches[0])

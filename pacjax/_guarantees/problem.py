@@ -6,7 +6,7 @@ import math
 import numpy as np
 
 from pacjax._base.checks import Numbers
-from pacjax._guarantees import mixing
+from pacjax._guarantees import mixing, mixing_check
 from pacjax._guarantees.premises import Premises, derive
 from pacjax._guarantees.sampler import Sampler
 from pacjax._guarantees.watched import watched
@@ -84,7 +84,7 @@ class Problem:
         known, declared = derive(
             self.model, self.objective, self.batches, horizon, work=work, any_policy=any_policy or whole_class
         )
-        known = mixing.checked(known, self.model, self.batches, horizon, work)
+        known = mixing_check.checked(known, self.model, self.batches, horizon, work)
         if method is None:
             method = Betting() if known.bounded else Catoni()
         bound = fitted(method, self.model, policies, horizon, known)

@@ -5,7 +5,7 @@ import math
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int, UInt32
+from jaxtyping import Array, ArrayLike, Float, Int, UInt32
 
 from pacjax._base.checks import is_traced, real_dtype
 from pacjax._objectives.discount import Discount
@@ -108,14 +108,22 @@ class Average(AbstractObjective):
     def assumptions(self) -> tuple[str, ...]:
         return ("the mixing bound holds",)
 
+    def distance_at(self, step: ArrayLike) -> Float[Array, ""]:
+        """`C * rho^step`."""
+        constant, rate = self._safe_mixing()
+        return constant * rate**step
+
     def _distances_from(self, step: int) -> Float[Array, ""]:
         """The sum of `C * rho^t` from this step on."""
+        _, rate = self._safe_mixing()
+        return self.distance_at(step) / (1 - rate)
+
+    def _safe_mixing(self) -> tuple[Float[Array, ""], Float[Array, ""]]:
+        """C and rho. Rounding may have lowered rho, which near 1 would matter, so it is raised again."""
         assert self.mixing is not None
         constant, rate = self.mixing
-        # Rounding may have lowered the rate, which near 1 would matter.
         floats = jnp.finfo(rate.dtype)
-        rate = jnp.minimum(rate * (1 + floats.eps), 1 - floats.epsneg)
-        return constant * rate**step / (1 - rate)
+        return constant, jnp.minimum(rate * (1 + floats.eps), 1 - floats.epsneg)
 
 
 def _each(rewards: RewardRanges) -> Range:

@@ -67,3 +67,10 @@ def _uniform_step(state, action, u):
 def _normal_step(parameters, state, action, u):
     unit, mean, std = parameters
     return state, unit * (action + pj.inverse_cdf.normal(u, mean, std))
+
+
+def gains(task, tables):
+    """The long-run reward a step from state 0, for chains that mix."""
+    moves, rewards = task.kernel()
+    chains = np.einsum("psa,sat->pst", tables, moves)
+    return (np.linalg.matrix_power(chains, 4096)[:, 0] * (tables * rewards).sum(-1)).sum(-1)

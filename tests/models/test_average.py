@@ -1,15 +1,10 @@
 import numpy as np
 import pytest
+from guarantees.shared import gains
 from reference import assert_agrees, problem, random_policies
 
 import pacjax as pj
 from pacjax.policies import Deterministic, Tabular
-
-
-def gains(task, tables):
-    moves, rewards = task.kernel()
-    chains = np.einsum("psa,sat->pst", tables, moves)
-    return (np.linalg.matrix_power(chains, 4096)[:, 0] * (tables * rewards).sum(-1)).sum(-1)
 
 
 @pytest.mark.parametrize("states", [7, 600])
@@ -35,25 +30,9 @@ def test_estimates_leave_out_the_burn_in(key):
     assert_agrees(pj.evaluate(model, Tabular(tables), pj.Scenarios(key, 5000, 10)), wanted)
 
 
-def test_certificates_count_the_mixing_in(key):
-    task, tables = problem(3, width=6), random_policies(3, 3)
-    rows = task.kernel()[0].reshape(-1, 3)
-    assert pj.theory.mixing_rate(task.model()) == pytest.approx(
-        np.abs(rows[:, None] - rows).sum(-1).max() / 2, abs=1e-5
-    )
-    for horizon in None, 2:
-        result = pj.certify(pj.AverageReward(task.model()), Tabular(tables), key, 3000, horizon=horizon)
-        assert ((result.lower <= gains(task, tables)) & (gains(task, tables) <= result.upper)).all()
-        assert "mixing" in str(result) and (horizon or result.epsilon < 0.03)
-
-
-def test_what_cannot_be_certified_is_refused(key):
-    slow, policy = pj.MDP(np.array([[0.999, 0.001], [0, 1]])[:, None], [0, 1]), Deterministic([0, 0])
-    with pytest.raises(ValueError, match="mixing bound is false"):
-        pj.certify(pj.AverageReward(slow, mixing=(1, 0.5)), policy, key)
-    with pytest.raises(ValueError, match="needs a mixing bound"):
-        pj.certify(pj.AverageReward(pj.MDP(np.eye(2)[:, None], [0, 1])), policy, key)
+def test_what_has_no_average_is_refused(key):
+    policy = Deterministic([0, 0])
     with pytest.raises(ValueError, match="never end"):
         pj.evaluate(pj.AverageReward(problem(2, ends=0.5).model()), policy, pj.Scenarios(key, 5, 100))
     with pytest.raises(ValueError, match="rho in"):
-        pj.AverageReward(slow, mixing=(1, 1))
+        pj.AverageReward(problem(2).model(), mixing=(1, 1))
