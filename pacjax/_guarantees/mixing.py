@@ -6,10 +6,8 @@ import numpy as np
 from scipy import sparse
 from scipy.spatial import distance
 
-from pacjax._base.checks import find, is_traced, raise_faults
+from pacjax._base.checks import is_traced
 from pacjax._base.functions import replaced
-from pacjax._exact.value import exact_value
-from pacjax._guarantees.premises import Premises
 from pacjax._guarantees.rewards import Uncertifiable
 from pacjax._models.capabilities import bounds_of, mdp_of
 from pacjax._models.interface import AbstractModel

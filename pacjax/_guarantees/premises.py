@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import equinox as eqx
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 
 from pacjax._base.checks import Numbers, is_traced, real_dtype, require

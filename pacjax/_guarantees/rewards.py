@@ -138,9 +138,9 @@ def _with_randomness(rewards: Rewards, random: Random, possible: Bool[Array, "S 
             resolution=rewards.resolution._replace(reward=2 * _CELL_OF_FLOATS * size),
             assumptions=("each random reward keeps to its stated bounds",),
         )
-    if random.variance is None:
+    if random.std is None:
         raise Uncertifiable("A certificate needs to know how large rewards can be: give Random its bounds or variance.")
-    noise = jnp.where(possible, per_outcome(jnp.sqrt(random.variance)), 0).max()
+    noise = jnp.where(possible, per_outcome(random.std), 0).max()
     cell = _CELL_OF_BITS if random.bits else _CELL_OF_FLOATS
     return rewards._replace(
         noise=noise,

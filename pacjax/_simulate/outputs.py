@@ -64,7 +64,9 @@ class Segments(AbstractOutput):
 
     def of_tile(self, returns: Float[Array, "P N ..."], records: None, indices: Array, positions: Array) -> Drawn:
         count = self.edges[-1]
-        evidence = evidence_of(returns, _aligned(indices < count, returns), self.declared, jnp.asarray(count, returns.dtype))
+        evidence = evidence_of(
+            returns, _aligned(indices < count, returns), self.declared, jnp.asarray(count, returns.dtype)
+        )
         samples = returns
         if self.reference is not None:
             samples = returns - self.reference[jnp.minimum(indices, len(self.reference) - 1)]

@@ -1,9 +1,8 @@
 """Certificates of the average reward, and the mixing bounds that they rest on."""
 
-import jax
 import numpy as np
 import pytest
-from guarantees.shared import ONE_ACTION, coins, gains, holds, scaled, walk
+from guarantees.shared import coins, gains, holds, scaled, walk
 from reference import assert_refused, problem, random_policies
 
 import pacjax as pj
@@ -21,7 +20,9 @@ def two_states(leave, come_back, rewards=(0, 1)):
 def test_certificates_count_the_mixing_in(key, monkeypatch):
     task, tables = problem(3, width=6), random_policies(3, 3)
     rows = task.kernel()[0].reshape(-1, 3)
-    assert pj.theory.mixing_rate(task.model()) == pytest.approx(np.abs(rows[:, None] - rows).sum(-1).max() / 2, abs=1e-5)
+    assert pj.theory.mixing_rate(task.model()) == pytest.approx(
+        np.abs(rows[:, None] - rows).sum(-1).max() / 2, abs=1e-5
+    )
     calls = []
     monkeypatch.setattr(mixing, "mixing_rate", lambda mdp: calls.append(mdp) or pj.theory.mixing_rate(mdp))
     for horizon in None, 2:
