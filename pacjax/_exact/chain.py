@@ -15,6 +15,7 @@ from collections.abc import Callable
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from pacjax._base.backend import rows
@@ -24,7 +25,8 @@ from pacjax._objectives.discount import Discount
 Values = Float[Array, "N P"]
 """One number for each state and policy. With policies last, a lookup by state reads a whole vector."""
 
-Flags = Bool[Array, " P"]
+Flags = Bool[Array | np.ndarray, " P"]
+"""One for each policy. Flags that are known beforehand are NumPy's, and need no check at run time."""
 
 DENSE_UP_TO = 128
 """The most states whose discounted values come from a dense matrix."""

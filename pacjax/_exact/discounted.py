@@ -1,7 +1,12 @@
 """The expected discounted sum of all of a chain's rewards."""
 
+import abc
+
+import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
+from jaxtyping import PyTree
 
 from pacjax._base.checks import Fault, find, require
 from pacjax._exact import elimination, iteration
@@ -23,28 +28,36 @@ def unconverged(most: int) -> str:
 
 def values(chain: AbstractChain, max_iterations: int) -> tuple[Values, Flags]:
     """The values, and whether each policy's converged. They can be differentiated."""
-    solver = _solver(jax.lax.stop_gradient(chain), max_iterations)
-
-    def forward(_: object, right: Values) -> tuple[Values, Flags]:
-        solution, converged = solver.solve(right)
-        # This solves for forward derivatives too, whose flags JAX drops.
-        return jnp.where(converged, solution.rounded, jnp.nan), converged
-
-    def backward(_: object, right: Values) -> tuple[Values, Flags]:
-        return solver.solve_transposed(right), jnp.ones(right.shape[1], bool)
-
-    return jax.lax.custom_linear_solve(chain.system, chain.reward, forward, backward, has_aux=True)
+    solver = solver_for(chain, max_iterations)
+    solution, converged = solver.solve(solver.chain.reward)
+    return differentiable(chain, solver, solution.rounded), converged
 
 
-def precise_values(chain: AbstractChain, max_iterations: int) -> tuple[Precise, Flags]:
-    """The values with the digits that tell actions apart near a discount of 1, but with no derivative."""
-    return _solver(chain, max_iterations).solve(chain.reward)
+class AbstractSolver(eqx.Module):
+    """Solves the linear equations of a chain. No derivative passes through it."""
+
+    chain: eqx.AbstractVar[AbstractChain]
+
+    @abc.abstractmethod
+    def solve(self, right: Values) -> tuple[Precise, Flags]:
+        """The `x` with `chain.system(x) = right`, and whether each policy's converged."""
+
+    @abc.abstractmethod
+    def solve_transposed(self, right: Values) -> tuple[Values, Flags]:
+        """The same for the transpose of `chain.system`."""
 
 
-class _Direct:
-    def __init__(self, chain: AbstractChain) -> None:
-        self.chain = chain
-        self.factors = elimination.factorise(chain)
+def solver_for(chain: AbstractChain, max_iterations: int) -> AbstractSolver:
+    """The solver that suits the chain's size."""
+    fixed = jax.lax.stop_gradient(chain)
+    if len(chain.reward) <= DENSE_UP_TO:
+        return _Direct(fixed, elimination.factorise(fixed))
+    return _Iterative(fixed, max_iterations)
+
+
+class _Direct(AbstractSolver):
+    chain: AbstractChain
+    factors: elimination.Factors
 
     def solve(self, right: Values) -> tuple[Precise, Flags]:
         rough = self.factors.solve(right)
@@ -54,16 +67,15 @@ class _Direct:
         refines = self.chain.discount.complement > jnp.finfo(right.dtype).eps / 4
         refined = Precise.of(rough).plus(correction)
         solution = Precise(jnp.where(refines, refined.rounded, rough), jnp.where(refines, refined.rest, correction))
-        return solution, jnp.ones(right.shape[1], bool)
+        return solution, np.ones(right.shape[1], bool)
 
-    def solve_transposed(self, right: Values) -> Values:
-        return self.factors.solve_transposed(right)
+    def solve_transposed(self, right: Values) -> tuple[Values, Flags]:
+        return self.factors.solve_transposed(right), np.ones(right.shape[1], bool)
 
 
-class _Iterative:
-    def __init__(self, chain: AbstractChain, max_iterations: int) -> None:
-        self.chain = chain
-        self.max_iterations = max_iterations
+class _Iterative(AbstractSolver):
+    chain: AbstractChain
+    max_iterations: int = eqx.field(static=True)
 
     def solve(self, right: Values) -> tuple[Precise, Flags]:
         chain = self.chain
@@ -78,7 +90,7 @@ class _Iterative:
         )
         return iteration.iterate(system, right, self.max_iterations)
 
-    def solve_transposed(self, right: Values) -> Values:
+    def solve_transposed(self, right: Values) -> tuple[Values, Flags]:
         ahead = jax.linear_transpose(self.chain.ahead, right)
         apply = jax.linear_transpose(self.chain.system, right)
         system = iteration.System(
@@ -90,11 +102,31 @@ class _Iterative:
             short_move=1e-2,
         )
         solution, converged = iteration.iterate(system, right, self.max_iterations)
-        message = f"The gradient did not converge in max_iterations={self.max_iterations:,}."
+        return solution.rounded, converged
+
+
+@eqx.filter_custom_jvp
+def differentiable(chain: AbstractChain, solver: AbstractSolver, known: Values) -> Values:
+    """Give the chain's known values their derivative. Nothing of it is traced unless it is asked for."""
+    return known
+
+
+@differentiable.def_jvp
+def _(primals: PyTree, tangents: PyTree) -> tuple[Values, Values]:
+    """The values solve `system(values) = reward`, so their change solves the same system for the residual's change."""
+    chain, solver, known = primals
+    chain_change, _, _ = tangents
+    message = "The derivative of the value did not converge. Raise max_iterations, or give a horizon."
+
+    def forward(_: object, right: Values) -> Values:
+        solution, converged = solver.solve(right)
         return require(solution.rounded, converged, message)
 
+    def backward(_: object, right: Values) -> Values:
+        return require(*solver.solve_transposed(right), message)
 
-def _solver(chain: AbstractChain, max_iterations: int) -> _Direct | _Iterative:
-    if len(chain.reward) <= DENSE_UP_TO:
-        return _Direct(chain)
-    return _Iterative(chain, max_iterations)
+    # A rule is traced later than the compiled call, under the caller's settings.
+    with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
+        values = differentiable(chain, solver, known)
+        _, change = eqx.filter_jvp(lambda chain: chain.reward - chain.system(values), (chain,), (chain_change,))
+        return values, jax.lax.custom_linear_solve(chain.system, change, forward, backward)

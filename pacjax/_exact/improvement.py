@@ -6,13 +6,12 @@ each state's own scale once no advantage exceeds `tolerance * (1 - discount) * |
 
 from typing import NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Int, PyTree
+from jaxtyping import Array, Bool, Int
 
 from pacjax._exact import discounted
-from pacjax._exact.chain import PolicyChain, Values
+from pacjax._exact.chain import PolicyChain
 from pacjax._exact.optimum import ActionValues, Optimum, Problem, StateValues, greedy, of_actions
 from pacjax._exact.precise import Precise
 
@@ -51,7 +50,7 @@ def policy_iteration(problem: Problem, max_iterations: int) -> Improved:
     end = _improve(jax.lax.stop_gradient(problem), max_iterations)
     # The optimal policy is locally constant, so the optimum has the derivative of that policy's value.
     chain = _chain(problem, end.actions)
-    values = _as_values_of(chain, end.values[:, None], max_iterations=max_iterations)[:, 0]
+    values = discounted.differentiable(chain, discounted.solver_for(chain, max_iterations), end.values[:, None])[:, 0]
     optimum = Optimum(actions=end.actions, values=values, q=problem.q(values))
     return Improved(optimum, end.advantages, converged=end.is_optimal & end.was_evaluated)
 
@@ -63,7 +62,8 @@ def _improve(problem: Problem, max_iterations: int) -> _Round:
         # News of a distant reward needs more sweeps than an ordinary model does in all.
         sweeps = _SWEEPS * 2 ** jnp.clip(state.number - 3, 0, 6)
         actions = _look_ahead(problem, state.advantages, sweeps)
-        solved, converged = discounted.precise_values(_chain(problem, actions), max_iterations)
+        chain = _chain(problem, actions)
+        solved, converged = discounted.solver_for(chain, max_iterations).solve(chain.reward)
         precise = Precise(solved.rounded[:, 0], solved.rest[:, 0])
         values = precise.rounded
 
@@ -88,7 +88,7 @@ def _improve(problem: Problem, max_iterations: int) -> _Round:
             idle=idle,
             # Values that have overflowed end the search, for the caller to report.
             is_optimal=~can_improve | is_stalled | ~jnp.isfinite(values).all(),
-            was_evaluated=converged[0],
+            was_evaluated=jnp.all(converged),
         )
 
     def unfinished(state: _Round) -> Array:
@@ -129,17 +129,3 @@ def _chain(problem: Problem, actions: Int[Array, " S"]) -> PolicyChain:
     reward = of_actions(problem.reward, actions)[:, None]
     always = jnp.ones_like(reward)[None]
     return PolicyChain(problem.mdp.restricted_to(actions), always, reward, problem.discount)
-
-
-@eqx.filter_custom_jvp
-def _as_values_of(chain: PolicyChain, values: Values, *, max_iterations: int) -> Values:
-    """Give the chain's known values their derivative, which costs nothing unless it is asked for."""
-    return values
-
-
-@_as_values_of.def_jvp
-def _(primals: PyTree, tangents: PyTree, *, max_iterations: int) -> tuple[Values, Values]:
-    chain, values = primals
-    change, _ = tangents
-    _, tangent = eqx.filter_jvp(lambda chain: discounted.values(chain, max_iterations)[0], (chain,), (change,))
-    return values, tangent

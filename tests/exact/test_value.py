@@ -52,6 +52,20 @@ def test_gradient_matches_finite_differences(states, horizon):
     assert (gradient * direction).sum() == pytest.approx((high - low) / 2e-5, abs=2e-5)
 
 
+@slow
+@pytest.mark.parametrize("states", [SMALL, LARGE])
+def test_forward_and_second_derivatives_under_vmap(states):
+    """Every step pays 1, so the value is 1 / (1 - discount)."""
+    model = dataclasses.replace(problem(states), rewards=pj.rewards.normal(np.ones((states, 3)), 1.0)).model()
+
+    def value(discount):
+        return pj.exact_value(model.with_discount(discount), Tabular(random_policies(1, states)[0]))
+
+    discounts = jnp.array([0.5, 0.9])
+    with jax.numpy_rank_promotion("raise"):
+        np.testing.assert_allclose(jax.vmap(jax.jacfwd(jax.grad(value)))(discounts), [16, 2000], rtol=1e-4)
+
+
 def test_new_values_do_not_trace_again():
     @jax.jit
     @chex.assert_max_traces(n=1)
