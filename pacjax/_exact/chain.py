@@ -80,9 +80,7 @@ class PolicyChain(AbstractChain):
     reward: Values
     discount: Discount
 
-    def __init__(
-        self, mdp: MDP, probabilities: Float[Array, "P S A"], reward=None, discount=None
-    ) -> None:
+    def __init__(self, mdp: MDP, probabilities: Float[Array, "P S A"], reward=None, discount=None) -> None:
         if reward is None:  # TRANSITIONAL
             reward, discount = mdp.expected_reward, mdp.objective.discount
         self.mdp = mdp

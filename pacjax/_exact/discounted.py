@@ -30,7 +30,7 @@ def values(chain: AbstractChain, max_iterations: int) -> tuple[Values, Flags]:
     """The values, and whether each policy's converged. They can be differentiated."""
     solver = solver_for(chain, max_iterations)
     solution, converged = solver.solve(solver.chain.reward)
-    return differentiable(chain, solver, solution.rounded), converged
+    return differentiable(chain, solver, solution), converged
 
 
 class AbstractSolver(eqx.Module):
@@ -106,9 +106,9 @@ class _Iterative(AbstractSolver):
 
 
 @eqx.filter_custom_jvp
-def differentiable(chain: AbstractChain, solver: AbstractSolver, known: Values) -> Values:
+def differentiable(chain: AbstractChain, solver: AbstractSolver, known: Precise) -> Values:
     """Give the chain's known values their derivative. Nothing of it is traced unless it is asked for."""
-    return known
+    return known.rounded
 
 
 @differentiable.def_jvp
@@ -123,10 +123,15 @@ def _(primals: PyTree, tangents: PyTree) -> tuple[Values, Values]:
         return require(solution.rounded, converged, message)
 
     def backward(_: object, right: Values) -> Values:
-        return require(*solver.solve_transposed(right), message)
+        solution, converged = solver.solve_transposed(right)
+        return require(solution, converged, message)
 
     # A rule is traced later than the compiled call, under the caller's settings.
     with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
         values = differentiable(chain, solver, known)
-        _, change = eqx.filter_jvp(lambda chain: chain.reward - chain.system(values), (chain,), (chain_change,))
+
+        def residual(chain: AbstractChain) -> Values:
+            return chain.reward - chain.system(values) - chain.system(known.rest)
+
+        _, change = eqx.filter_jvp(residual, (chain,), (chain_change,))
         return values, jax.lax.custom_linear_solve(chain.system, change, forward, backward)

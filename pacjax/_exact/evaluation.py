@@ -1,7 +1,7 @@
 """The job behind `exact_value`: it fits groups of policies to the tables, and evaluates their chains."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import equinox as eqx
 import jax
@@ -24,6 +24,7 @@ from pacjax._simulate.tiling import tile_policies, untile_policies
 from pacjax.policies._combined import NonStationary
 from pacjax.policies._controller import Controller
 from pacjax.policies._interface import AbstractPolicy, map_batched, over_policies
+from pacjax.policies._tables import Table
 
 
 class Chains(NamedTuple):
@@ -58,8 +59,8 @@ def chains_of(tables: AbstractTabular, fitted: AbstractPolicy) -> Chains:
 
     def at(t: Int[Array, ""] | int, reward: Float[Array, "S A"], discount: Discount) -> PolicyChain:
         index = jnp.minimum(t, last) if last else 0
-        stage = map_batched(lambda table: table[:, index], stages)
-        return PolicyChain(mdp, stage.as_tabular(mdp.num_actions).probabilities, reward, discount)
+        stage = cast(Table, map_batched(lambda table: table[:, index], stages))
+        return PolicyChain(mdp, jnp.asarray(stage.as_tabular(mdp.num_actions).probabilities), reward, discount)
 
     return Chains(at, settled=last)
 
@@ -105,7 +106,8 @@ class Evaluation(AbstractJob):
     @property
     def work(self) -> int:
         mdp = self.tables.dynamics
-        sweeps = self.evaluator.steps or (512 if mdp.num_states > DENSE_UP_TO else 256)
+        usual_sweeps = 512 if mdp.num_states > DENSE_UP_TO else 256
+        sweeps = self.evaluator.sweeps or usual_sweeps
         outcomes = self.policies.size * mdp.successor.size * sweeps
         # Without nodes, an outcome in a sweep costs about an eighth of a simulated transition.
         return outcomes // 8 if _is_on_states(self.tables, self.policies) else outcomes

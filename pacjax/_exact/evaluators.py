@@ -1,6 +1,7 @@
 """One way to evaluate chains for each objective. `evaluator_for` chooses."""
 
 import abc
+from typing import ClassVar
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -20,10 +21,13 @@ class AbstractEvaluator(eqx.Module):
 
     objective: eqx.AbstractVar[AbstractObjective]
     max_iterations: eqx.AbstractVar[int]
-    steps: eqx.AbstractVar[int | None]
-    """How many steps count, if not all."""
-    dense_up_to: eqx.AbstractClassVar[int]
+    dense_up_to: ClassVar[int] = 0
     """The most states for which it builds a dense matrix."""
+
+    @property
+    def sweeps(self) -> int | None:
+        """How many sweeps it takes, if that is known beforehand."""
+        return None
 
     def discount(self) -> tuple[Discount, list[Fault]]:
         """The discount to build the chains with, and what is wrong with the objective's."""
@@ -39,8 +43,7 @@ class Endless(AbstractEvaluator):
 
     objective: AbstractObjective
     max_iterations: int = eqx.field(static=True)
-    steps = None
-    dense_up_to = DENSE_UP_TO
+    dense_up_to: ClassVar[int] = DENSE_UP_TO
 
     def discount(self) -> tuple[Discount, list[Fault]]:
         discount, undiscounted = discounted.below_one(self.objective.discount)
@@ -56,8 +59,7 @@ class Gain(AbstractEvaluator):
 
     objective: AbstractObjective
     max_iterations: int = eqx.field(static=True)
-    steps = None
-    dense_up_to = GAINS_DENSE_UP_TO
+    dense_up_to: ClassVar[int] = GAINS_DENSE_UP_TO
 
     def values(self, chain_at: ChainAt, settled: int) -> tuple[Values, Flags]:
         later, converged = gains(chain_at(settled), self.max_iterations)
@@ -72,7 +74,10 @@ class Window(AbstractEvaluator):
     steps: int = eqx.field(static=True)
     first_paid: int = eqx.field(static=True, default=0)
     divisor: int = eqx.field(static=True, default=1)
-    dense_up_to = 0
+
+    @property
+    def sweeps(self) -> int:
+        return self.steps
 
     def values(self, chain_at: ChainAt, settled: int) -> tuple[Values, Flags]:
         # From this step on, the same chain is paid at every step.

@@ -50,7 +50,8 @@ def policy_iteration(problem: Problem, max_iterations: int) -> Improved:
     end = _improve(jax.lax.stop_gradient(problem), max_iterations)
     # The optimal policy is locally constant, so the optimum has the derivative of that policy's value.
     chain = _chain(problem, end.actions)
-    values = discounted.differentiable(chain, discounted.solver_for(chain, max_iterations), end.values[:, None])[:, 0]
+    solver = discounted.solver_for(chain, max_iterations)
+    values = discounted.differentiable(chain, solver, Precise.of(end.values[:, None]))[:, 0]
     optimum = Optimum(actions=end.actions, values=values, q=problem.q(values))
     return Improved(optimum, end.advantages, converged=end.is_optimal & end.was_evaluated)
 

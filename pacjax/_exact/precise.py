@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, ArrayLike, Bool, Float
 
 
 class Precise(NamedTuple):
@@ -28,6 +28,6 @@ class Precise(NamedTuple):
         rounded = total + lost
         return Precise(rounded, lost - (rounded - total))
 
-    def replaced(self, where: Array, number: Float[Array, "*shape"]) -> "Precise":
+    def replaced(self, where: Bool[ArrayLike, "..."], number: Float[Array, "*shape"]) -> "Precise":
         """These numbers, with `number` in their place where the flag is set."""
         return Precise(jnp.where(where, number, self.rounded), jnp.where(where, 0, self.rest))

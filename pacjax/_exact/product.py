@@ -10,16 +10,18 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from pacjax._base.backend import fold_rows, rows
+from pacjax._base.checks import Numbers
 from pacjax._exact.chain import AbstractChain, Values
 from pacjax._models.game import digits
 from pacjax._models.mdp import MDP
 from pacjax._models.sensor import Sensor
 from pacjax._models.tabular import AbstractTabular
 from pacjax._objectives.discount import Discount
-from pacjax.policies._controller import as_controller, link_arrays
+from pacjax.policies._combined import NonStationary
+from pacjax.policies._controller import Controller, as_controller, link_arrays
 from pacjax.policies._interface import AbstractPolicy
 from pacjax.policies._profile import Joint
-from pacjax.policies._tables import one_hot
+from pacjax.policies._tables import Table, one_hot
 
 
 class Machine(NamedTuple):
@@ -57,7 +59,7 @@ def machine(tables: AbstractTabular, fitted: AbstractPolicy) -> Machine:
     any_remembers = any(part.remembered_actions > 1 for part in parts)
     any_draws = any(part.draws_links for part in parts)
 
-    def over_joint(part: Machine, action: np.ndarray, observation: np.ndarray) -> Machine:
+    def over_joint(part: Machine, action: Numbers, observation: Numbers) -> Machine:
         """With links of the one form that all share, by joint action and joint observation."""
         links = part.links[:, :, observation]
         if any_remembers:
@@ -70,10 +72,10 @@ def machine(tables: AbstractTabular, fitted: AbstractPolicy) -> Machine:
 
 
 def _single(fitted: AbstractPolicy, observations: int, actions: int) -> Machine:
-    controller = as_controller(fitted, observations, actions)
+    controller = as_controller(cast(Table | NonStationary | Controller, fitted), observations, actions)
     return Machine(
-        output=controller.output.as_tabular(actions).probabilities,
-        links=link_arrays(controller),
+        output=jnp.asarray(controller.output.as_tabular(actions).probabilities),
+        links=jnp.asarray(link_arrays(controller)),
         start=controller.start.as_tabular(controller.num_nodes).probabilities[0],
     )
 

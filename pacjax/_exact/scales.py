@@ -13,20 +13,21 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from pacjax._base.checks import Fault, Numbers, find, namespace, real_dtype
+from pacjax._base.checks import Fault, Numbers, find, is_traced, namespace, real_dtype
 from pacjax._models.tabular import AbstractTabular
 from pacjax.rewards import Random
 
 _NOISE = 1e-3
 """The share of a value, and of the small rewards, above which rounding is an error."""
 _FEW_REWARDS = 1000
-_MOSTLY = 30
-"""With `_NOISE`, the 3% of a value above which rounding is an error however large the value is."""
+"""A value below this many small rewards may consist of them."""
+_ALL_NOISE = 0.03
+"""The share of a value above which rounding leaves it next to no digits."""
 
 
 def magnification(largest: Float[Array, "*shape"], to: float = 1.0) -> Float[Array, "*shape"]:
     """The power of two that raises numbers of this size to about `to`, so that far smaller ones do not underflow."""
-    largest = jax.lax.stop_gradient(jnp.where(largest > 0, largest, to))
+    largest = jax.lax.stop_gradient(jnp.where((largest > 0) & jnp.isfinite(largest), largest, to))
     mantissa, _ = jnp.frexp(largest)
     return jnp.clip(mantissa / largest * to, 1, 2.0**120)
 
@@ -58,17 +59,22 @@ class Spread(NamedTuple):
     may_cancel: Numbers | bool
     """Whether rewards have both signs, and some are so large that their rounding hides the small ones."""
 
+    @property
+    def is_safe(self) -> bool:
+        """Whether it is known already that no value needs checking."""
+        return not is_traced(self.may_cancel) and not self.may_cancel
+
     def cancellation(self, values: Array, gross: Array, subject: str) -> Fault:
         """The fault if rounding decides one of these values. `subject` names it, with a `{}` for each axis."""
         xp = namespace(values, gross, self.small)
         gross = xp.asarray(gross)
         size = xp.abs(xp.asarray(values))
         # Among many values, some come near 0 by chance. Those are still told apart from 0, and from the small rewards.
-        only_small_is_left = size < _FEW_REWARDS * self.small
-        is_lost = _hides(gross, xp.maximum(size, self.small)) & (only_small_is_left | _hides(gross, _MOSTLY * size))
+        is_by_design = (size / _FEW_REWARDS < self.small) | (_rounding(gross) > _ALL_NOISE * size)
+        is_lost = is_by_design & (_rounding(gross) > _NOISE * xp.maximum(size, self.small))
         message = (
             f"Gains and losses of about {{value:.2g}} cancel in {subject}, and rounding to {real_dtype()} decides "
-            "what is left. Remove the rewards that offset each other, or enable jax_enable_x64 before building the model."
+            "what is left. Remove the rewards that offset each other, or build the model with jax_enable_x64."
         )
         return find(is_lost, message, gross / 2)
 
@@ -87,8 +93,9 @@ def spread_of(tables: AbstractTabular) -> Spread:
     is_paid = sizes > 0
     inverse_roots = 1 / xp.sqrt(xp.where(is_paid, sizes, xp.inf))
     small = (is_paid.sum() / inverse_roots.sum()) ** 2
-    return Spread(small=xp.asarray(small), may_cancel=xp.asarray(has_both_signs & _hides(sizes.max(), small)))
+    hides_small = _rounding(xp.asarray(sizes.max())) > _NOISE * small
+    return Spread(small=xp.asarray(small), may_cancel=xp.asarray(has_both_signs & hides_small))
 
 
-def _hides(large: Numbers | np.generic, small: Numbers | np.generic) -> Numbers | np.generic:
-    return np.finfo(real_dtype()).eps * large > _NOISE * small
+def _rounding(gross: Numbers) -> Numbers:
+    return namespace(gross).asarray(float(np.finfo(real_dtype()).eps) * gross)

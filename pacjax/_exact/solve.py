@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from pacjax._base import report
-from pacjax._base.checks import Fault, as_count, find, is_traced, raise_faults
+from pacjax._base.checks import Fault, as_count, find, raise_faults
 from pacjax._base.compiling import compiled
 from pacjax._exact import discounted, finite, scales
 from pacjax._exact.chain import from_start
@@ -161,7 +161,9 @@ class _Units(NamedTuple):
 
     def solution(self, optimum: Optimum, policy: Deterministic | NonStationary) -> Solution:
         values = optimum.values / self.factor
-        return Solution(value=from_start(self.mdp, values), policy=policy, q=optimum.q / self.factor, state_values=values)
+        return Solution(
+            value=from_start(self.mdp, values), policy=policy, q=optimum.q / self.factor, state_values=values
+        )
 
 
 class _Endless(NamedTuple):
@@ -194,7 +196,7 @@ def _unless_cancelled(
 ) -> Solution:
     """Return the solution, or raise if large rewards cancel in one of its values."""
     spread = scales.spread_of(mdp)
-    if not (is_traced(spread.may_cancel) or spread.may_cancel):
+    if spread.is_safe:
         return solution
     fixed, mdp, objective = jax.lax.stop_gradient((solution, mdp, objective))
 

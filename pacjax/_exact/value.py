@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from pacjax._base import schedule
-from pacjax._base.checks import ArrayInput, as_count, as_switch, is_traced, raise_faults
+from pacjax._base.checks import as_count, raise_faults
 from pacjax._base.compiling import compiled
 from pacjax._exact import scales
 from pacjax._exact.chain import DENSE_UP_TO, Flags, PolicyChain, from_start
@@ -38,7 +38,9 @@ def exact_value(
     """Each policy's expected return from the start, by dynamic programming.
 
     Every value is accurate relative to its own size, whatever other states are worth: to 1e-4 or better in float32.
-    Where gains and losses offset each other, it is accurate relative to theirs. It works under `jit`, `vmap` and `grad`.
+    Where gains and losses offset each other, it is accurate relative to theirs.
+
+    It works under `jit`, `vmap` and `grad`.
 
     Args:
         model: a model with tables. Its time limit, if it has one, ends the return. For `AverageReward` and no horizon
@@ -67,10 +69,11 @@ def exact_value(
     job = _evaluation(model, policies, horizon, per_state=per_state, max_iterations=max_iterations)
     values = schedule.run(job, progress=progress)
     spread = scales.spread_of(job.tables)
-    if not (is_traced(spread.may_cancel) or spread.may_cancel):
+    if spread.is_safe:
         return values
     fixed = jax.lax.stop_gradient(values)
-    subject = "the value" + " at index ({})".format(", ".join(["{}"] * values.ndim)) * (values.ndim > 0)
+    index = ", ".join(["{}"] * values.ndim)
+    subject = f"the value at index ({index})" if index else "the value"
     return raise_faults(values, [spread.cancellation(fixed, gross_values(job, spread, fixed), subject)])
 
 
