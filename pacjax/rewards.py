@@ -301,8 +301,9 @@ def _check_declarations(law: Random) -> None:
 
 
 def _require_between(name: str, declared: Numbers, least: Numbers, greatest: Numbers) -> None:
-    """NaN passes: the model refuses it in the entries that it uses."""
+    """What is not finite passes: it may stand in an entry that is never used, and the model checks the others."""
     shape = _common_shape(declared, least, greatest)
+    declared = np.where(np.isfinite(declared), declared, np.nan)
     declared, least, greatest = (_aligned(table, shape) for table in (declared, least, greatest))
     entry = f"{name} at [{', '.join(['{}'] * len(shape))}]" if shape else name
     require(None, ~(declared < least), f"{entry} is too low: the quantile function gives at least {{value:g}}.", least)

@@ -13,7 +13,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
 from pacjax._base import archive
-from pacjax._base.checks import ArrayInput, Fault, as_array, as_key, find, is_traced, raise_faults, real_dtype
+from pacjax._base.checks import ArrayInput, Fault, as_array, as_key, is_traced, raise_faults, real_dtype
 from pacjax._base.compiling import compiled
 from pacjax._base.functions import Pure, overrides
 from pacjax._base.splitting import is_ours
@@ -22,17 +22,17 @@ from pacjax._explore.learner import AbstractSpace, Learner, Sample
 from pacjax._explore.problem import Problem, discount_of
 from pacjax._explore.rule import Rule
 from pacjax._explore.tabular import tabular_space
-from pacjax._explore.units import BAD_DISTANCE
 from pacjax._models.capabilities import tables_of
 from pacjax._models.interface import AbstractModel
 from pacjax._objectives.discount import Discount
+from pacjax.policies._indices import is_index
 from pacjax.policies._interface import AbstractPolicy
-from pacjax.policies._tables import is_index
 
 T = TypeVar("T")
 
 METHODS = "init", "act", "update", "fit", "plan", "backup"
 """What users call on an agent."""
+_NO_ACTION = -1
 
 
 class AgentState(eqx.Module):
@@ -135,8 +135,12 @@ class AbstractAgent(eqx.Module):
             TypeError: if the observation is not of the kind that the agent takes.
             ValueError: if it is out of range.
         """
-        action, faults = _act(state.learner, transitions.read_observation(observation), as_key(key))
-        return raise_faults(action, faults)
+        observation = transitions.read_observation(observation)
+        action = _act(state.learner, observation, as_key(key))
+        # A call that succeeds returns one array and no faults, which is quicker.
+        if is_traced(action) or int(action) == _NO_ACTION:
+            return raise_faults(action, _observation_faults(state.learner, observation))
+        return action
 
     def update(
         self,
@@ -380,19 +384,23 @@ def _one_learner(agent: AbstractAgent, problem: Problem) -> Learner:
 
 
 @_on_learner()
-def _act(learner: Learner, observation: PyTree, key: PRNGKeyArray) -> tuple[Int[Array, ""], list[Fault]]:
+def _observation_faults(learner: Learner, observation: PyTree) -> list[Fault]:
     observations = _with_lane(observation)
-    faults = learner.space.check_observations(observations)
-    if learner.space.calls_users_code:
-        faults.append(find(jnp.isnan(learner.space.action_values(learner, observations)).any(), BAD_DISTANCE))
-    return learner.choose(observations, jax.random.bits(key, (1,), jnp.uint32))[0], faults
+    learner.space.check_layout(observations)
+    return learner.space.faults_at(learner, observations)
+
+
+@_on_learner()
+def _act(learner: Learner, observation: PyTree, key: PRNGKeyArray) -> Int[Array, ""]:
+    is_faulty = jnp.stack([fault.found for fault in _observation_faults(learner, observation)]).any()
+    action = learner.choose(_with_lane(observation), jax.random.bits(key, (1,), jnp.uint32))[0]
+    return jnp.where(is_faulty, _NO_ACTION, action)
 
 
 def _learn(learner: Learner, samples: Sample, plan: bool) -> Learner:
     samples = transitions.as_batch(samples)
-    # This raises for a wrong type or shape. Wrong values become the learner's failures as it records them.
-    learner.space.check_observations(samples.observation)
-    learner.space.check_observations(samples.next_observation)
+    learner.space.check_layout(samples.observation)
+    learner.space.check_layout(samples.next_observation)
 
     def take_in(learner: Learner, sample: Sample) -> tuple[Learner, None]:
         return learner.record(_with_lane(sample), valid=jnp.ones(1, bool)).commit(), None

@@ -70,8 +70,12 @@ class AbstractSpace(eqx.Module):
         """Each lane's values at its own observation."""
 
     @abc.abstractmethod
-    def check_observations(self, observations: PyTree) -> list[Fault]:
-        """Raise if a user's observations, one for each lane, have the wrong type or shape; find their wrong values."""
+    def check_layout(self, observations: PyTree) -> None:
+        """Raise if a batch of a user's observations has the wrong type or shape."""
+
+    @abc.abstractmethod
+    def faults_at(self, learner: "Learner", observation: PyTree) -> list[Fault]:
+        """What keeps any lane from acting at its observation."""
 
     @abc.abstractmethod
     def place(self, sample: Sample, valid: Bool[Array, " L"]) -> tuple[Self, Int[Array, "M L"], Failures]:

@@ -81,11 +81,13 @@ class AbstractTable(AbstractSpace):
     def action_values(self, learner: Learner, observation: PyTree) -> Float[Array, "A L"]:
         return Cells(self._by_action(learner.q), observation.astype(jnp.int32)).get()
 
-    def check_observations(self, observations: PyTree) -> list[Fault]:
+    def check_layout(self, observations: PyTree) -> None:
         if not (eqx.is_array(observations) and observations.ndim == 1 and observations.dtype.kind in "biu"):
             raise TypeError("A tabular agent's observation is one integer. For others, use ContinuousMedianPAC.")
+
+    def faults_at(self, learner: Learner, observation: PyTree) -> list[Fault]:
         message = f"State {{value:.0f}} is out of range: states run from 0 to {self.num_states - 1}."
-        return [find(~in_range(observations, self.num_states), message, observations)]
+        return [find(~in_range(observation, self.num_states), message, observation)]
 
     def table(self, by_cell: Array) -> Array:
         return self._by_action(by_cell).T

@@ -23,7 +23,7 @@ from pacjax.policies._tables import AbstractReactivePolicy
 _FULL = "All max_units units are in use. Raise max_units, or the radius."
 _BAD_ACTION = "An action is out of range."
 _BAD_OBSERVATION = "An observation holds NaN, or an integer that does not fit the type of the one given to init."
-BAD_DISTANCE = "The distance is NaN or negative."
+_BAD_DISTANCE = "The distance is NaN or negative."
 
 
 class Nearest(NamedTuple):
@@ -168,7 +168,7 @@ class Units(AbstractSpace):
 
     @property
     def messages(self) -> tuple[str, ...]:
-        return _FULL, _BAD_ACTION, _BAD_OBSERVATION, BAD_DISTANCE
+        return _FULL, _BAD_ACTION, _BAD_OBSERVATION, _BAD_DISTANCE
 
     def greedy(self, learner: Learner) -> UnitPolicy:
         q_max = jnp.broadcast_to(learner.rule.q_max, self.centres.count.shape)
@@ -181,12 +181,17 @@ class Units(AbstractSpace):
         policy = self.greedy(learner)
         return jax.vmap(UnitPolicy.action_values, (_lane_axes(policy), 0), out_axes=1)(policy, observation)
 
-    def check_observations(self, observations: PyTree) -> list[Fault]:
+    def check_layout(self, observations: PyTree) -> None:
         given = _layout(observations, leading_axes=1)
         wanted = _layout(self.centres.states, leading_axes=2)
         if given != wanted:
             raise TypeError(f"Observations must be like the one given to init, {wanted}; got {given}.")
-        return [find(self._is_unfit(observations).any(), _BAD_OBSERVATION)]
+
+    def faults_at(self, learner: Learner, observation: PyTree) -> list[Fault]:
+        return [
+            find(self._is_unfit(observation).any(), _BAD_OBSERVATION),
+            find(jnp.isnan(self.action_values(learner, observation)).any(), _BAD_DISTANCE),
+        ]
 
     def _is_unfit(self, observations: PyTree) -> Array:
         """For each lane, whether its observation holds NaN, or an integer that storing it would change."""
@@ -223,12 +228,12 @@ class Units(AbstractSpace):
         )
         units = jnp.arange(self.capacity, dtype=jnp.int32)[:, None]
         joins = (valid & is_near) | (units == founded)
+        unfit_successor = self._is_unfit(sample.next_observation) & ~sample.done
         failures = {
             _FULL: is_lonely & ~has_room,
             _BAD_ACTION: ~in_range(sample.action, old.num_actions),
-            _BAD_OBSERVATION: self._is_unfit(sample.observation)
-            | (self._is_unfit(sample.next_observation) & ~sample.done),
-            BAD_DISTANCE: ~(distances >= 0).all(0),
+            _BAD_OBSERVATION: self._is_unfit(sample.observation) | unfit_successor,
+            _BAD_DISTANCE: ~(distances >= 0).all(0),
         }
         return replace(self, centres=centres), jnp.where(joins, units, self.capacity), failures
 

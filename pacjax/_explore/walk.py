@@ -186,7 +186,8 @@ class Walker:
         discount = self.episodes.objective.discount
         tick = walk.tick + ticked.astype(jnp.int32)
         if self.episodes.are_long:
-            weight = discount.power(tick)
+            # `discount.power` would call `pow` for each lane, which does not vectorise and slows a turn by a quarter.
+            weight = jnp.exp(tick * (jnp.log(discount.value) + discount.residue))
             span = discount.total(tick + 1)
         else:
             weight = walk.weight * discount.value

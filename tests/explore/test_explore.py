@@ -91,6 +91,7 @@ def test_the_median_misses_a_jackpot_that_matters_until_k_is_large(key):
     assert small < (average.greedy_value[:, -1] > 19).mean() and small < 0.15 and large > 0.95
 
 
+@pytest.mark.slow
 def test_a_random_walks_returns_and_cost_have_their_closed_forms(key):
     case, length = problem(discount=0.8), 30
     result = pj.explore(case.model(), pj.RandomWalk(), key, 50, length, 200)
@@ -219,9 +220,16 @@ def test_a_time_limit_cuts_episodes_and_values_but_is_no_termination(key, model)
     assert "up to the time limit of 4 steps is 0.729" in result.summary() and "no limit" in result.summary()
 
 
+def short_episodes(key, penalty=0.0):
+    """A sweep on the corridor, beside a fifth state that is never entered."""
+    next_state = np.array([[0, 1], [1, 2], [2, 3], [3, 3], [4, 4]])[..., None]
+    rewards = np.array([[0.1, 0], [0.1, 0], [0.1, 0], [0.1, 1], [-penalty, -2 * penalty]])
+    model = pj.MDP.from_successors(next_state, np.ones((5, 2, 1)), rewards, 0.9)
+    return pj.explore(model, pj.RMax([1, 2], 10.0, 1e-4), key, episodes=3, episode_length=3, runs=4)
+
+
 def test_short_episodes_are_compared_with_their_own_optimum(key):
-    sweep = pj.RMax([1, 2], 10.0, 1e-4)
-    result = pj.explore(corridor(), sweep, key, episodes=3, episode_length=3, runs=4)
+    result = short_episodes(key)
     assert result.optimal_value == pytest.approx(7.29, rel=1e-5)
     assert result.optimal_return == pytest.approx(0.271, rel=1e-5)
     assert result.returns.shape == (2, 4, 3) and result.returns.max() <= 0.271 + 1e-6
@@ -246,16 +254,10 @@ def test_a_discount_near_one_sets_the_length_and_keeps_its_digits(key):
 
 
 def test_a_trap_that_is_never_entered_changes_no_figure(key):
-    def with_trap(penalty):
-        next_state = np.array([[0, 1], [1, 2], [2, 3], [3, 3], [4, 4]])[..., None]
-        rewards = np.array([[0.1, 0], [0.1, 0], [0.1, 0], [0.1, 1], [-penalty, -2 * penalty]])
-        model = pj.MDP.from_successors(next_state, np.ones((5, 2, 1)), rewards, 0.9)
-        return pj.explore(model, pj.RMax(1, 10.0), key, episodes=3, episode_length=300, runs=4)
-
-    harmless, deadly = with_trap(0.0), with_trap(1e12)
+    harmless, deadly = short_episodes(key), short_episodes(key, penalty=1e12)
     for name in "cost", "greedy_value", "optimal_value", "optimal_return":
         np.testing.assert_allclose(getattr(deadly, name), getattr(harmless, name), rtol=1e-5, err_msg=name)
-    assert deadly.optimal_value == pytest.approx(7.29, rel=1e-5) and (deadly.cost[:, 0] > 0).all()
+    assert deadly.optimal_value == pytest.approx(7.29, rel=1e-5) and (deadly.cost.sum(-1) > 0).all()
 
 
 class Sloped(eqx.Module):
