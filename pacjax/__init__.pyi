@@ -16,11 +16,11 @@ from ._explore.agents import ContinuousMedianPAC as ContinuousMedianPAC
 from ._explore.agents import MedianPAC as MedianPAC
 from ._explore.agents import RandomWalk as RandomWalk
 from ._explore.agents import RMax as RMax
-from ._explore.explore import Exploration as Exploration
 from ._explore.explore import explore as explore
+from ._explore.result import Exploration as Exploration
+from ._explore.sigma import bellman_sigma as bellman_sigma
 from ._explore.theory import MedianPACParameters as MedianPACParameters
 from ._explore.theory import SampleSizes as SampleSizes
-from ._explore.theory import bellman_sigma as bellman_sigma
 from ._explore.theory import median_pac_parameters as median_pac_parameters
 from ._explore.theory import sample_sizes as sample_sizes
 from ._guarantees.certificate import Certificate as Certificate

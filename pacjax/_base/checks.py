@@ -200,6 +200,8 @@ def raise_faults(result: T, faults: Sequence[Fault]) -> T:
     """
     traced = []
     for fault in faults:
+        if not isinstance(fault.found, Tracer) and not np.asarray(fault.found).any():
+            continue
         if is_traced(fault):
             traced.append(fault)
         else:
@@ -222,6 +224,8 @@ def raise_faults(result: T, faults: Sequence[Fault]) -> T:
 
 def require(result: T, good: ArrayLike, message: str, value: ArrayLike = 0.0) -> T:
     """Return `result` if `good` holds everywhere; else raise, as `raise_faults` does."""
+    if isinstance(good, np.ndarray | np.bool_) and good.all():
+        return result
     bad = namespace(good).logical_not(good)
     return raise_faults(result, [find(bad, message, value)])
 

@@ -18,7 +18,7 @@ from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.core import eval_jaxpr
+from jax.core import eval_context, eval_jaxpr
 from jax.extend.core import jaxpr_as_fun
 from jaxtyping import Array, PyTree
 
@@ -47,13 +47,13 @@ def one_call(verb: Callable[P, T]) -> Callable[P, T]:
 
     @functools.wraps(verb)
     def run(*arguments: P.args, **keywords: P.kwargs) -> T:
-        if _checked.get() is not None:
+        if _remembered.get() is not None:
             return verb(*arguments, **keywords)
-        token = _checked.set({})
+        token = _remembered.set({})
         try:
             return verb(*arguments, **keywords)
         finally:
-            _checked.reset(token)
+            _remembered.reset(token)
 
     return run
 
@@ -100,23 +100,30 @@ class Trace(NamedTuple):
 
 def prepare(function: Callable[..., Any], parts: Parts) -> Trace:
     """The trace of a function, for its positional and keyword arguments as a pair, once `split`."""
-    shapes = tuple(map(jax.typeof, parts.arrays))
+    shapes = tuple([getattr(array, "aval", None) or jax.typeof(array) for array in parts.arrays])
     origins = tuple(body.origin for body in parts.bodies)
     key = (function, parts.layout, shapes, origins, _settings())
-    checked = _checked.get()
-    # Inside another trace the calls must be made again, for that trace to learn of them.
-    if checked is None or current_watch.get() is not None or is_traced(parts.arrays):
+    if not parts.is_opaque or is_traced(parts.arrays):
         return _current(function, parts, key)
-    own_key = (key, tuple(id(body.code) for body in parts.bodies))
-    if own_key not in checked:
-        checked[own_key] = _Checked(_current(function, parts, key), parts.bodies)
-    return checked[own_key].trace
+    return _once_a_verb(key, parts.bodies, lambda: _current(function, parts, key))
 
 
-class _Checked(NamedTuple):
-    trace: Trace
+class _Remembered(NamedTuple):
+    value: Any
     bodies: list[Body]
     """Kept so that their identities are not reused."""
+
+
+def _once_a_verb(key: Hashable, bodies: list[Body], compute: Callable[[], T]) -> T:
+    """Within `one_call`, what was computed before for this key and these very functions."""
+    remembered = _remembered.get()
+    # Inside another trace the calls must be made again, for that trace to learn of them.
+    if remembered is None or current_watch.get() is not None:
+        return compute()
+    own_key = (key, tuple(id(body.code) for body in bodies))
+    if own_key not in remembered:
+        remembered[own_key] = _Remembered(compute(), bodies)
+    return remembered[own_key].value
 
 
 def _current(function: Callable[..., Any], parts: Parts, key: Hashable) -> Trace:
@@ -205,12 +212,17 @@ def _shape_of(array: Any) -> jax.ShapeDtypeStruct:
 
 
 def _computation(call: _Call, bodies: list[Body]) -> _Computation:
-    """Trace one call of a user's function as it is now."""
+    """What one call of a user's function does now."""
+    body = bodies[call.slot]
+    return _once_a_verb((call.layout, call.shapes, _settings()), [body], lambda: _trace_call(call, body))
+
+
+def _trace_call(call: _Call, body: Body) -> _Computation:
     layouts = []
 
     def flat(arrays: tuple[Array, ...]) -> list[Array]:
         own, arguments = call.layout.filled(arrays, [])
-        function = bodies[call.slot].filled(own)
+        function = body.filled(own)
         result = split(function(*arguments))
         layouts.append(result.layout)
         return result.arrays
@@ -260,10 +272,13 @@ class _Token:
     """Equal only to itself."""
 
 
-@jax.jit
+_token = jax.jit(_Token)
+
+
 def _settings() -> _Token:
     """A token that changes whenever `jax.jit` would trace anew: with JAX's settings, and on `jax.clear_caches`."""
-    return _Token()
+    with eval_context():  # so that it leaves no mark in a trace that is under way
+        return _token()
 
 
 class _Recent(Generic[T]):
@@ -290,4 +305,4 @@ class _Recent(Generic[T]):
 
 _traces = _Recent[Trace](1024)
 _programs = _Recent[Any](128)
-_checked: contextvars.ContextVar[dict[Hashable, _Checked] | None] = contextvars.ContextVar("checked", default=None)
+_remembered: contextvars.ContextVar[dict[Hashable, _Remembered] | None] = contextvars.ContextVar("verb", default=None)

@@ -9,7 +9,7 @@ from jaxtyping import Array, PyTree
 from pacjax._base import checkpoint
 from pacjax._base.backend import call_work, on_cpu
 from pacjax._base.checks import Fault, is_traced, raise_faults
-from pacjax._base.compiling import compiled
+from pacjax._base.compiling import compiled, one_call
 from pacjax._base.devices import Team
 from pacjax._base.jobs import AbstractJob, AbstractStagedJob, Plan, map_range
 from pacjax._base.progress import Bar, bar
@@ -21,8 +21,12 @@ _SHORT_JOB = 2**22
 """Work that is over before threads would pay for themselves."""
 
 
+@one_call
 def run(job: AbstractJob, *, progress: bool) -> PyTree:
     """The job's result. Its faults are raised."""
+    finished = _if_short(job)
+    if finished is not None:
+        return raise_faults(*finished)
     tasks = _as_tasks(job)
     if tasks is None:
         return raise_faults(*_in_one_program(job))
@@ -30,16 +34,20 @@ def run(job: AbstractJob, *, progress: bool) -> PyTree:
     return raise_faults(*_finish(job, tasks.plan, tasks.take_items()))
 
 
+@compiled
+def _if_short(job: AbstractJob) -> tuple[PyTree, list[Fault]] | None:
+    """Run a short job at once. Its size is judged while tracing, so that a warm call need not count it again."""
+    short = call_work()
+    if on_cpu() or isinstance(job, AbstractStagedJob):
+        short = min(short, _SHORT_JOB)
+    return _all_items(job) if job.work <= short else None
+
+
 def _as_tasks(job: AbstractJob) -> AbstractTasks | None:
-    """`None` for a job that is better run as one program, or must be."""
-    can_pause = isinstance(job, AbstractStagedJob)
-    short = min(call_work(), _SHORT_JOB) if on_cpu() or can_pause else call_work()
-    if job.work <= short or is_traced(job) or is_traced(_nothing()):
+    """`None` for a job that must run as one program, or may as well."""
+    if is_traced(job) or is_traced(_nothing()):
         return None
-    return _staged_or_whole(job, StagedTasks if can_pause else WholeTasks)
-
-
-def _staged_or_whole(job: AbstractJob, kind: type[StagedTasks | WholeTasks]) -> AbstractTasks | None:
+    kind = StagedTasks if isinstance(job, AbstractStagedJob) else WholeTasks
     team = Team.available()
     plan = _plan(job, team.streams)
     if plan.items == 1 and kind is WholeTasks and checkpoint.active() is None:
@@ -100,10 +108,12 @@ def _nothing() -> Array:
     return jnp.zeros(())
 
 
-@compiled
-def _in_one_program(job: AbstractJob) -> tuple[PyTree, list[Fault]]:
+def _all_items(job: AbstractJob) -> tuple[PyTree, list[Fault]]:
     plan = job.plan(0)
     return job.finish(plan, map_range(lambda index: job.item(plan, index), plan.items))
+
+
+_in_one_program = compiled(_all_items)
 
 
 @compiled

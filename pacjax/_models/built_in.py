@@ -19,6 +19,17 @@ if TYPE_CHECKING:
     from pacjax._models.tabular import AbstractTabular
 
 
+def _replaces(model: AbstractModel, *members: str) -> bool:
+    """Whether this is of a user's subclass that replaces one of these members of its built-in class."""
+    built_in = next(filter(is_ours, type(model).__mro__))
+    return overrides(model, built_in, *members)
+
+
+def has_own_steps(model: AbstractModel) -> bool:
+    """Whether a user's subclass steps otherwise than its built-in class, whose tables then do not describe it."""
+    return _replaces(model, "init", "step", "observe", "allows")
+
+
 class AbstractBuiltIn(AbstractModel):
     """A model that reads its discount, its sense and its time limit from an objective."""
 
@@ -26,7 +37,7 @@ class AbstractBuiltIn(AbstractModel):
 
     @property
     def objective(self) -> AbstractObjective:
-        if self._overrides("discount", "cost", "time_limit"):
+        if _replaces(self, "discount", "cost", "time_limit"):
             return super().objective
         return self.own_objective
 
@@ -42,11 +53,6 @@ class AbstractBuiltIn(AbstractModel):
     @property
     def time_limit(self) -> int | None:
         return self.own_objective.time_limit
-
-    def _overrides(self, *members: str) -> bool:
-        """Whether this is of a user's subclass that replaces one of these members."""
-        built_in = next(kind for kind in type(self).__mro__ if is_ours(kind))
-        return overrides(self, built_in, *members)
 
 
 class AbstractSummed(AbstractBuiltIn):
@@ -117,7 +123,7 @@ class AbstractWrapper(AbstractBuiltIn):
         return self.model.reward_bounds()
 
     def tables(self) -> "AbstractTabular | None":
-        if self._overrides("init", "step", "observe", "allows"):
+        if has_own_steps(self):
             return None
         return self.model.tables()
 
@@ -125,6 +131,6 @@ class AbstractWrapper(AbstractBuiltIn):
         return self.model.assumptions()
 
     def _specialise(self, policies: AbstractPolicy) -> Specialisation:
-        if self._overrides("init", "step", "observe", "allows"):
+        if has_own_steps(self):
             return Specialisation()
         return self.model._specialise(policies)

@@ -1,6 +1,6 @@
 """What verbs ask of a model. Each question gives the answer, or an error that says what is missing."""
 
-from pacjax._base.functions import overrides
+from pacjax._models.built_in import has_own_steps
 from pacjax._models.game import MarkovGame
 from pacjax._models.interface import AbstractModel, RewardBounds, as_model
 from pacjax._models.mdp import MDP
@@ -16,7 +16,7 @@ def tables_of(model: object, purpose: str) -> AbstractTabular:
             f"{purpose} needs transition tables, which this {type(model).__name__} lacks: its tables() gives None. "
             "Use evaluate or certify, which simulate."
         )
-    if not (isinstance(tables, AbstractTabular) and tables.is_tabular):
+    if not isinstance(tables, AbstractTabular) or has_own_steps(tables):
         raise TypeError(f"tables() must give an MDP, a POMDP or a MarkovGame, not a {type(tables).__name__}.")
     require_usual_weights(model, purpose)
     return tables
@@ -63,7 +63,7 @@ def require_one_reward(model: AbstractModel) -> None:
 
 def require_usual_weights(model: AbstractModel, purpose: str) -> None:
     """Refuse a model whose returns are not those of its objective."""
-    if overrides(model, AbstractModel, "weights"):
+    if type(model).weights is not AbstractModel.weights:
         raise TypeError(
             f"{purpose} needs rewards weighed by the discount, but {type(model).__name__} overrides weights. "
             "Keep the time in the state, and weigh the rewards in step."

@@ -5,6 +5,7 @@ from jaxtyping import Array, Bool, Int, PyTree, UInt32
 
 from pacjax._base.backend import stage, take
 from pacjax._base.checks import Fault, namespace
+from pacjax._models.built_in import has_own_steps
 from pacjax._models.interface import AbstractModel, Specialisation, Step
 from pacjax._models.mdp import MDP, AbstractMDPView
 from pacjax._sampling import distribution
@@ -41,7 +42,7 @@ class InducedChain(AbstractMDPView):
     """The flat indices of each state's outcomes under all actions, in order of next state."""
 
     def __init__(self, mdp: AbstractModel) -> None:
-        if not (isinstance(mdp, MDP) and mdp.is_tabular):
+        if not isinstance(mdp, MDP) or has_own_steps(mdp):
             raise TypeError(f"The induced chain needs an MDP's transition tables, which a {type(mdp).__name__} lacks.")
         next_state = mdp.next_state.reshape(mdp.num_states, -1)
         xp = namespace(next_state)

@@ -14,6 +14,7 @@ from pacjax._base.checks import ArrayInput, Fault, Numbers, as_array, namespace
 from pacjax._base.compiling import compiled
 from pacjax._base.functions import assemble, replaced
 from pacjax._models import tables
+from pacjax._models.built_in import has_own_steps
 from pacjax._models.interface import Step
 from pacjax._models.mdp import MDP
 from pacjax._models.sensor import Sensor
@@ -135,7 +136,7 @@ class POMDP(AbstractTabular):
             TypeError: if `mdp` is not an MDP that follows its tables.
             ValueError: if it has a mask, or `observations` do not fit it.
         """
-        if not (isinstance(mdp, MDP) and mdp.is_tabular):
+        if not isinstance(mdp, MDP) or has_own_steps(mdp):
             raise TypeError(f"Expected an MDP that follows its tables, not {type(mdp).__name__}.")
         sensor = Sensor.dense(observations, mdp.num_states, mdp.num_actions)
         return cls.from_parts(mdp, sensor, None, observation_names)

@@ -256,11 +256,7 @@ def _check_unit(rewards: Numbers) -> None:
 def _clean_rewards(rewards: Numbers | Random, used: Numbers, faults: list[Fault]) -> Numbers | Random:
     """Zero the entries that no outcome uses, and require the others to be finite."""
     xp = namespace(rewards, used)
-    may_be_infinite = (
-        getattr(rewards, "std", None)
-        if hasattr(rewards, "quantile") and hasattr(rewards, "std")
-        else getattr(rewards, "variance", None)
-    )  # TRANSITIONAL
+    may_be_infinite = rewards.std if isinstance(rewards, Random) else None
 
     def clean(table: Numbers) -> Numbers:
         needed = used.any(tuple(range(table.ndim, 3)))

@@ -7,7 +7,7 @@ import equinox as eqx
 from jaxtyping import Array, Float
 
 from pacjax._base.checks import Fault, Numbers
-from pacjax._models.built_in import AbstractSummed
+from pacjax._models.built_in import AbstractSummed, has_own_steps
 from pacjax._models.interface import AbstractModel, Specialisation
 from pacjax._models.sensor import Sensor
 from pacjax._objectives.interface import AbstractObjective
@@ -105,14 +105,13 @@ class AbstractTabular(AbstractSummed):
         return (joint,)
 
     def tables(self) -> Self | None:
-        # The tables know nothing of what a user's subclass does in their place.
-        return None if self._overrides("init", "step", "observe", "allows") else self
+        return None if has_own_steps(self) else self
 
     def assumptions(self) -> tuple[str, ...]:
-        return () if self.is_tabular else super().assumptions()
+        return super().assumptions() if has_own_steps(self) else ()
 
     def _specialise(self, policies: AbstractPolicy) -> Specialisation:
-        if not self.is_tabular:
+        if has_own_steps(self):
             return Specialisation()
         return Specialisation(
             draws_from_tables=True,
