@@ -36,7 +36,16 @@ def test_curve_writes_a_picture_and_a_table_and_overwrites_nothing(tmp_path, cap
     assert image.imread("curve-2.png").std() > 0.05
 
 
-@pytest.mark.parametrize("more", ["--policy optimal --sampler chain", "--policy uniform", "--deterministic --sampler chain"])
+@pytest.mark.parametrize(
+    "more",
+    [
+        "--policy optimal --sampler chain",
+        *(
+            pytest.param(more, marks=pytest.mark.slow)
+            for more in ("--policy optimal", "--policy uniform", "--deterministic --sampler chain")
+        ),
+    ],
+)
 def test_evaluate_agrees_with_its_exact_column(tmp_path, more):
     assert pacjax(f"evaluate FrozenLake-v1 --discount 0.9 --policies 5 -n 50000 --out a.json {more}") == 0
     table = json.loads((tmp_path / "a.json").read_text())["table"]
@@ -75,6 +84,7 @@ def test_help_does_not_import_jax():
     assert "curve" in done.stdout and " jax\n" not in done.stderr
 
 
+@pytest.mark.slow
 def test_explore_compares_agents(capsys):
     assert pacjax("explore jackpot_gridworld --agent median random --k 21 --k-m 7 --episodes 6 --runs 8") == 0
     assert "q_max=5000" in capsys.readouterr().out
@@ -82,6 +92,7 @@ def test_explore_compares_agents(capsys):
     assert last["median_greedy_value"] > 68 and last["random_greedy_value"] == pytest.approx(51.8046, abs=1e-3)
 
 
+@pytest.mark.slow
 def test_a_searched_policy_is_saved_and_certified(capsys):
     assert pacjax("search river_swim --steps 60 --held-out 100") == 0
     assert "certified interval" in capsys.readouterr().out
@@ -90,6 +101,7 @@ def test_a_searched_policy_is_saved_and_certified(capsys):
     assert row["lower"] < 0 < row["upper"] and row["value"] == 0 and "baseline" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_select_saves_its_choice_among_a_simulators_rules(capsys):
     assert pacjax("select queue_admission --policies 7 --epsilon 1 --discount 0.9") == 0
     assert "within 1 of the best" in capsys.readouterr().out
@@ -121,7 +133,7 @@ def best_chance(steps):
     [
         ("", 100),
         *(pytest.param(f"{flag} 30", 30, marks=pytest.mark.slow) for flag in ("--time-limit", "--horizon")),
-        ("--time-limit none --horizon 130", 130),
+        pytest.param("--time-limit none --horizon 130", 130, marks=pytest.mark.slow),
     ],
 )
 def test_the_optimal_policy_is_for_the_time_limit(more, steps):
@@ -136,8 +148,8 @@ def test_the_optimal_policy_is_for_the_time_limit(more, steps):
     [
         "certify --policies 3 -n 200",
         "curve --policies 3 --sizes 8 16 --sampler chain",
-        pytest.param("select --policies 3 --epsilon 0.5", marks=pytest.mark.slow),
-        pytest.param("search --steps 3 --restarts 1 --held-out 100", marks=pytest.mark.slow),
+        "select --policies 3 --epsilon 0.5",
+        "search --steps 3 --restarts 1 --held-out 100",
     ],
 )
 def test_every_command_keeps_the_time_limit(line, capsys):
