@@ -1,20 +1,20 @@
 """`error_curve`: the largest estimation error over a class of policies, against the sample size."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
+from jaxtyping import Array, Float, PRNGKeyArray
 
 from pacjax._base import report, schedule
 from pacjax._base.backend import even_size
-from pacjax._base.checks import as_count
+from pacjax._base.checks import ArrayInput, as_count
+from pacjax._base.compiling import compiled, one_call
+from pacjax._base.functions import replaced
 from pacjax._exact.value import exact_value, has_exact_value
-from pacjax._guarantees import worst
-from pacjax._guarantees.horizon import default_horizon
+from pacjax._guarantees.worst import Worst, search_mixtures
 from pacjax._models.interface import AbstractModel, as_model
 from pacjax._sampling.scenarios import REFERENCE, Scenarios
 from pacjax._simulate.job import Simulation
@@ -22,27 +22,39 @@ from pacjax._simulate.outputs import PrefixMoments
 from pacjax._simulate.verbs import Policies
 from pacjax.policies._combined import Mixture
 from pacjax.policies._functions import as_policy
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+from pacjax.policies._interface import AbstractPolicy
 
 _BAND = 0.1, 0.5, 0.9
+_UNSEEN = 1e-3
+"""The share of the discount's weight that the default horizon leaves out."""
+_MOST_ESTIMATES = 2**22
+"""How many estimates are held at once."""
+_LABELLED_SIZES = 8
 
 
 class ErrorCurve(report.AbstractReport):
     """`max over policies of |estimate - value|`, for each repetition and sample size.
 
+    Curves that `vmap` has stacked keep their leading axes in every array and method.
+
     Attributes:
         sup_error: of shape (repetitions, sizes).
         value: what the estimates were compared with: each policy's value over `horizon` steps.
         sizes: the sample sizes.
+        horizon: the steps that estimates and values both count.
         reference_size: `None` if `value` is exact, else the size of the independent sample behind it.
         common: whether the policies shared their noise.
         searched: whether other mixtures were searched for a larger error.
+
+    Example:
+        >>> noise = pj.MDP(np.ones((1, 1, 1)), pj.rewards.normal(0, 1), 0.0)
+        >>> curve = pj.error_curve(noise, pj.policies.Deterministic([0]), key, [10, 100], 8)
+        >>> curve.sup_error.shape, curve.truth
+        ((8, 2), 'exact values')
     """
 
-    sup_error: Float[Array, "repetitions sizes"]
-    value: Float[Array, "*batch"]
+    sup_error: Float[Array, "*stack repetitions sizes"]
+    value: Float[Array, "..."]
     sizes: tuple[int, ...] = eqx.field(static=True)
     horizon: int = eqx.field(static=True)
     reference_size: int | None = eqx.field(static=True)
@@ -58,42 +70,72 @@ class ErrorCurve(report.AbstractReport):
             return "exact values"
         return f"estimates from an independent sample of {self.reference_size:,}"
 
-    def quantile(self, q: ArrayLike | Sequence[float]) -> np.ndarray:
-        """Quantiles of the error over the repetitions, for each size."""
-        return np.quantile(np.asarray(self.sup_error), np.asarray(q), axis=0).astype(self.sup_error.dtype)
+    def quantile(self, q: ArrayInput) -> Float[np.ndarray, "... sizes"]:
+        """Quantiles of the error over the repetitions.
+
+        Args:
+            q: one level in [0, 1], or several.
+
+        Returns:
+            An array with the axes of `q` first, and one for the sizes last.
+        """
+        return np.quantile(np.asarray(self.sup_error), np.asarray(q), axis=-2).astype(self.sup_error.dtype)
 
     @property
-    def slope(self) -> float:
+    def slope(self) -> float | Float[np.ndarray, "*stack"]:
         """The least-squares slope of log mean error on log size; NaN without two sizes that have an error."""
-        mean, sizes = np.asarray(self.sup_error).mean(0), np.array(self.sizes)
-        if len(np.unique(sizes[mean > 0])) < 2:
-            return np.nan
-        return float(np.polyfit(np.log(sizes[mean > 0]), np.log(mean[mean > 0]), 1)[0])
+        slopes = np.apply_along_axis(_log_log_slope, -1, self._mean, np.array(self.sizes))
+        return slopes if self._stack_shape() else float(slopes)
+
+    @property
+    def _mean(self) -> Float[np.ndarray, "*stack sizes"]:
+        return np.asarray(self.sup_error).mean(-2, dtype=float).astype(self.sup_error.dtype)
+
+    @property
+    def _noise(self) -> str:
+        return "common noise" if self.common else "independent noise"
+
+    def _stack_shape(self) -> tuple[int, ...]:
+        return self.sup_error.shape[:-2]
 
     def summary(self) -> str:
+        """What was compared with what, and the slope."""
+        if self._stack_shape():
+            return "\n".join(f"{list(at)} {self._member(at).summary()}" for at in np.ndindex(self._stack_shape()))
         among = "found by a search of all mixtures" if self.searched else f"among {self.value.size:,} values"
         return (
             f"Largest error {among} over {self.horizon:,} steps, against {self.truth}.\n"
             f"{len(self.sup_error)} repetitions with {self._noise}; log-log slope {self.slope:.3f}."
         )
 
-    @property
-    def _noise(self) -> str:
-        return "common noise" if self.common else "independent noise"
-
-    def table(self) -> dict[str, np.ndarray]:
+    def table(self) -> report.Table:
+        """The mean error and three of its quantiles, at each size."""
         low, median, high = self.quantile(_BAND)
-        mean = np.asarray(self.sup_error).mean(0)
-        return report.long_table({"n": self.sizes}, mean=mean, q10=low, median=median, q90=high)
+        axes = report.numbered("curve", self._stack_shape()) | {"n": np.array(self.sizes)}
+        return report.long_table(axes, mean=self._mean, q10=low, median=median, q90=high)
 
-    def plot(self, ax: "Axes | None" = None, *, label: str | None = None) -> "Axes":
-        """The median error, inside the band from its 10% to its 90% quantile. Reuse `ax` to compare curves."""
+    def plot(self, ax: report.Axes | None = None, *, label: str | None = None) -> report.Axes:
+        """Draw the median error, inside the band from its 10% to its 90% quantile.
+
+        Args:
+            ax: the Matplotlib axes to draw on. Reuse them to compare curves. The default is a new figure's.
+            label: its name in the legend.
+
+        Returns:
+            The axes.
+        """
+        ax = report.axes(ax)
+        if self._stack_shape():
+            for at in np.ndindex(self._stack_shape()):
+                self._member(at).plot(ax, label=f"{label or 'curve'} {list(at)}")
+            return ax
+        if label is None:
+            label = f"{self._noise}, slope {self.slope:.2f}"
         order = np.argsort(self.sizes)
         low, median, high = self.quantile(_BAND)[:, order]
-        label = f"{self._noise}, slope {self.slope:.2f}" if label is None else label
-        ax = report.draw_band(ax, np.array(self.sizes)[order], median, low, high, label=label, marker="o")
+        report.draw_band(ax, np.array(self.sizes)[order], median, low, high, label=label, marker="o")
         ax.set(xscale="log", xlabel="scenarios n", ylabel="sup over policies of |estimate − value|")
-        if len(self.sizes) <= 8:
+        if len(self.sizes) <= _LABELLED_SIZES:
             ax.set_xticks(self.sizes, [f"{size:,}" for size in self.sizes])
             ax.set_xticks([], minor=True)
         ax.set_yscale("log" if (median > 0).any() else "linear")
@@ -101,17 +143,25 @@ class ErrorCurve(report.AbstractReport):
         return ax
 
 
+def _log_log_slope(errors: Float[np.ndarray, " sizes"], sizes: np.ndarray) -> float:
+    has_error = errors > 0
+    if len(np.unique(sizes[has_error])) < 2:
+        return np.nan
+    return float(np.polyfit(np.log(sizes[has_error]), np.log(errors[has_error], dtype=float), 1)[0])
+
+
+@one_call
 def error_curve(
     model: AbstractModel,
     policies: Policies,
     key: PRNGKeyArray,
-    sizes: Sequence[int] | Any = (16, 32, 64, 128, 256, 512, 1024),
-    repetitions: int = 32,
+    sizes: Sequence[int] | ArrayInput = (16, 32, 64, 128, 256, 512, 1024),
+    repetitions: ArrayInput = 32,
     *,
-    horizon: int | None = None,
+    horizon: ArrayInput | None = None,
     common: bool = True,
-    reference_size: int | None = None,
-    search_rounds: int = 0,
+    reference_size: ArrayInput | None = None,
+    search_rounds: ArrayInput = 0,
     progress: bool = True,
 ) -> ErrorCurve:
     """Measure how fast the estimates of all the policies converge together.
@@ -125,51 +175,87 @@ def error_curve(
         key: a JAX random key.
         sizes: the sample sizes.
         repetitions: how many independent sets of scenarios to draw.
-        horizon: by default, the steps that hold 99.9% of the discount's weight.
+        horizon: by default, the steps that hold 99.9% of the discount's weight. It stops at the model's time limit.
         common: whether the policies share their noise.
         reference_size: where no exact values exist, the size of the independent sample that stands in
             for them. The default, 32 times the largest size, inflates the last error by about 2%.
         search_rounds: for a `Mixture` on a tabular model, rounds of a search over all weights for the mixture
             with the largest error, in each repetition and at each size. That comes nearer to the class's error.
         progress: show a bar in calls that take more than two seconds.
-    """
-    model, policies = as_model(model), as_policy(policies)
-    if np.ndim(sizes) != 1 or len(sizes) == 0:
-        raise ValueError(f"sizes must be a non-empty sequence of sample sizes, not {sizes!r}.")
-    sizes = tuple(as_count("Each of sizes", size) for size in sizes)
-    repetitions = as_count("repetitions", repetitions)
-    horizon = default_horizon(model) if horizon is None else horizon
-    scenarios = Scenarios(key, max(sizes), horizon, common=common)
 
+    Returns:
+        The largest error in each repetition and at each size.
+
+    Raises:
+        ValueError: if a size is out of range, the model leaves the horizon open and none is given, or
+            `search_rounds` is given without a `Mixture`, a tabular model and common noise.
+
+    Example:
+        >>> noise = pj.MDP(np.ones((1, 1, 1)), pj.rewards.normal(0, 1), 0.0)
+        >>> curve = pj.error_curve(noise, pj.policies.Deterministic([0]), key, [4, 1024], 200)
+        >>> round(curve.slope, 1)
+        -0.5
+    """
+    model = as_model(model)
+    policies = as_policy(policies)
+    sizes = _as_sizes(sizes)
+    repetitions = as_count("repetitions", repetitions)
     rounds = as_count("search_rounds", search_rounds, least=0)
-    if rounds and not (isinstance(policies, Mixture) and has_exact_value(model, policies) and common):
+    steps = model.objective.horizon(_UNSEEN) if horizon is None else as_count("horizon", horizon)
+    steps = min(steps, model.time_limit or steps)
+    scenarios = Scenarios(key, max(sizes), steps, common=common)
+    is_exact = has_exact_value(model, policies)
+    if rounds and not (isinstance(policies, Mixture) and is_exact and common):
         raise ValueError("Searching for the worst policy needs a Mixture, a tabular model and common noise.")
 
-    if has_exact_value(model, policies):
-        value, reference_size = exact_value(model, policies, scenarios.horizon, progress=progress), None
+    if is_exact:
+        reference_size = None
+        value = exact_value(model, policies, steps, progress=progress)
     else:
         reference_size = 32 * scenarios.n if reference_size is None else reference_size
         reference_size = as_count("reference_size", reference_size, least=scenarios.n + 1)
-        larger, output = Scenarios(key, reference_size, horizon), PrefixMoments(np.array(reference_size, np.uint32))
-        job = Simulation(model, policies, larger, output, REFERENCE, np.zeros(1, np.int32))
-        value = schedule.run(job, progress=progress)[0][0]
+        value = _reference_value(model, policies, Scenarios(key, reference_size, steps), progress)
 
-    output = PrefixMoments(np.array(sizes, np.uint32))
-    together = even_size(repetitions, 2**22 // (value.size * len(sizes)))
-    errors = []
-    for first in range(0, repetitions, together):
-        job = Simulation(model, policies, scenarios, output, repetitions=np.arange(together, dtype=np.int32) + first)
-        errors.append(_sup_error(schedule.run(job, progress=progress)[0], value, len(policies.batch_shape)))
-    sup_error, places = (
-        errors[0] if len(errors) == 1 else (jnp.concatenate(x)[:repetitions] for x in zip(*errors, strict=True))
-    )
+    prefixes = PrefixMoments(np.array(sizes, np.uint32))
+    worst = _worst_of_batch(Simulation(model, policies, scenarios, prefixes), value, len(sizes), repetitions, progress)
+    sup_error = worst.error
     if rounds and isinstance(policies, Mixture):
-        sup_error = worst.pushed(model, policies, scenarios, output, sup_error, places, rounds, progress)
-    return ErrorCurve(sup_error, value, sizes, scenarios.horizon, reference_size, scenarios.common, rounds > 0)
+        sup_error = search_mixtures(model, policies, scenarios, prefixes, worst, rounds=rounds, progress=progress)
+    return ErrorCurve(sup_error, value, sizes, steps, reference_size, scenarios.common, searched=rounds > 0)
 
 
-@eqx.filter_jit
-def _sup_error(estimates: Array, value: Array, batch_ndim: int) -> tuple[Array, Array]:
-    """For each repetition and size, the largest error and its place."""
-    errors = jax.lax.collapse(jnp.abs(jnp.moveaxis(estimates, 1 + batch_ndim, 1) - value)[..., None], 2)
-    return errors.max(-1), errors.argmax(-1)
+def _as_sizes(sizes: ArrayInput) -> tuple[int, ...]:
+    if np.ndim(sizes) != 1 or len(sizes) == 0:
+        raise ValueError(f"sizes must be a non-empty sequence of sample sizes, not {sizes!r}.")
+    return tuple(as_count("Each of sizes", size) for size in sizes)
+
+
+def _reference_value(
+    model: AbstractModel, policies: AbstractPolicy, scenarios: Scenarios, progress: bool
+) -> Float[Array, "..."]:
+    """Estimates from scenarios that no repetition has."""
+    whole = PrefixMoments(np.array(scenarios.n, np.uint32))
+    job = Simulation(model, policies, scenarios, whole, purpose=REFERENCE, repetitions=np.zeros(1, np.int32))
+    means, _ = schedule.run(job, progress=progress)
+    return means[0]
+
+
+def _worst_of_batch(job: Simulation, value: Array, num_sizes: int, repetitions: int, progress: bool) -> Worst:
+    """Run the repetitions in equal groups, which share one program. The last may run past the end."""
+    together = even_size(repetitions, _MOST_ESTIMATES // (value.size * num_sizes))
+    groups = []
+    for first in range(0, repetitions, together):
+        numbers = np.arange(first, first + together, dtype=np.int32)
+        estimates, _ = schedule.run(replaced(job, repetitions=numbers), progress=progress)
+        groups.append(_largest_error(estimates, value, len(job.policies.batch_shape)))
+    if len(groups) == 1:
+        return groups[0]
+    return jax.tree.map(lambda *parts: jnp.concatenate(parts)[:repetitions], *groups)
+
+
+@compiled
+def _largest_error(estimates: Array, value: Array, batch_ndim: int) -> Worst:
+    """`estimates` has the axes (repetitions, *batch, sizes, *players), and `value` has (*batch, *players)."""
+    by_size = jnp.moveaxis(estimates, 1 + batch_ndim, 1)
+    errors = jnp.abs(by_size - value).reshape(*by_size.shape[:2], -1)
+    return Worst(errors.max(-1), errors.argmax(-1))

@@ -1,14 +1,16 @@
 """Search all the mixtures of some base policies for the one that a sample misjudges most."""
 
-from typing import Any
+from typing import NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
 from pacjax._base import schedule
+from pacjax._base.compiling import compiled
+from pacjax._base.functions import replaced
+from pacjax._base.progress import bar
 from pacjax._exact.value import exact_value
 from pacjax._models.interface import AbstractModel
 from pacjax._sampling.scenarios import Scenarios
@@ -17,46 +19,80 @@ from pacjax._simulate.outputs import PrefixMoments
 from pacjax.policies._combined import Mixture
 
 _TRIALS = 16
+"""Mixtures tried for each sample size in a round."""
+_LAST_REACH = 0.02
+"""The longest step shrinks from 1 toward this."""
 
 
-def pushed(
+class Worst(NamedTuple):
+    """The largest error in a batch of policies, and its place in the flattened batch."""
+
+    error: Float[Array, "repetitions sizes"]
+    place: Int[Array, "repetitions sizes"]
+
+
+class _Leader(NamedTuple):
+    """The mixture with the largest error so far, at each sample size."""
+
+    error: Float[Array, " sizes"]
+    weights: Float[Array, "sizes K"]
+
+
+def search_mixtures(
     model: AbstractModel,
     mixtures: Mixture,
     scenarios: Scenarios,
-    output: PrefixMoments,
-    errors: Float[Array, "repetitions sizes"],
-    places: Array,
+    prefixes: PrefixMoments,
+    worst: Worst,
+    *,
     rounds: int,
     progress: bool,
 ) -> Float[Array, "repetitions sizes"]:
-    """Raise each error by a local search from the mixture at its place, in steps that shrink."""
-    weights, found = mixtures.weights.reshape(-1, mixtures.weights.shape[-1]), []
-    with schedule.bar(progress) as bar:
-        for repetition in range(len(errors)):
-            error, worst = errors[repetition], weights[places[repetition]]
-            for step in range(rounds):
-                key = jax.random.fold_in(scenarios.key, repetition * rounds + step)
-                trials = _propose(mixtures, worst, key, np.float32(0.02 ** (step / rounds)))
-                job = Simulation(model, trials, scenarios, output, repetitions=np.array([repetition], np.int32))
-                estimates = schedule.run(job, progress=False)[0][0]
-                error, worst = _keep(error, worst, trials, estimates, exact_value(model, trials, scenarios.horizon))
-            found.append(error)
-            bar.update(1 / len(errors))
-    return jnp.stack(found)
+    """Raise each error by a local search from the mixture that has it, in steps that shrink."""
+    weights = mixtures.weights.reshape(-1, mixtures.weights.shape[-1])
+
+    def search_one(repetition: int) -> Float[Array, " sizes"]:
+        leader = _Leader(worst.error[repetition], weights[worst.place[repetition]])
+        for step in range(rounds):
+            key = jax.random.fold_in(scenarios.key, repetition * rounds + step)
+            trials = _propose(mixtures, leader.weights, key, np.float32(_LAST_REACH ** (step / rounds)))
+            job = Simulation(model, trials, scenarios, prefixes, repetitions=np.array([repetition], np.int32))
+            estimates, _ = schedule.run(job, progress=False)
+            values = exact_value(model, trials, scenarios.horizon, progress=False)
+            leader = _challenge(leader, trials.weights, estimates[0], values)
+        return leader.error
+
+    errors = []
+    with bar(progress) as meter:
+        for repetition in range(len(worst.error)):
+            errors.append(search_one(repetition))
+            meter.update(1 / len(worst.error))
+    return jnp.stack(errors)
 
 
-@eqx.filter_jit
-def _propose(mixtures: Mixture, worst: Float[Array, "sizes K"], key: PRNGKeyArray, reach: Any) -> Mixture:
+@compiled
+def _propose(mixtures: Mixture, leaders: Float[Array, "sizes K"], key: PRNGKeyArray, reach: ArrayLike) -> Mixture:
     """Steps toward random points, most of them near a corner, with some weights pushed past zero."""
-    keys, shape = jax.random.split(key), (len(worst), _TRIALS, worst.shape[-1])
-    toward = jax.nn.softmax(3 * jax.random.normal(keys[0], shape, worst.dtype))
-    stride = reach * jax.random.uniform(keys[1], (*shape[:2], 1), worst.dtype, -0.5, 1)
-    weights = jnp.maximum(worst[:, None] + stride * (toward - worst[:, None]), 0)
-    return eqx.tree_at(lambda m: m.weights, mixtures, jax.lax.collapse(weights / weights.sum(-1, keepdims=True), 0, 2))
+    target_key, stride_key = jax.random.split(key)
+    sizes, bases = leaders.shape
+    targets = jax.nn.softmax(3 * jax.random.normal(target_key, (sizes, _TRIALS, bases), leaders.dtype))
+    strides = reach * jax.random.uniform(stride_key, (sizes, _TRIALS, 1), leaders.dtype, -0.5, 1)
+    weights = jnp.maximum(leaders[:, None] + strides * (targets - leaders[:, None]), 0)
+    weights /= weights.sum(-1, keepdims=True)
+    return replaced(mixtures, weights=weights.reshape(-1, bases))
 
 
-@eqx.filter_jit
-def _keep(error: Array, worst: Array, trials: Mixture, estimates: Array, values: Array) -> tuple[Array, Array]:
+@compiled
+def _challenge(
+    leader: _Leader,
+    weights: Float[Array, "trials K"],
+    estimates: Float[Array, "trials sizes"],
+    values: Float[Array, " trials"],
+) -> _Leader:
+    """Every trial competes at every size, whichever it was proposed for."""
     errors = jnp.abs(estimates - values[:, None])
-    better = errors.max(0) > error
-    return jnp.maximum(error, errors.max(0)), jnp.where(better[:, None], trials.weights[errors.argmax(0)], worst)
+    is_beaten = errors.max(0) > leader.error
+    return _Leader(
+        error=jnp.maximum(leader.error, errors.max(0)),
+        weights=jnp.where(is_beaten[:, None], weights[errors.argmax(0)], leader.weights),
+    )

@@ -1,174 +1,295 @@
 """A policy as unconstrained real parameters, and back."""
 
-from typing import Any
+import functools
+import itertools
+from typing import NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, PyTree
+from jaxtyping import Array, Float, PyTree
 
-from pacjax._base.checks import real_dtype
-from pacjax._models.average import undecorated
-from pacjax._models.game import MarkovGame
+from pacjax._base.checks import Fault, Numbers, find, is_key, raise_faults
+from pacjax._base.compiling import compiled
+from pacjax._base.functions import replaced
+from pacjax._models.capabilities import game_of, num_actions_of
 from pacjax._models.interface import AbstractModel
-from pacjax._sampling import distribution
+from pacjax._search import slots
+from pacjax._search.slots import AbstractChoices, AbstractSlot
 from pacjax.policies._belief import AlphaVectors
 from pacjax.policies._combined import Mixture, NonStationary, OneOf
 from pacjax.policies._controller import Controller
-from pacjax.policies._interface import AbstractPolicy, Shared
+from pacjax.policies._interface import AbstractPolicy, Shared, behaves_as, is_shared, map_batched
 from pacjax.policies._profile import Profile
-from pacjax.policies._tables import Deterministic, Softmax, Tabular, one_hot
+from pacjax.policies._tables import Deterministic, Softmax, Tabular
 
 Parameters = list[Float[Array, "..."]]
-_LEAD = 2.0
-"""How far the logit of a deterministic choice starts above the others."""
-
-
-class _Choice(eqx.Module):
-    """Stands for rows of probabilities, whose parameters are logits."""
-
-    allowed: Bool[Array, "*rows columns"]
-    was: Any
-    """The class that held them; for a mixture, the mixture without its weights."""
-
-    def sharpened(self, logits: Array) -> Array:
-        best = jnp.where(self.allowed, logits, -jnp.inf).argmax(-1)
-        return jnp.log(one_hot(best, logits.shape[-1]))
-
-    def build(self, logits: Array, hard: bool) -> Any:
-        logits = jnp.where(self.allowed, logits, -jnp.inf)
-        if hard and self.was is Deterministic:
-            return Deterministic(logits.argmax(-1))
-        logits = self.sharpened(logits) if hard else logits
-        if self.was is Softmax:
-            return Softmax(logits)
-        chances = jax.nn.softmax(logits)
-        if isinstance(self.was, Mixture):
-            return eqx.tree_at(lambda m: m.weights, self.was, chances, is_leaf=lambda x: x is None)
-        return Tabular(distribution.trusted(chances))
-
-
-class _Number(eqx.Module):
-    """Stands for an array of the user's. Integers are rounded."""
-
-    dtype: Any = eqx.field(static=True)
-
-    def build(self, value: Array, hard: bool) -> Array:
-        if jnp.issubdtype(self.dtype, jnp.integer):
-            limits = jnp.iinfo(self.dtype)
-            value = jnp.clip(jnp.round(value), float(limits.min), float(limits.max))
-        return value.astype(self.dtype)
-
-
-def _is_slot(node: Any) -> bool:
-    return isinstance(node, _Choice | _Number | Shared)
 
 
 class Form(eqx.Module):
-    """One policy for each player, with slots in place of what a search may change."""
+    """The kind of policy that a search looks for. It turns parameters into policies.
 
-    members: tuple[PyTree, ...]
-    is_profile: bool = eqx.field(static=True)
+    Parameters are a list of float arrays, and any values will do. Rows of probabilities are held as logits, and
+    integers are rounded. A method gets the form of its search, and need not make one.
+
+    Attributes:
+        size: how many parameters one policy has.
+
+    Example:
+        >>> rule = pj.policies.Function(pj.domains.reorder_rule, (5, 15))
+        >>> form = pj.Search(pj.domains.inventory(), rule).form
+        >>> form.build([jnp.array(7.2), jnp.array(19.9)], ())
+        Function(reorder_rule, (7, 20))
+    """
+
+    _slots: list[AbstractSlot]
+    _members: tuple[PyTree, ...]
+    """The policy, or each player's, with an empty array in the place of each slot."""
+    _profile: Profile | None
+    """What holds the players' policies together, in a game."""
+    _is_slot: tuple[bool, ...] = eqx.field(static=True)
+    """For each leaf of the members."""
+    size: int = eqx.field(static=True)
 
     @property
-    def _slots(self) -> list[_Choice | _Number]:
-        return [x for x in jax.tree.leaves(self.members, _is_slot) if isinstance(x, _Choice | _Number)]
+    def given(self) -> Parameters:
+        """The parameters of the policies that the search was given, along a first axis."""
+        return [slot.given for slot in self._slots]
+
+    @property
+    def opening(self) -> Parameters:
+        """The same, softened where a gradient could not move from them."""
+        return [slot.opening for slot in self._slots]
 
     @property
     def are_logits(self) -> list[bool]:
-        return [isinstance(slot, _Choice) for slot in self._slots]
+        """Which of the arrays are logits."""
+        return [isinstance(slot, AbstractChoices) for slot in self._slots]
 
     @property
     def has_integers(self) -> bool:
-        return any(isinstance(x, _Number) and jnp.issubdtype(x.dtype, jnp.integer) for x in self._slots)
+        """Whether some parameters are rounded to integers, or to a choice."""
+        return any(isinstance(slot, slots.Integers | slots.Actions) for slot in self._slots)
 
     @property
     def must_harden(self) -> bool:
         """Whether all its choices were deterministic, so that the result should be too."""
-        choices = [slot for slot in self._slots if isinstance(slot, _Choice)]
-        return bool(choices) and all(slot.was is Deterministic for slot in choices)
+        choices = [slot for slot in self._slots if isinstance(slot, AbstractChoices)]
+        return bool(choices) and all(isinstance(slot, slots.Relaxed | slots.Actions) for slot in choices)
 
     def sharpened(self, parameters: Parameters) -> Parameters:
-        """Parameters with which every choice is its likeliest."""
-        return [
-            slot.sharpened(x) if isinstance(slot, _Choice) else x
-            for slot, x in zip(self._slots, parameters, strict=True)
-        ]
+        """Make every choice its likeliest.
 
-    def build(self, parameters: Parameters, batch: tuple[int, ...], hard: bool = False) -> AbstractPolicy:
-        """The policies for parameters with these leading axes. With `hard`, each takes its likeliest choices."""
-        values = iter(parameters)
+        Args:
+            parameters: with any leading axes.
 
-        def fill(node: Any) -> Any:
-            if isinstance(node, _Choice | _Number):
-                return node.build(next(values), hard)
-            return jnp.broadcast_to(node, (*batch, *node.shape)) if eqx.is_array(node) else node
+        Returns:
+            The parameters of the greedy policies.
+        """
+        return [slot.sharpened(array) for slot, array in zip(self._slots, parameters, strict=True)]
 
-        members = jax.tree.map(fill, self.members, is_leaf=_is_slot)
-        if not self.is_profile:
+    def build(self, parameters: Parameters, batch: tuple[int, ...], greedy: bool = False) -> AbstractPolicy:
+        """Make policies.
+
+        Args:
+            parameters: arrays that start with the axes `batch`.
+            batch: the batch shape.
+            greedy: whether tables take their likeliest choices.
+
+        Returns:
+            The batch of policies.
+        """
+        filled = (slot.fill(array, greedy) for slot, array in zip(self._slots, parameters, strict=True))
+        fixed, structure = jax.tree.flatten(slots.repeated(self._members, batch), is_shared)
+        parts = [next(filled) if is_slot else part for part, is_slot in zip(fixed, self._is_slot, strict=True)]
+        members = structure.unflatten(parts)
+        if self._profile is None:
             return members[0]
+        # Profile number i takes policy i of every player's class.
         index = jnp.arange(members[0].size, dtype=jnp.int32).reshape(*batch, 1).repeat(len(members), -1)
         classes = tuple(member.reshape(-1) for member in members)
-        return eqx.tree_at(lambda p: (p.classes.value, p.index), Profile(*(x[0] for x in classes)), (classes, index))
+        return replaced(slots.repeated(self._profile, batch), classes=Shared(classes), index=index)
 
 
-@eqx.filter_jit
-def form_of(model: AbstractModel, policies: AbstractPolicy) -> tuple[Form, Parameters]:
-    """The form that a batch of shape (R,) shares, and each member's parameters."""
-    inner, parameters = undecorated(model), []
-    model.binds(policies)
-    if isinstance(inner, MarkovGame) and isinstance(policies, Profile):
-        if inner.payoffs is not None:
-            raise TypeError("Players with different rewards have no best profile. Use certify_nash.")
-        seats = [(member, inner.player(seat).available) for seat, member in enumerate(policies.members)]
+class _Place(NamedTuple):
+    """What is known of a policy from where it stands."""
+
+    faults: list[Fault]
+    """Collects what is wrong with the starts."""
+    available: Numbers | None = None
+    """The choices that exist, for each row of a table or for all. `None` if they are unknown."""
+    may_relax: bool = True
+    """Whether a `Tabular` may stand in for a `Deterministic`. Users' own code might not take one."""
+
+    def within(self, owner: AbstractPolicy, kind: type[AbstractPolicy]) -> "_Place":
+        return self._replace(may_relax=self.may_relax and behaves_as(owner, kind))
+
+
+def form_of(model: AbstractModel, policies: AbstractPolicy) -> Form:
+    """The form that a batch of policies shares."""
+    return raise_faults(*_form_and_faults(model, policies))
+
+
+@compiled
+def _form_and_faults(model: AbstractModel, policies: AbstractPolicy) -> tuple[Form, list[Fault]]:
+    policies = policies.reshape(-1)
+    place = _Place(faults=[])
+    if isinstance(policies, Profile):
+        members = _open_players(model, policies, place.within(policies, Profile))
+        profile = _common(replaced(policies, classes=None, index=None), place)
     else:
-        count = getattr(inner, "num_actions", None)
-        seats = [(policies, getattr(inner, "available", count and np.ones((1, count), bool)))]
-
-    def choice(table: Any, available: Any) -> _Choice:
-        """`available` has the table's last two axes, or broadcasts to them; `None` if it is unknown."""
-        if isinstance(table, Deterministic):
-            if available is None:
-                raise TypeError("Give the Simulator its num_actions, or start from a Softmax or a Tabular policy.")
-            logits = _LEAD * one_hot(table.actions, available.shape[-1])
-        else:
-            logits = table.logits if isinstance(table, Softmax) else jnp.log(table.probabilities)
-        allowed = jnp.isfinite(logits).any(0)
-        if available is not None and all(a in (1, b) for a, b in zip(available.shape, logits.shape[-2:], strict=True)):
-            allowed &= available
-        parameters.append(jnp.where(jnp.isfinite(logits), logits, -30).astype(real_dtype()))
-        return _Choice(allowed, type(table))
-
-    def opened(node: Any, available: Any) -> Any:
-        if isinstance(node, Tabular | Deterministic | Softmax):
-            return choice(node, available)
-        if isinstance(node, Controller):
-            own, links = np.eye(node.num_nodes, dtype=bool), node.links
-            output = choice(node.output, None if available is None else np.ones((1, available.shape[-1]), bool))
-            if not isinstance(links, Shared):  # The link for "nothing yet" stays in its node.
-                free = np.arange(node.num_observations + 1)[:, None] < node.num_observations
-                links = choice(links, (own[:, None] | free).repeat(node.remembered_actions, 0).reshape(-1, len(own)))
-            start = node.start[0] if isinstance(links, Shared) else choice(node.start, np.ones((1, len(own)), bool))
-            return eqx.tree_at(lambda c: (c.output, c.links, c.start), node, (output, links, start))
-        if isinstance(node, Mixture):
-            parameters.append(jnp.log(jnp.maximum(node.weights, 1e-3)))
-            return _Choice(jnp.ones(node.weights.shape[1:], bool), eqx.tree_at(lambda m: m.weights, node, None))
-        if isinstance(node, OneOf | AlphaVectors):
-            raise TypeError("A search needs a policy with parameters to vary, of one kind.")
-        if isinstance(node, NonStationary):
-            return eqx.tree_at(lambda policy: policy.stages, node, opened(node.stages, available))
-        return jax.tree.map(number, node, is_leaf=_is_slot)
-
-    def number(leaf: Any) -> Any:
-        if not eqx.is_array(leaf):
-            return leaf
-        if not jnp.issubdtype(leaf.dtype, jnp.number):
-            return leaf[0]
-        parameters.append(leaf.astype(real_dtype()))
-        return _Number(leaf.dtype)
-
-    form = Form(tuple(opened(*seat) for seat in seats), isinstance(policies, Profile))
-    if not sum(x.size for x in parameters):
+        members = (_open(policies, place._replace(available=_available(model))),)
+        profile = None
+    parts, structure = jax.tree.flatten(members, lambda node: isinstance(node, AbstractSlot | Shared))
+    is_slot = tuple(isinstance(part, AbstractSlot) for part in parts)
+    found = list(itertools.compress(parts, is_slot))
+    size = sum(slot.given[0].size for slot in found)
+    if not size:
         raise TypeError("This policy has no parameters to search over. Pass them: Function(rule, parameters).")
-    return form, parameters
+    emptied = structure.unflatten(jnp.zeros(0) if isinstance(part, AbstractSlot) else part for part in parts)
+    return Form(found, emptied, profile, is_slot, size), place.faults
+
+
+def _open_players(model: AbstractModel, profiles: Profile, place: _Place) -> tuple[PyTree, ...]:
+    members = profiles.members
+    if model.tables() is None:
+        available = [None] * len(members)
+    else:
+        game = game_of(model, "A search for a profile")
+        game.check_profile(profiles)
+        available = [game.player(seat).available for seat in range(game.num_players)]
+    return tuple(_open(member, place._replace(available=own)) for member, own in zip(members, available, strict=True))
+
+
+def _available(model: AbstractModel) -> Numbers | None:
+    tables = model.tables()
+    count = num_actions_of(model)
+    if isinstance(count, tuple):
+        raise TypeError("A game needs a policies.Profile, with a policy for each player.")
+    if tables is None:
+        return _all_of(count)
+    return tables.available  # pyright: ignore[reportAttributeAccessIssue]
+
+
+def _all_of(count: int | None) -> np.ndarray | None:
+    return None if count is None else np.ones((1, count), bool)
+
+
+# Each function below puts slots in a batch of one kind of policy. A built-in policy's fields are replaced in place,
+# so that a subclass keeps its methods.
+
+
+@functools.singledispatch
+def _open(policy: AbstractPolicy, place: _Place) -> PyTree:
+    """Every array of numbers is a parameter."""
+    return _with_slots(policy, place)
+
+
+def _with_slots(policy: AbstractPolicy, place: _Place, /, **fields: PyTree) -> PyTree:
+    """The policy with these fields, and with slots in all its others."""
+
+    def is_part(node: PyTree) -> bool:
+        return node is not rest and isinstance(node, AbstractPolicy | Shared)
+
+    def open_part(node: PyTree) -> PyTree:
+        if isinstance(node, AbstractPolicy):
+            return _open(node, _Place(place.faults, may_relax=False))
+        return _open_array(node, place) if eqx.is_array(node) else node
+
+    rest = replaced(policy, **dict.fromkeys(fields))
+    return replaced(jax.tree.map(open_part, rest, is_leaf=is_part), **fields)
+
+
+def _open_array(array: Array, place: _Place) -> AbstractSlot | Array:
+    if jnp.issubdtype(array.dtype, jnp.integer):
+        return slots.Integers(array)
+    if jnp.issubdtype(array.dtype, jnp.floating):
+        return slots.Floats(array)
+    if jnp.issubdtype(array.dtype, jnp.complexfloating):
+        raise TypeError("A search cannot vary complex parameters. Hold their real and imaginary parts instead.")
+    return _common(array, place)
+
+
+def _common(tree: PyTree, place: _Place) -> PyTree:
+    """The one value that all the starts have in a part that is not searched."""
+    message = "The starting policies differ in an array that is not searched, such as flags. Search each by itself."
+
+    def first(array: Array) -> Array:
+        if len(array) > 1 and not is_key(array):
+            place.faults.append(find((array != array[0]).any(), message))
+        return array[0]
+
+    return map_batched(first, tree)
+
+
+def _allowed(logits: Float[Array, "starts *rows choices"], place: _Place) -> Array:
+    """The choices that exist and that some start makes. Deterministic tables rule none out, or they could not move."""
+    allowed = jnp.isfinite(logits).any(0) | slots.is_certain(logits)
+    if place.available is None:
+        return allowed
+    fits = all(size in (1, own) for size, own in zip(place.available.shape, logits.shape[-2:], strict=True))
+    return allowed & place.available if fits else allowed  # The simulation names a mismatch.
+
+
+@_open.register
+def _open_softmax(policy: Softmax, place: _Place) -> PyTree:
+    return _with_slots(policy, place, logits=slots.Logits(policy.logits, _allowed(policy.logits, place)))
+
+
+@_open.register
+def _open_tabular(policy: Tabular, place: _Place) -> PyTree:
+    logits = jnp.log(policy.probabilities)
+    return _with_slots(policy, place, rows=slots.Rows(logits, _allowed(logits, place)))
+
+
+@_open.register
+def _open_deterministic(policy: Deterministic, place: _Place) -> PyTree:
+    if place.available is None:
+        if place.may_relax:
+            raise TypeError("Give the Simulator its num_actions, or start from a Softmax or a Tabular policy.")
+        return _with_slots(policy, place)
+    logits = slots.logits_of(policy.actions, place.available.shape[-1])
+    message = f"The starting policy chooses {{value:.0f}}, but its choices run from 0 to {logits.shape[-1] - 1}."
+    place.faults.append(find(~jnp.isfinite(logits).any(-1), message, policy.actions))
+    allowed = _allowed(logits, place)
+    if not place.within(policy, Deterministic).may_relax:
+        return _with_slots(policy, place, actions=slots.Actions(logits, allowed))
+    return slots.Relaxed(logits, allowed, like=map_batched(lambda array: array[0], policy))
+
+
+@_open.register
+def _open_mixture(policy: Mixture, place: _Place) -> PyTree:
+    allowed = jnp.ones(policy.weights.shape[1:], bool)
+    return _with_slots(policy, place, weights=slots.Weights(jnp.log(policy.weights), allowed))
+
+
+@_open.register
+def _open_stages(policy: NonStationary, place: _Place) -> PyTree:
+    return _with_slots(policy, place, stages=_open(policy.stages, place.within(policy, NonStationary)))
+
+
+@_open.register
+def _open_controller(policy: Controller, place: _Place) -> PyTree:
+    place = place.within(policy, Controller)
+    actions = None if place.available is None else _all_of(place.available.shape[-1])
+    output = _open(policy.output, place._replace(available=actions))
+    if isinstance(policy.links, Shared):  # The wiring of a history stays as it is.
+        return _with_slots(policy, place, output=output, start=_common(policy.start, place))
+    links = _open(policy.links, place._replace(available=_possible_links(policy)))
+    start = _open(policy.start, place._replace(available=_all_of(policy.num_nodes)))
+    return _with_slots(policy, place, output=output, links=links, start=start)
+
+
+def _possible_links(policy: Controller) -> np.ndarray:
+    """A link may go to any node, except that the one for "nothing yet" stays in its own."""
+    nodes = policy.num_nodes
+    possible = np.ones((nodes, policy.remembered_actions, policy.num_observations + 1, nodes), bool)
+    possible[:, :, -1] = np.eye(nodes, dtype=bool)[:, None]
+    return possible.reshape(-1, nodes)
+
+
+@_open.register(OneOf)
+@_open.register(AlphaVectors)
+def _refuse(policy: AbstractPolicy, place: _Place) -> PyTree:
+    raise TypeError("A search needs a policy with parameters to vary, of one kind.")

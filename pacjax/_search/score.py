@@ -1,26 +1,33 @@
 """The score-function gradient, for policies whose choices are discrete draws."""
 
-from functools import partial
-from typing import Any
+import functools
+from typing import NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, PyTree
+from jaxtyping import Array, Float, Int, PyTree
 
 from pacjax._base.checks import refuse_gradient
+from pacjax._base.compiling import compiled
 from pacjax._base.functions import call
-from pacjax._models.average import undecorated
+from pacjax._models.capabilities import num_actions_of
 from pacjax._models.interface import AbstractModel, as_model
 from pacjax._sampling.scenarios import Scenarios
-from pacjax._simulate.loop import Record
-from pacjax._simulate.verbs import Policies, as_scenarios, recorded
-from pacjax.policies._combined import Mixture, NonStationary
+from pacjax._simulate.lanes import Record
+from pacjax._simulate.verbs import Policies, recorded, scenarios_for
+from pacjax.policies._combined import NonStationary, OneOf
 from pacjax.policies._controller import Controller
-from pacjax.policies._functions import Categorical, Recurrent, as_policy
-from pacjax.policies._interface import AbstractPolicy, Shared, map_batched, over_policies
+from pacjax.policies._functions import Function, Recurrent, as_policy
+from pacjax.policies._interface import AbstractPolicy, Shared, behaves_as, map_batched, over_policies
 from pacjax.policies._profile import Profile
-from pacjax.policies._tables import Deterministic, Softmax, Tabular
+from pacjax.policies._tables import AbstractReactivePolicy, Deterministic, follows_probabilities
+
+NO_SCORE = (
+    "A score function needs a policy that draws its actions from probabilities, such as Softmax or Categorical, "
+    "and whose class does not override act or step."
+)
+ActionCount = int | tuple[int, ...] | None
 
 
 def score_function_value(model: AbstractModel, policies: Policies, scenarios: Scenarios) -> Float[Array, "*batch"]:
@@ -28,84 +35,163 @@ def score_function_value(model: AbstractModel, policies: Policies, scenarios: Sc
 
     That gradient is the mean over scenarios of `sum_t (G_t - b_t) * grad log P(choices at step t)`. G_t is the
     discounted reward from step t on, and the baseline b_t is its mean over the other scenarios still running.
-    Policies must draw their actions from probabilities: tables, mixtures, controllers, `Categorical`, or
-    `Recurrent` with `logits=True`. It holds all the trajectories in memory.
+    All the trajectories are held in memory.
+
+    Args:
+        model: any model.
+        policies: policies that draw their actions from probabilities: tables, mixtures, controllers, `Categorical`,
+            `Recurrent` with `logits=True`, or your own `AbstractReactivePolicy`.
+        scenarios: the scenarios. Without a horizon they get the model's default.
+
+    Returns:
+        Each policy's mean return, and for a game an axis of players.
+
+    Raises:
+        TypeError: for any other policy, or for a gradient with respect to the model.
+
+    Example:
+        >>> bandit = pj.MDP(np.ones((1, 2, 1)), [[0.0, 1.0]], 0.0)
+        >>> def value(logits):
+        ...     return pj.score_function_value(bandit, pj.policies.Softmax(logits), pj.Scenarios(key, 4000, 1))
+        >>> print(jax.grad(value)(jnp.zeros((1, 2))).round(2))
+        [[-0.25  0.25]]
     """
-    model, policies, scenarios = as_model(model), as_policy(policies), as_scenarios(scenarios)
+    model = as_model(model)
+    policies = as_policy(policies)
     if not has_score(policies):
-        raise TypeError(
-            "A score function needs a policy that draws its actions from probabilities, such as Softmax or Categorical."
-        )
+        raise TypeError(NO_SCORE)
+    scenarios = scenarios_for(model, scenarios)
     model = refuse_gradient(model, "score_function_value has a gradient with respect to the policies only.")
     return _surrogate(model, policies, scenarios)
 
 
-def has_score(policy: AbstractPolicy) -> bool:
-    if isinstance(policy, Profile):
-        return all(map(has_score, policy.classes.value))
-    if isinstance(policy, NonStationary):
-        return has_score(policy.stages)
-    if isinstance(policy, Recurrent):
-        return policy.logits
-    return isinstance(policy, Tabular | Softmax | Categorical | Mixture | Controller)
+class Path(NamedTuple):
+    """What a policy met and did on one trajectory. Arrays start with the time, and `memory` has one more step."""
+
+    memory: PyTree
+    observation: PyTree
+    action: PyTree
 
 
-@eqx.filter_jit
+@compiled
 def _surrogate(model: AbstractModel, policies: AbstractPolicy, scenarios: Scenarios) -> Float[Array, "*batch"]:
     flat = policies.reshape(-1)
     arrays, rest = eqx.partition(flat, eqx.is_inexact_array)
-    totals, records = recorded(model, eqx.combine(jax.lax.stop_gradient(arrays), rest), scenarios, False, memory=True)
-    weights = model.weights(jnp.arange(scenarios.horizon, dtype=jnp.uint32), scenarios.horizon)
-    actions = getattr(undecorated(model), "num_actions", None)
+    fixed = eqx.combine(jax.lax.stop_gradient(arrays), rest)
+    returns, records = recorded(model, fixed, scenarios, progress=False, memory=True)
+    weights = model.weights(jnp.arange(scenarios.steps, dtype=jnp.uint32), scenarios.steps)
 
-    def of_policy(policy: AbstractPolicy, record: Record) -> Array:
-        players = (1,) * (record.reward.ndim - 2)
-        alive = record.alive.reshape(*record.alive.shape, *players)
-        ahead = jax.lax.cumsum(record.reward * weights.reshape(-1, *players), 1, reverse=True)
-        others = (ahead.sum(0) - ahead) / jnp.maximum(alive.sum(0).astype(ahead.dtype) - 1, 1)
-        score = jax.vmap(partial(_log_chances, policy, actions=actions))(
-            record.memory, record.observation, record.action
-        )
-        change = jnp.where(record.alive, score - jax.lax.stop_gradient(score), 0).reshape(alive.shape)
-        return (change * (ahead - others)).sum(1).mean(0)
+    def correction(policy: AbstractPolicy, record: Record) -> Float[Array, "*players"]:
+        """Zero, with the gradient of the value."""
+        paths = Path(record.memory, record.observation, record.action)
+        chances = jax.vmap(lambda path: chances_along(policy, path, num_actions_of(model)))(paths)
+        # Steps after the end of an episode may hold choices that were never possible.
+        score = jnp.log(jnp.where(chances > 0, chances, 1)).sum(1)
+        change = jnp.where(record.alive, score - jax.lax.stop_gradient(score), 0)
 
-    value = totals.mean(1) + over_policies(of_policy, flat, (0,))(records)
+        def of_player(rewards: Float[Array, "n T"]) -> Float[Array, ""]:
+            ahead = jax.lax.cumsum(rewards * weights, 1, reverse=True)
+            others = jnp.maximum(record.alive.sum(0).astype(ahead.dtype) - 1, 1)
+            baseline = (ahead.sum(0) - ahead) / others
+            return (change * (ahead - baseline)).sum(1).mean()
+
+        is_game = record.reward.ndim == 3
+        return jax.vmap(of_player, -1)(record.reward) if is_game else of_player(record.reward)
+
+    value = returns.mean(1) + over_policies(correction, flat, (0,))(records)
     return value.reshape(*policies.batch_shape, *value.shape[1:])
 
 
-def _log_chances(policy: Any, memory: PyTree, seen: PyTree, action: PyTree, actions: Any) -> Float[Array, " T"]:
-    """The log probability of each step's choices on one trajectory. `memory` has one more step than the others."""
-    if isinstance(policy, Profile):
-        return sum(map(_log_chances, policy.members, memory, seen, action, actions), jnp.zeros(()))
-    if isinstance(policy, Recurrent):
-
-        def step(memory: PyTree, observation: PyTree) -> tuple[PyTree, Array]:
-            logits, later = call(policy.cell.held, policy.cell.parameters, memory, observation)
-            return jax.tree.map(lambda x, y: jnp.asarray(x, y.dtype), later, memory), logits
-
-        return _log_of(jax.nn.softmax(jax.lax.scan(step, jax.tree.map(lambda x: x[0], memory), seen)[1]), action)
-    if isinstance(policy, Controller):
-        nodes, links = memory // policy.remembered_actions, policy.links
-        row = memory[:-1] * (policy.num_observations + 1) + seen
-        first = _log_entry(policy.start, jnp.zeros(1, jnp.int32), nodes[:1])
-        steps = _log_entry(links.value if isinstance(links, Shared) else links, row, nodes[1:])
-        return (steps + _log_entry(policy.output, nodes[1:], action)).at[:1].add(first)
-
-    def chances(stage: Any, observation: PyTree) -> Array:
-        one = map_batched(lambda x: x[stage], policy.stages) if isinstance(policy, NonStationary) else policy
-        return one.probabilities_at(observation, actions)
-
-    return _log_of(jax.vmap(chances)(memory[:-1] if isinstance(policy, NonStationary) else None, seen), action)
+# Each kind of policy answers two questions. A subclass that changes how it acts has no score, since these functions
+# would give the chances of its base class.
 
 
-def _log_entry(table: Tabular | Deterministic, row: Array, column: Array) -> Array:
-    return jnp.zeros(row.shape) if isinstance(table, Deterministic) else _log(table.probabilities[row, column])
+@functools.singledispatch
+def has_score(policy: AbstractPolicy) -> bool:
+    """Whether the policy draws its choices from probabilities that `chances_along` knows."""
+    return False
 
 
-def _log_of(chances: Float[Array, "T A"], action: Array) -> Array:
-    return _log(jnp.where(action[:, None] == jnp.arange(chances.shape[-1]), chances, 0).sum(-1))
+@functools.singledispatch
+def chances_along(policy: AbstractPolicy, path: Path, num_actions: ActionCount) -> Float[Array, "draws T"]:
+    """The probability of each draw that one policy made at each step."""
+    raise TypeError(NO_SCORE)
 
 
-def _log(chance: Array) -> Array:
-    """Steps after the end of an episode may hold choices that were never possible."""
-    return jnp.log(jnp.where(chance > 0, chance, 1))
+@has_score.register
+def _(policy: AbstractReactivePolicy) -> bool:
+    return follows_probabilities(policy) and not isinstance(policy, Deterministic | Function | OneOf)
+
+
+@chances_along.register
+def _(policy: AbstractReactivePolicy, path: Path, num_actions: int | None) -> Float[Array, "1 T"]:
+    laws = jax.vmap(lambda observation: policy.probabilities_at(observation, num_actions))(path.observation)
+    return _chosen(laws, path.action)
+
+
+@has_score.register
+def _(policy: NonStationary) -> bool:
+    return behaves_as(policy, NonStationary) and has_score(policy.stages)
+
+
+@chances_along.register
+def _(policy: NonStationary, path: Path, num_actions: int | None) -> Float[Array, "1 T"]:
+    def law(stage: Int[Array, ""], observation: PyTree) -> Float[Array, " A"]:
+        return map_batched(lambda array: array[stage], policy.stages).probabilities_at(observation, num_actions)
+
+    return _chosen(jax.vmap(law)(path.memory[:-1], path.observation), path.action)
+
+
+@has_score.register
+def _(policy: Recurrent) -> bool:
+    return behaves_as(policy, Recurrent) and policy.logits
+
+
+@chances_along.register
+def _(policy: Recurrent, path: Path, num_actions: int | None) -> Float[Array, "1 T"]:
+    # The recorded memories have no gradient, so they are computed again.
+    def step(memory: PyTree, observation: PyTree) -> tuple[PyTree, Float[Array, " A"]]:
+        logits, later = call(policy.cell.held, policy.cell.parameters, memory, observation)
+        return jax.tree.map(lambda new, old: jnp.asarray(new, old.dtype), later, memory), logits
+
+    first = jax.tree.map(lambda memories: memories[0], path.memory)
+    _, logits = jax.lax.scan(step, first, path.observation)
+    return _chosen(jax.nn.softmax(logits), path.action)
+
+
+@has_score.register
+def _(policy: Controller) -> bool:
+    return behaves_as(policy, Controller)
+
+
+@chances_along.register
+def _(policy: Controller, path: Path, num_actions: int | None) -> Float[Array, "3 T"]:
+    nodes = path.memory // policy.remembered_actions
+    links = policy.links.value if isinstance(policy.links, Shared) else policy.links
+    link = path.memory[:-1] * (policy.num_observations + 1) + path.observation
+    started = _entries(policy.start, jnp.zeros(1, jnp.int32), nodes[:1])
+    moved = _entries(links, link, nodes[1:])
+    played = _entries(policy.output, nodes[1:], path.action)
+    return jnp.stack([jnp.ones_like(moved).at[:1].set(started), moved, played])
+
+
+@has_score.register
+def _(policy: Profile) -> bool:
+    return behaves_as(policy, Profile) and all(map(has_score, policy.classes.value))
+
+
+@chances_along.register
+def _(policy: Profile, path: Path, num_actions: tuple[int, ...] | None) -> Float[Array, "draws T"]:
+    members = policy.members
+    counts = num_actions or (None,) * len(members)
+    return jnp.concatenate(list(map(chances_along, members, map(Path, *path), counts)))
+
+
+def _entries(table: AbstractPolicy, row: Array, column: Array) -> Float[Array, " T"]:
+    if isinstance(table, Deterministic):
+        return jnp.ones(row.shape)
+    return table.probabilities[row, column]  # pyright: ignore[reportAttributeAccessIssue]
+
+
+def _chosen(laws: Float[Array, "T A"], action: Array) -> Float[Array, "1 T"]:
+    return jnp.where(action[:, None] == jnp.arange(laws.shape[-1]), laws, 0).sum(-1)[None]

@@ -1,4 +1,5 @@
 import csv
+import dataclasses
 import json
 
 import jax
@@ -101,3 +102,41 @@ def test_bad_requests(key):
     for sizes in [], [0, 4], 5:
         with pytest.raises(ValueError, match="sizes"):
             pj.error_curve(NOISE, Deterministic([0]), key, sizes)
+
+
+def test_stacked_curves_print_plot_and_have_a_slope_each(key):
+    stack = jax.vmap(lambda key: pj.error_curve(NOISE, Deterministic([0]), key, [4, 400], 50, horizon=1))
+    curves = stack(jax.random.split(key, 3))
+    errors = np.asarray(curves.sup_error)
+    np.testing.assert_allclose(curves.slope, np.diff(np.log(errors.mean(1))).ravel() / np.log(100), rtol=1e-4)
+    assert repr(curves).count("slope") == curves.summary().count("slope") == 3
+    assert curves.table()["curve"].tolist() == [0, 0, 1, 1, 2, 2]
+    np.testing.assert_allclose(curves.table()["median"], np.median(errors, 1).ravel(), rtol=1e-6)
+    assert len(curves.plot(Figure().add_subplot()).lines) == 3
+
+
+def test_a_curve_stops_at_the_time_limit(key):
+    limited = pj.MDP([[[1]]], pj.rewards.normal(1, 2), 1.0, time_limit=4)
+    for horizon in None, 9:
+        result = pj.error_curve(limited, Deterministic([0]), key, [1], 2000, horizon=horizon)
+        assert result.horizon == 4 and result.value == 4
+        assert result.sup_error.mean() == pytest.approx(4 * np.sqrt(2 / np.pi), rel=0.06)
+
+
+@pytest.mark.parametrize("unit", [2.0**-90, 2.0**90])
+def test_the_unit_of_reward_does_not_matter(curve, unit):
+    scaled = dataclasses.replace(problem(), rewards=unit * problem().rewards).model()
+    result = pj.error_curve(scaled, Tabular(random_policies(30)), jax.random.key(0), [1000, 10, 100], 100)
+    np.testing.assert_allclose(result.sup_error / unit, curve.sup_error, atol=1e-5)
+    assert result.slope == pytest.approx(curve.slope, abs=1e-3)
+
+
+def test_a_trap_that_is_never_entered_changes_no_error(key):
+    def errors(penalty):
+        after = np.full((200, 2, 2), 199)
+        after[:199, 0] = (np.arange(199)[:, None] + [1, 2]) % 199
+        rewards = np.where(after == 199, -penalty, after % 2)
+        model = pj.MDP.from_successors(after, np.full(after.shape, 0.5), rewards, 0.9)
+        return pj.error_curve(model, Deterministic(np.zeros(200, int)), key, [10, 1000], 4).sup_error
+
+    np.testing.assert_allclose(errors(1e12), errors(0), atol=1e-5)

@@ -25,6 +25,17 @@ def test_the_theorems_as_printed():
     assert theory.covering_bound(0.5, 10**6, 3) == np.inf
 
 
+def test_a_time_limit_shortens_the_theorems_horizon():
+    given = {"reward_bound": 1, "dimension": 3, "growth": 2}
+    three_steps = 64 * 60**2 * (np.log(80) + 6 * (np.log(32 * np.e * 60) + 2 * np.log(2)))
+    for discount in 0.5, 1:
+        size = theory.theorem_1_as_printed(0.1, 0.05, discount=discount, time_limit=3, **given)
+        assert size == pytest.approx(three_steps)
+    with pytest.raises(ValueError, match="time_limit"):
+        theory.theorem_2_as_printed(0.1, 0.05, discount=1, **given)
+    assert theory.growth_constant(MODEL.with_time_limit(3)) == theory.growth_constant(MODEL)
+
+
 def test_rotations_of_a_random_pattern_fit_any_small_sample(key):
     """The counterexample to Theorem 1: the dimension and K do not grow with the ring, but the error stays at 1/2."""
     pattern = np.random.default_rng(0).integers(2, size=2**14)

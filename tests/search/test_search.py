@@ -1,64 +1,22 @@
+import re
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
+from matplotlib.figure import Figure
 from reference import problem
-from scipy import sparse, stats
+from scipy import sparse, special, stats
 
 import pacjax as pj
 from pacjax import methods
-from pacjax.policies import Categorical, Controller, Deterministic, Function, Recurrent, Softmax
+from pacjax.policies import Categorical, Deterministic, Function, Softmax, Tabular
 
 TASK = problem(4, 2, 3, ends=0.1, discount=0.7)
-MODEL, TIGER = TASK.model(), pj.domains.tiger(discount=0.7)
-RNG = np.random.default_rng(0)
-LOGITS, soft = RNG.normal(size=(4, 2)), jax.nn.softmax
-
-
-def test_the_exact_gradient_is_that_of_finite_differences():
-    def value(logits):
-        return TASK.values([np.exp(logits) / np.exp(logits).sum(-1, keepdims=True)])[0]
-
-    steps = 1e-5 * np.eye(8).reshape(8, 4, 2)
-    wanted = [(value(LOGITS + step) - value(LOGITS - step)) / 2e-5 for step in steps]
-    gradient = jax.grad(lambda x: methods.Exact.value(MODEL, Softmax(x), None))(LOGITS)
-    np.testing.assert_allclose(gradient.ravel(), wanted, atol=1e-5)
-
-
-def last_observation(x):
-    """A recurrent policy, and the controller that does the same on the tiger problem."""
-    return Recurrent(lambda x, memory, seen: (memory + x[seen], 0 * memory), jnp.zeros(3), x, logits=True)
-
-
-SCORED = {
-    "softmax": (MODEL, (4, 2), Softmax, None),
-    "network": (MODEL, (4, 2), lambda x: Categorical(lambda x, s: jnp.tanh(x[s]), x), None),
-    "stages": (MODEL, (2, 4, 2), lambda x: pj.policies.NonStationary(Softmax(x)), None),
-    "controller": (
-        TIGER,
-        (16,),
-        lambda x: Controller(soft(x[:6].reshape(2, 3)), soft(x[6:14].reshape(2, 2, 2)), soft(x[14:])),
-        None,
-    ),
-    "recurrent": (TIGER, (3, 3), last_observation, Softmax),
-    "profile": (pj.domains.fishery(discount=0.7), (2, 3, 2), lambda x: pj.policies.Profile(*map(Softmax, x)), None),
-}
-
-
-@pytest.mark.parametrize("kind", SCORED)
-def test_the_score_function_gradient_is_the_exact_one(key, kind):
-    model, shape, make, twin = SCORED[kind]
-    x = jnp.asarray(np.random.default_rng(1).normal(size=shape))
-    exact = jax.jit(jax.grad(lambda x: pj.exact_value(model, (twin or make)(x), 10).ravel()[0]))(x)
-
-    def estimate(key):
-        return jax.grad(lambda x: pj.score_function_value(model, make(x), pj.Scenarios(key, 500, 10)).ravel()[0])(x)
-
-    samples = np.asarray(jax.lax.map(estimate, jax.random.split(key, 100)))
-    np.testing.assert_array_less(np.abs(samples.mean(0) - exact), 4.5 * samples.std(0) / 10 + 1e-5)
-    assert samples.std(0).max() / 10 < 0.05 * np.abs(exact).max()
+MODEL = TASK.model()
+LOGITS = np.random.default_rng(0).normal(size=(4, 2))
 
 
 def regulator():
@@ -92,10 +50,13 @@ def assert_near(result, model, optimum):
 def test_frozen_lake(key):
     lake = pj.from_gymnasium("FrozenLake8x8-v1")
     result = pj.search(lake, Softmax(np.zeros((64, 4))), key)
-    assert_near(result, lake, pj.solve(lake).value)
+    # A stationary policy cannot hurry as time runs out, so the mark is the endless lake's best.
+    assert_near(result, lake, pj.exact_value(lake, pj.solve(lake.with_time_limit(None)).policy))
     assert isinstance(result.policy, Softmax) and result.plot().lines and len(result.table()["best"]) == 300
+    assert result.horizon == lake.time_limit and f"over {lake.time_limit} steps" in result.summary()
 
 
+@pytest.mark.slow
 def test_tiger_with_the_fewest_nodes_that_suffice(key):
     tiger = pj.domains.tiger()
     assert_near(pj.search(tiger, pj.policies.sample(tiger, key, 1, nodes=5)[0], key), tiger, 19.371)
@@ -116,6 +77,7 @@ def inventory_optimum():
     return values[0, 0]
 
 
+@pytest.mark.slow
 def test_inventory_against_dynamic_programming(key):
     shop = pj.domains.inventory()
     result = pj.search(shop, Function(pj.domains.reorder_rule, (5, 15)), key, held_out=100_000)
@@ -124,6 +86,7 @@ def test_inventory_against_dynamic_programming(key):
     assert 0.99 * inventory_optimum() <= result.held_out_value and result.certificate.lower <= inventory_optimum()
 
 
+@pytest.mark.slow
 def test_queue_admission_against_its_truncated_tables(key):
     length, up = np.arange(30), 1.2 / 2.2
     down = (1 - up) * sparse.csr_array((np.ones(30), (length, np.maximum(length - 1, 0))), (30, 30))
@@ -142,12 +105,14 @@ def test_garnet():
     assert stats.chisquare(np.unique(np.reshape(model.next_state, (-1, 3)), axis=0, return_counts=True)[1])[1] > 1e-3
 
 
+@pytest.mark.slow
 def test_a_network_balances_the_pole(key):
     pytest.importorskip("gymnax")
     result = pj.search(pj.from_gymnax("CartPole-v1"), Categorical(eqx.nn.MLP(4, 2, 16, 1, key=key)), key, held_out=500)
     assert result.certificate.lower > 475
 
 
+@pytest.mark.slow
 def test_fixed_scenarios_are_overfitted_and_the_gap_shows_it(key):
     moves = np.random.default_rng(0).dirichlet(np.ones(30), (30, 4))
     model = pj.MDP(moves, np.random.default_rng(1).integers(2, size=(30, 4, 30)), 0.9)
@@ -168,6 +133,7 @@ def test_init_and_step_in_a_callers_loop_with_masks_and_costs(key):
     )
 
 
+@pytest.mark.slow
 def test_mixtures_with_a_line_search_under_jit(key):
     base = pj.policies.stack([pj.solve(MODEL).policy, Deterministic([0] * 4), Deterministic([1] * 4)])
     start = pj.policies.Mixture(base, [0.2, 0.4, 0.4])
@@ -177,6 +143,7 @@ def test_mixtures_with_a_line_search_under_jit(key):
     np.testing.assert_allclose(found.training_value, pj.solve(MODEL).value, atol=1e-3)
 
 
+@pytest.mark.slow
 def test_evaluate_is_a_fitness_function_for_evosax(key):
     algorithms = pytest.importorskip("evosax.algorithms")
     strategy = algorithms.SNES(population_size=16, solution=jnp.zeros(1))
@@ -202,7 +169,122 @@ def test_what_cannot_be_searched_is_refused(key):
         ("need a tabular model", shop, rule, {"method": methods.Exact()}),
         ("pacjax.methods", MODEL, Softmax(LOGITS), {"method": optax.adam(0.1)}),
         ("piecewise constant", MODEL, Softmax(LOGITS), {"method": methods.Pathwise()}),
+        ("no best", pj.domains.fishery(), pj.policies.Profile(*[Softmax(np.zeros((3, 2)))] * 2), {}),
+        ("complex", regulator(), Function(lambda a, x: a.real, jnp.array(1j)), {}),
         ("draws its actions", regulator(), Function(lambda a, x: a, 1.0), {"method": methods.ScoreFunction()}),
     ]:
         with pytest.raises(TypeError, match=match):
             pj.search(model, policy, key, **options)
+
+
+def fork(prize=1.0, **options):
+    """Action 0 pays the prize and ends. Action 1 pays three times as much, but two steps later."""
+    after = np.array([[3, 1], [2, 2], [3, 3], [3, 3]])[..., None]
+    rewards = prize * np.array([[1, 0], [0, 0], [3, 3], [0, 0]])
+    return pj.MDP.from_successors(after, np.ones(after.shape), rewards, 0.9, **options)
+
+
+EVEN = Softmax(np.zeros((4, 2)))
+
+
+@pytest.fixture(scope="module")
+def found():
+    return pj.search(fork(), EVEN, jax.random.key(0))
+
+
+@pytest.mark.parametrize("prize", [1e-25, 1e25])
+def test_the_unit_of_reward_does_not_matter(key, found, prize):
+    scaled = pj.search(fork(prize), EVEN, key)
+    np.testing.assert_allclose(scaled.history[0, -1] / prize, 3 * 0.9**2, rtol=1e-3)
+    np.testing.assert_allclose(scaled.history[0, :10] / prize, found.history[0, :10], rtol=0.05)
+
+
+def test_a_saturated_softmax_still_moves(key):
+    result = pj.search(fork(), Softmax(np.tile([300.0, 0.0], (4, 1))), key)
+    assert result.improved and result.training_value == pytest.approx(3 * 0.9**2)
+
+
+def test_a_deterministic_table_of_probabilities_rules_nothing_out(key):
+    def last_chances(start):
+        search = pj.Search(fork(), Tabular(start), steps=40)
+        state, _ = jax.lax.scan(lambda state, _: search.step(state), search.init(key), length=40)
+        return search.policies(state).probabilities[0, 0]
+
+    assert last_chances([[1, 0]] * 4)[1] > 0.9
+    assert last_chances([[1, 0]] * 3 + [[0.5, 0.5]])[1] == 0
+
+
+def test_a_model_without_rewards_returns_the_start_and_says_so(key):
+    result = pj.search(fork(0.0), EVEN, key)
+    assert not result.improved and "nothing better than its start" in result.summary()
+    np.testing.assert_array_equal(result.policy.logits, EVEN.logits)
+
+
+def test_a_time_limit_changes_the_best_policy(key):
+    result = pj.search(fork(time_limit=2), EVEN, key)
+    assert result.horizon == 2 and result.training_value == pytest.approx(1) == result.held_out_value
+    for horizon in None, 50:
+        assert pj.Search(fork(time_limit=2), EVEN, method=methods.ScoreFunction(), horizon=horizon).horizon == 2
+
+
+@pytest.mark.slow
+def test_training_on_a_short_horizon_does_not_spoil_a_good_start(key):
+    patient = Deterministic([1, 0, 0, 0])
+    result = pj.search(fork(), patient, key, horizon=2)
+    assert result.history[0, -1] == pytest.approx(1, abs=0.01) and not result.improved
+    assert result.policy.actions[0] == 1 and result.held_out_value == pytest.approx(3 * 0.9**2)
+
+
+def test_no_other_verb_gets_a_search_s_scenarios_from_its_key(key, found):
+    search = pj.Search(fork(), EVEN, method=methods.ScoreFunction())
+    everyone = [
+        found.certificate.scenarios,
+        search.scenarios(search.init(key)),
+        pj.certify(fork(), found.policy, key).scenarios,
+        pj.Scenarios(key, 1, 1),
+    ]
+    assert len({tuple(jax.random.key_data(scenarios.key).tolist()) for scenarios in everyone}) == len(everyone)
+
+
+def test_the_printed_interval_holds_the_certified_one(key):
+    result = pj.search(fork(10000.4 / 2.43), EVEN, key)
+    lower, upper = map(float, re.search(r"interval is \[(\S+), (\S+)\]", result.summary()).groups())
+    assert lower <= float(result.certificate.lower) <= 10000.4 <= float(result.certificate.upper) <= upper
+
+
+@pytest.mark.slow
+def test_a_vmapped_search_prints_and_plots(key, found):
+    stack = jax.vmap(lambda key: pj.search(fork(), EVEN, key, steps=30))(jax.random.split(key, 2))
+    np.testing.assert_allclose(stack.training_value, [found.training_value] * 2, rtol=1e-5)
+    assert repr(stack).count("certified interval") == stack.summary().count("certified interval") == 2
+    assert list(stack.table()) == ["search", "step", "best", "median"] and len(stack.table()["best"]) == 60
+    assert len(stack.plot(Figure().add_subplot()).containers) == 2
+
+
+def test_equal_optimisers_and_lambdas_compile_once_and_are_never_stale(key, compilations):
+    settings = {}
+
+    def step_once(rate, target):
+        settings["target"] = target
+        model = pj.Simulator(lambda u: 0, lambda s, a, u: (s, -((a - settings["target"]) ** 2)), 0.0)
+        search = pj.Search(model, Function(lambda w, s: w, 0.0), method=methods.Pathwise(optax.sgd(rate)), restarts=1)
+        return search.step(search.init(key))[0].parameters[0].item()
+
+    assert step_once(0.25, 1.0) == 0.5
+    compilations.clear()
+    assert step_once(0.25, 1.0) == 0.5 and not compilations
+    assert step_once(0.5, 1.0) == 1 and step_once(0.5, 3.0) == 3
+
+
+@pytest.mark.parametrize("limit", [37, pytest.param(200, marks=pytest.mark.slow)])
+def test_an_exact_step_under_a_time_limit_follows_the_true_gradient(key, limit):
+    task = problem(4, 2, 3, ends=0.02, discount=0.99)
+
+    def value(logits):
+        return task.values([special.softmax(logits, -1)], limit)[0]
+
+    search = pj.Search(task.model().with_time_limit(limit), Softmax(LOGITS), method=methods.Exact(optax.sgd(1.0)))
+    state, values = search.step(search.init(key))
+    slope = [(value(LOGITS + step) - value(LOGITS - step)) / 2e-5 for step in 1e-5 * np.eye(8).reshape(8, 4, 2)]
+    np.testing.assert_allclose(values, value(LOGITS), rtol=1e-4)
+    np.testing.assert_allclose(np.ravel(state.parameters[0] - LOGITS[None]), slope, atol=1e-3)

@@ -1,0 +1,31 @@
+"""Which method a search uses when its caller names none."""
+
+from pacjax._search.cross_entropy import FEW_PARAMETERS, CrossEntropy
+from pacjax._search.gradients import Exact, Pathwise, ScoreFunction
+from pacjax._search.hybrid import Hybrid
+from pacjax._search.protocol import AbstractMethod, Task
+from pacjax._search.survey import flow_to_chances, flow_to_returns, survey
+
+
+def default_method(task: Task) -> AbstractMethod:
+    """A gradient as far as it can be trusted, and cross-entropy for the rest."""
+    if task.form.has_integers:
+        return CrossEntropy()
+    if survey(task.model, task.form).is_drawn:
+        return _for_drawn_actions(task)
+    if task.form.size <= FEW_PARAMETERS:
+        return CrossEntropy()
+    flow = flow_to_returns(task.model, task.form)
+    if not flow.smooth:
+        return CrossEntropy()
+    # Even without jumps, a gradient may turn out to be zero or not finite.
+    return Hybrid(Pathwise(), trust=not flow.breaks)
+
+
+def _for_drawn_actions(task: Task) -> AbstractMethod:
+    flow = flow_to_chances(task.model, task.form)
+    if not flow.smooth:
+        return CrossEntropy()
+    if flow.breaks:
+        return Hybrid(ScoreFunction())
+    return Exact() if survey(task.model, task.form).suits_exact else ScoreFunction()
