@@ -80,9 +80,9 @@ class PolicyChain(AbstractChain):
     reward: Values
     discount: Discount
 
-    def __init__(self, mdp: MDP, probabilities: Float[Array, "P S A"], reward=None, discount=None) -> None:
-        if reward is None:  # TRANSITIONAL
-            reward, discount = mdp.expected_reward, mdp.objective.discount
+    def __init__(
+        self, mdp: MDP, probabilities: Float[Array, "P S A"], reward: Float[Array, "S A"], discount: Discount
+    ) -> None:
         self.mdp = mdp
         self.probabilities = probabilities.transpose(1, 2, 0)
         self.reward = (self.probabilities * reward[..., None]).sum(1)
@@ -143,9 +143,3 @@ def from_start(mdp: MDP, values: Float[Array, "S *columns"]) -> Float[Array, "*c
     """The mean of each column of `values` over the first state."""
     start = jax.lax.broadcast_in_dim(mdp.initial_probability, values.shape, (0,))
     return (start * values).sum(0)
-
-
-def values(chain, most):  # TRANSITIONAL
-    from pacjax._exact import discounted
-
-    return discounted.values(chain, most)

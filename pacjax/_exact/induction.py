@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Int
+from jaxtyping import Array, Bool, Int
 
 from pacjax._exact.finite import FEW_STEPS, is_leap
-from pacjax._exact.optimum import Optimum, Problem, StateValues, greedy
+from pacjax._exact.optimum import ActionValues, Optimum, Problem, StateValues, greedy
 from pacjax._exact.precise import Precise
 
 
@@ -21,17 +21,41 @@ def backward_induction(problem: Problem, steps: int) -> Optimum:
     """The best action for each step and state, and the values at the first step."""
 
     def back(stage: _Stage, _: None) -> tuple[_Stage, Int[Array, " S"]]:
-        later = stage.values.rounded
-        q = problem.q(later)
-        if steps <= FEW_STEPS:
-            return _Stage(Precise.of(q.max(-1)), later), greedy(q)
-        # Over many steps, values outgrow both their changes and the differences between actions.
-        advantages = problem.advantages(stage.values)
-        change = advantages.max(-1)
-        leaps = is_leap(change, later)
-        values = stage.values.plus(change).replaced(leaps, q.max(-1))
-        return _Stage(values, later), greedy(jnp.where(leaps[:, None], q, advantages))
+        values, scores = _step_back(problem, stage.values, steps)
+        return _Stage(values, later=stage.values.rounded), greedy(scores)
 
     zero = jnp.zeros_like(problem.reward[:, 0])
     first, actions = jax.lax.scan(back, _Stage(Precise.of(zero), zero), length=steps, reverse=True)
     return Optimum(actions=actions, values=first.values.rounded, q=problem.q(first.later))
+
+
+class _Progress(NamedTuple):
+    done: Int[Array, ""]
+    values: Precise
+    is_settled: Bool[Array, ""]
+
+
+def optimal_values(problem: Problem, steps: int) -> StateValues:
+    """The values at the first step alone. It keeps no actions, and stops once further steps would change nothing."""
+    eps = jnp.finfo(problem.reward.dtype).eps
+
+    def back(state: _Progress) -> _Progress:
+        values, _ = _step_back(problem, state.values, steps)
+        change = (values.rounded - state.values.rounded) + (values.rest - state.values.rest)
+        is_settled = (jnp.abs(change) <= eps / steps * jnp.abs(values.rounded)).all()
+        return _Progress(state.done + 1, values, is_settled)
+
+    start = _Progress(jnp.int32(0), Precise.of(jnp.zeros_like(problem.reward[:, 0])), jnp.asarray(False))
+    return jax.lax.while_loop(lambda state: (state.done < steps) & ~state.is_settled, back, start).values.rounded
+
+
+def _step_back(problem: Problem, later: Precise, steps: int) -> tuple[Precise, ActionValues]:
+    """The optimal values one step earlier, and scores that rank each state's actions. `steps` is the whole horizon."""
+    q = problem.q(later.rounded)
+    if steps <= FEW_STEPS:
+        return Precise.of(q.max(-1)), q
+    # Over many steps, values outgrow both their changes and the differences between actions.
+    advantages = problem.advantages(later)
+    change = advantages.max(-1)
+    leaps = is_leap(change, later.rounded)
+    return later.plus(change).replaced(leaps, q.max(-1)), jnp.where(leaps[:, None], q, advantages)

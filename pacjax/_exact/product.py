@@ -203,7 +203,3 @@ class ProductChain(AbstractChain):
         zero = jnp.zeros((mdp.num_states, *output.shape), self.reward.dtype)
         by_action = jax.lax.fori_loop(0, mdp.successor.shape[-1], add, zero)
         return (by_action * output).sum(1).reshape(self.reward.shape)
-
-
-def dynamics(model):  # TRANSITIONAL
-    return model.dynamics

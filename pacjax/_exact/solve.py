@@ -15,7 +15,7 @@ from pacjax._exact.chain import from_start
 from pacjax._exact.evaluation import Evaluation, gross_values
 from pacjax._exact.evaluators import counted_steps, evaluator_for
 from pacjax._exact.improvement import policy_iteration
-from pacjax._exact.induction import backward_induction
+from pacjax._exact.induction import backward_induction, optimal_values
 from pacjax._exact.optimum import Optimum, Problem, of_actions
 from pacjax._exact.value import MAX_ITERATIONS
 from pacjax._models.capabilities import mdp_of
@@ -131,6 +131,16 @@ def shortfalls(model: AbstractModel) -> Float[Array, "S A"]:
     return raise_faults(*_solve_endless(mdp_of(model, "solve"), model.objective, MAX_ITERATIONS)).shortfalls
 
 
+def optimal_value(model: AbstractModel, horizon: int | None = None) -> Float[Array, ""]:
+    """`solve(model, horizon).value`, with no table of actions and no check for rewards that cancel."""
+    mdp = mdp_of(model, "solve")
+    objective = model.objective
+    steps = counted_steps(objective, horizon)
+    if steps is None or finite.outlasts_discount(steps, objective.discount):
+        return raise_faults(*_solve_endless(mdp, objective, MAX_ITERATIONS)).solution.value
+    return raise_faults(*_finite_value(mdp, objective, steps))
+
+
 def _steps_to_plan(mdp: MDP, objective: AbstractObjective, horizon: int | None) -> int | None:
     """The steps that need a table of actions each; `None` if one table serves for all."""
     steps = counted_steps(objective, horizon)
@@ -189,6 +199,13 @@ def _solve_finite(mdp: MDP, objective: AbstractObjective, steps: int) -> tuple[S
     optimum = backward_induction(units.problem(objective.discount), steps)
     policy = NonStationary(Deterministic(optimum.actions))
     return units.solution(optimum, policy), [scales.overflow(optimum.values)]
+
+
+@compiled
+def _finite_value(mdp: MDP, objective: AbstractObjective, steps: int) -> tuple[Float[Array, ""], list[Fault]]:
+    units = _Units.of(mdp, objective)
+    values = optimal_values(units.problem(objective.discount), steps) / units.factor
+    return from_start(mdp, values), [scales.overflow(values)]
 
 
 def _unless_cancelled(

@@ -1,7 +1,6 @@
 """`exact_value`: policy evaluation by dynamic programming, and what other verbs need of it."""
 
 import jax
-import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from pacjax._base import schedule
@@ -10,7 +9,7 @@ from pacjax._base.compiling import compiled
 from pacjax._exact import scales
 from pacjax._exact.chain import DENSE_UP_TO, Flags, PolicyChain, from_start
 from pacjax._exact.discounted import unconverged as unconverged
-from pacjax._exact.evaluation import Chains, Evaluation, chains_of, dimensions, gross_values
+from pacjax._exact.evaluation import Chains, Evaluation, dimensions, gross_values
 from pacjax._exact.evaluators import evaluator_for
 from pacjax._models.average import ENDS
 from pacjax._models.capabilities import tables_of
@@ -20,7 +19,7 @@ from pacjax._objectives.average import Average
 from pacjax._objectives.interface import AbstractObjective
 from pacjax._simulate.verbs import Policies
 from pacjax.policies._functions import as_policy
-from pacjax.policies._interface import AbstractPolicy, over_policies
+from pacjax.policies._interface import AbstractPolicy
 
 MAX_ITERATIONS = 100_000
 _TYPICAL_SWEEPS = 400
@@ -117,16 +116,6 @@ def start_values(
     chains = Chains(lambda t, reward, discount: PolicyChain(mdp, probabilities, reward, discount))
     values, converged = chains.values(evaluator_for(objective, None, max_iterations), mdp.expected_reward)
     return from_start(mdp, values), converged
-
-
-@compiled
-def transition_matrix(model: AbstractModel, policy: AbstractPolicy) -> Float[Array, "N N"]:
-    """The chain of one policy that fits the model, once it has settled. Its states are those of `exact_value`."""
-    tables = tables_of(model, "A transition matrix")
-    fitted, _ = over_policies(tables.fit, policy.reshape(1))()
-    chains = chains_of(tables, fitted)
-    no_reward = jnp.zeros_like(tables.dynamics.expected_reward)
-    return chains.at(chains.settled, no_reward, model.objective.discount).transitions()[0]
 
 
 def as_tabular(model):  # TRANSITIONAL

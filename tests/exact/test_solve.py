@@ -5,7 +5,7 @@ from exact.badly_scaled import LARGE, SMALL, assert_accurate, badly_scaled, opti
 from reference import assert_agrees, assert_refused, problem
 
 import pacjax as pj
-from pacjax._exact.solve import shortfalls
+from pacjax._exact.solve import optimal_value, shortfalls
 
 slow = pytest.mark.slow
 
@@ -61,6 +61,13 @@ def test_a_long_time_limit_takes_no_needless_memory():
         pj.solve(ring(LARGE, 1.0).with_time_limit(10**6))
     with pytest.raises(ValueError, match="shorter horizon"):
         pj.solve(ring(LARGE, 1.0), 10**9)
+
+
+def test_the_optimal_value_alone_stops_once_it_has_settled():
+    case = problem(ends=0.3, discount=1.0)
+    wanted = case.initial @ case.optimal_q(2000).max(-1)
+    assert optimal_value(case.model(), 2**31 - 1) == pytest.approx(wanted, rel=1e-5)
+    assert optimal_value(case.model().with_time_limit(3)) == pytest.approx(case.initial @ case.optimal_q(3).max(-1))
 
 
 @slow

@@ -10,7 +10,7 @@ from reference import assert_refused, problem, random_policies
 from scipy import special
 
 import pacjax as pj
-from pacjax._exact.value import exact_work, has_exact_value, start_values, transition_matrix
+from pacjax._exact.value import exact_work, has_exact_value, start_values
 from pacjax.policies import Controller, Deterministic, Softmax, Tabular
 
 slow = pytest.mark.slow
@@ -120,12 +120,9 @@ def test_zero_rewards(size):
     assert not pj.solve(model).state_values.any()
 
 
-def test_the_chain_of_a_controller():
-    case = dataclasses.replace(problem(3, 2, ends=0.1), discount=1.0)
-    moves, _ = case.kernel()
+def test_what_other_verbs_ask_sees_through_a_wrapper():
+    model = pj.AverageReward(problem(3, 2).model())
     alternate = Controller([0, 1], [[1] * 3, [0] * 3])
-    wanted = np.kron(moves[:, 0], [[0, 1], [0, 0]]) + np.kron(moves[:, 1], [[0, 0], [1, 0]])
-    np.testing.assert_allclose(transition_matrix(case.model(), alternate), wanted, atol=1e-6)
-    np.testing.assert_allclose(transition_matrix(case.model(), Deterministic([1] * 3)), moves[:, 1], atol=1e-6)
-    assert has_exact_value(pj.AverageReward(case.model()), alternate)
-    assert exact_work(case.model(), alternate) > exact_work(case.model(), Deterministic([1] * 3))
+    assert has_exact_value(model, alternate)
+    assert not has_exact_value(pj.Simulator(lambda u: 0, lambda s, a, u: (s, 0)), alternate)
+    assert exact_work(model, alternate) > exact_work(model, Deterministic([1] * 3))
