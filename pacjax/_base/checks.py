@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.core import Tracer
 from jax.custom_batching import custom_vmap
-from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, PyTree
+from jaxtyping import Array, ArrayLike, Bool, DTypeLike, Float, Int, PRNGKeyArray, PyTree
 
 T = TypeVar("T")
 
@@ -58,7 +58,7 @@ def as_array(name: str, value: ArrayInput, kinds: str = "biuf") -> Any:
 
 
 def as_jax(name: str, value: ArrayInput) -> Array:
-    """`value` as a JAX array. Numbers that JAX would wrap or overflow to fit 32 bits raise."""
+    """`value` as a JAX array of its own. Numbers that JAX would wrap or overflow to fit 32 bits raise."""
     if isinstance(value, jax.Array):
         return value
     given = np.asarray(value)
@@ -67,7 +67,12 @@ def as_jax(name: str, value: ArrayInput) -> Array:
     narrow = jax.dtypes.canonicalize_dtype(given.dtype)
     if narrow != given.dtype:
         _check_fit(name, given, narrow)
-    return jnp.asarray(given)
+    return owned(given)
+
+
+def owned(value: Numbers, dtype: DTypeLike | None = None) -> Array:
+    """A JAX array to keep. On CPU, `jnp.asarray` may share the memory of a NumPy array that the user goes on to change."""
+    return jnp.asarray(value if isinstance(value, jax.Array) else np.array(value), dtype)
 
 
 def _check_fit(name: str, given: np.ndarray, narrow: np.dtype) -> None:
@@ -241,7 +246,7 @@ def as_real(name: str, value: ArrayInput, good: Condition, wanted: str) -> Float
     value = within(name, value, good, wanted)
     if isinstance(value, np.ndarray) and value.dtype.kind == "f":
         _check_fit(name, value, real_dtype())
-    return jnp.asarray(value, real_dtype())
+    return owned(value, real_dtype())
 
 
 def refuse_gradient(tree: T, message: str) -> T:

@@ -9,7 +9,7 @@ import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, PyTree, UInt32
 
-from pacjax._base.checks import ArrayInput, Fault, as_array, as_real, in_range, is_traced, real_dtype, require
+from pacjax._base.checks import ArrayInput, Fault, as_array, as_real, in_range, is_traced, owned, real_dtype, require
 from pacjax._objectives.discount import Discount
 from pacjax._objectives.discounted import discounted_sum
 from pacjax._objectives.interface import AbstractObjective
@@ -83,9 +83,8 @@ def _as_range(name: str, bounds: ArrayInput) -> Float[Array, "2"] | None:
         raise ValueError(f"{name} must be a pair (low, high).")
     low, high = pair
     is_finite = (abs(pair) <= jnp.finfo(real_dtype()).max).all()
-    return jnp.asarray(
-        require(pair, (low <= high) & is_finite, f"{name} must be finite, with low <= high."), real_dtype()
-    )
+    pair = require(pair, (low <= high) & is_finite, f"{name} must be finite, with low <= high.")
+    return owned(pair, real_dtype())
 
 
 def _as_std(name: str, std: ArrayInput) -> Float[Array, ""] | None:

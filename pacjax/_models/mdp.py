@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, Integer, PyTree, UInt32
 
 from pacjax._base.backend import on_cpu, stage, take
-from pacjax._base.checks import ArrayInput, Fault, find, in_range, real_dtype
+from pacjax._base.checks import ArrayInput, Fault, Numbers, find, in_range, real_dtype
 from pacjax._base.functions import replaced
 from pacjax._models import tables
 from pacjax._models.built_in import AbstractWrapper
@@ -385,11 +385,11 @@ class MDP(AbstractTabular):
     ) -> tuple[Int[Array, ""], Float[Array, ""]]:
         """The packed successor and the reward of the outcome with this flat index."""
 
-        def entry(table: Array) -> Array:
+        def entry(table: Numbers) -> Array:
             """A table has one entry in all, or one for each state, row or outcome."""
             if table.ndim == 0:
-                return table
-            return take(table, jnp.asarray((state, row, index)[table.ndim - 1]))
+                return jnp.asarray(table)
+            return take(jnp.asarray(table), jnp.asarray((state, row, index)[table.ndim - 1]))
 
         if isinstance(self.rewards, Random):
             u = noise[1] if self.rewards.bits else uniform(noise[1])

@@ -2,6 +2,7 @@
 
 import dataclasses
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -122,3 +123,40 @@ def test_a_state_may_define_its_own_equality():
 
     for _ in range(2):
         assert value(lambda s, a, u: (s, 1.0), init=lambda u: Place(jnp.zeros(2))) == 5
+
+
+def aligned(values, dtype):
+    """A copy at an address that lets JAX share its memory."""
+    values = np.asarray(values, dtype)
+    space = np.zeros(values.nbytes + 64, np.uint8)
+    start = -space.ctypes.data % 64
+    copy = space[start : start + values.nbytes].view(dtype).reshape(values.shape)
+    copy[...] = values
+    return copy
+
+
+KEEPERS = {
+    "dense": (lambda x: pj.MDP(x, x[..., 0], initial=x[0, 0]), HALVES, np.float32),
+    "sparse": (lambda x: pj.MDP.from_successors(x, HALVES, 1.0), [[[0, 1]], [[0, 1]]], np.int32),
+    "mask": (lambda x: pj.MDP(HALVES, 1.0, mask=x, terminal=x), [[True], [True]], bool),
+    "random": (lambda x: pj.MDP(HALVES, pj.rewards.normal(x, x)), [1, 2], np.float32),
+    "sensor": (lambda x: pj.POMDP(HALVES, x, 1.0), np.eye(2), np.float32),
+    "simulator": (lambda x: pj.Simulator(abs, abs, parameters=x, reward_range=x), [1, 2], np.float32),
+    "actions": (pj.policies.Deterministic, [1, 2], np.int32),
+    "logits": (pj.policies.Softmax, [[1, 2]], np.float32),
+    "table": (pj.policies.Tabular, [[0.5, 0.5]], np.float32),
+    "controller": (lambda x: pj.policies.Controller(x[0], x), [[1, 0], [1, 1]], np.int32),
+    "window": (lambda x: pj.policies.history_window(x, 1), [1, 2], np.int32),
+    "vectors": (lambda x: pj.policies.AlphaVectors(pj.domains.tiger(), x, [0]), [[1, 2]], np.float32),
+    "their actions": (lambda x: pj.policies.AlphaVectors(pj.domains.tiger(), [[1, 2]], x), [1], np.int32),
+    "agent": (lambda x: pj.MedianPAC(4, 1, x, x, x), [1, 2], np.float32),
+}
+
+
+@pytest.mark.parametrize("kind", KEEPERS)
+def test_changing_an_array_afterwards_changes_nothing_built_from_it(kind):
+    build, values, dtype = KEEPERS[kind]
+    given = aligned(values, dtype)
+    built = build(given)
+    given[...] = 0
+    chex.assert_trees_all_equal(jax.tree.leaves(built), jax.tree.leaves(build(np.array(values, dtype))))
