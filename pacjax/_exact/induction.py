@@ -10,6 +10,9 @@ from pacjax._exact.finite import FEW_STEPS, is_leap
 from pacjax._exact.optimum import ActionValues, Optimum, Problem, StateValues, greedy
 from pacjax._exact.precise import Precise
 
+_SETTLED = 64
+"""In units of the floats' epsilon."""
+
 
 class _Stage(NamedTuple):
     values: Precise
@@ -39,14 +42,21 @@ def optimal_values(problem: Problem, steps: int) -> StateValues:
     """The values at the first step alone. It keeps no actions, and stops once further steps would change nothing."""
     eps = jnp.finfo(problem.reward.dtype).eps
 
-    def back(state: _Progress) -> _Progress:
-        values, _ = _step_back(problem, state.values, steps)
-        change = (values.rounded - state.values.rounded) + (values.rest - state.values.rest)
-        is_settled = (jnp.abs(change) <= eps / steps * jnp.abs(values.rounded)).all()
-        return _Progress(state.done + 1, values, is_settled)
+    def back(done: Array, stage: _Stage) -> _Stage:
+        values, _ = _step_back(problem, stage.values, steps)
+        return _Stage(values, later=stage.values.rounded)
+
+    def stretch(state: _Progress) -> _Progress:
+        """As many steps again. Over a long stretch, a slow trend stands out from rounding."""
+        length = jnp.clip(state.done, 1, steps - state.done)
+        values, later = jax.lax.fori_loop(0, length, back, _Stage(state.values, state.values.rounded))
+        allowed = _SETTLED * eps * jnp.abs(values.rounded)
+        has_no_trend = jnp.abs(values.minus(state.values)) <= allowed * (length / steps)
+        has_no_period = jnp.abs(values.rounded - later) <= allowed
+        return _Progress(state.done + length, values, (has_no_trend & has_no_period).all())
 
     start = _Progress(jnp.int32(0), Precise.of(jnp.zeros_like(problem.reward[:, 0])), jnp.asarray(False))
-    return jax.lax.while_loop(lambda state: (state.done < steps) & ~state.is_settled, back, start).values.rounded
+    return jax.lax.while_loop(lambda state: (state.done < steps) & ~state.is_settled, stretch, start).values.rounded
 
 
 def _step_back(problem: Problem, later: Precise, steps: int) -> tuple[Precise, ActionValues]:

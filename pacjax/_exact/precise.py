@@ -28,6 +28,10 @@ class Precise(NamedTuple):
         rounded = total + lost
         return Precise(rounded, lost - (rounded - total))
 
+    def minus(self, other: "Precise") -> Float[Array, "..."]:
+        """The difference, rounded relative to itself."""
+        return (self.rounded - other.rounded) + (self.rest - other.rest)
+
     def replaced(self, where: Bool[ArrayLike, "..."], number: Float[Array, "*shape"]) -> "Precise":
         """These numbers, with `number` in their place where the flag is set."""
         return Precise(jnp.where(where, number, self.rounded), jnp.where(where, 0, self.rest))

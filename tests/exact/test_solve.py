@@ -68,6 +68,8 @@ def test_the_optimal_value_alone_stops_once_it_has_settled():
     wanted = case.initial @ case.optimal_q(2000).max(-1)
     assert optimal_value(case.model(), 2**31 - 1) == pytest.approx(wanted, rel=1e-5)
     assert optimal_value(case.model().with_time_limit(3)) == pytest.approx(case.initial @ case.optimal_q(3).max(-1))
+    seesaw = pj.MDP(np.eye(2)[::-1, None], [1.0, -1.0], 1.0)
+    assert optimal_value(seesaw, 1001) == 1
 
 
 @slow
