@@ -60,7 +60,7 @@ SIGMAS = np.array([0.0, 0.1, 1.0, 2.0, 3.0, 4.0, 5.0, 6.0, 8.0])
 CHANCES = np.geomspace(1e-9, 0.5, 9)
 
 
-@pytest.mark.parametrize("bits", [False, True])
+@pytest.mark.parametrize("bits", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_heavy_tails_cannot_fail_falsely(bits, x64):
     """Noise that ends at 2^-24 or 2^-32 misses nearly all of some of these means."""
 

@@ -19,10 +19,9 @@ from pacjax._base.functions import Pure, overrides
 from pacjax._base.splitting import is_ours
 from pacjax._explore import record, transitions
 from pacjax._explore.learner import AbstractSpace, Learner, Sample
-from pacjax._explore.problem import Problem, discount_of
+from pacjax._explore.problem import Problem
 from pacjax._explore.rule import Rule
 from pacjax._explore.tabular import tabular_space
-from pacjax._models.capabilities import tables_of
 from pacjax._models.interface import AbstractModel
 from pacjax._objectives.discount import Discount
 from pacjax.policies._indices import is_index
@@ -173,7 +172,7 @@ class AbstractAgent(eqx.Module):
             ValueError: if one is out of range, or value iteration does not converge.
         """
         if plan:
-            self._refuse_unused_overrides("update", "plan", "backup")
+            _refuse_bypassed(self, "update", "plan", "backup")
         sample = transitions.read_sample(observation, action, reward, next_observation, terminated)
         return _checked(_update(state.learner, sample, bool(plan)))
 
@@ -206,7 +205,9 @@ class AbstractAgent(eqx.Module):
             TypeError: if an argument is of the wrong kind, such as floats for actions.
             ValueError: if the lengths differ, an entry is out of range, or value iteration does not converge.
         """
-        self._refuse_unused_overrides("fit", "update", *(("plan", "backup") if plan else ()))
+        _refuse_bypassed(self, "fit", "update")
+        if plan:
+            _refuse_bypassed(self, "fit", "plan", "backup")
         observations = _stacked(observations)
         next_observations = _stacked(next_observations)
         samples = transitions.read_sample(observations, actions, rewards, next_observations, terminated)
@@ -224,7 +225,7 @@ class AbstractAgent(eqx.Module):
         Raises:
             ValueError: if that takes more than `max_iterations` sweeps.
         """
-        self._refuse_unused_overrides("plan", "backup")
+        _refuse_bypassed(self, "plan", "backup")
         return _checked(_plan(state.learner))
 
     def backup(self, state: AgentState, q: ArrayInput = None) -> Float[Array, "..."]:
@@ -246,11 +247,6 @@ class AbstractAgent(eqx.Module):
         if self.batch_shape:
             raise ValueError(f"This agent is a sweep of shape {self.batch_shape}, which only explore can run.")
         return AgentState(_one_learner(self, problem))
-
-    def _refuse_unused_overrides(self, caller: str, *methods: str) -> None:
-        """`caller` does the work of `methods` without calling them. A subclass that replaces it too knows that."""
-        if not overridden(self, caller):
-            refuse_overrides(self, caller, *methods)
 
     def _in_lanes(self, setting: Int[Array, " L"]) -> Self:
         """The agent with these members of its flattened sweep, one in each lane."""
@@ -304,14 +300,10 @@ class AbstractTabularAgent(AbstractAgent):
         """
         stands_alone = num_actions is None and discount is None and mask is None
         if stands_alone and not np.isscalar(num_states):
-            return self._init_from_model(num_states)
+            return self._start(Problem.of_model(num_states))
         if num_actions is None or discount is None:
             raise TypeError("Call init(num_states, num_actions, discount), or init(model) alone.")
         return self._start(Problem.of_sizes(np.int32(0), num_states, num_actions, Discount.of(discount), mask))
-
-    def _init_from_model(self, model: ArrayInput) -> AgentState:
-        tables = tables_of(model, "init(model)")
-        return self._start(Problem.of_tables(tables, discount_of(model)))
 
 
 def learners(agent: AbstractAgent, problem: Problem, setting: Int[Array, " L"]) -> Learner:
@@ -321,7 +313,7 @@ def learners(agent: AbstractAgent, problem: Problem, setting: Int[Array, " L"]) 
     return Learner.start(rule, members._space(rule, problem, len(setting)), len(setting))
 
 
-def overridden(agent: AbstractAgent, *methods: str) -> list[str]:
+def _overridden(agent: AbstractAgent, *methods: str) -> list[str]:
     """Those of these methods that a user's subclass replaces."""
     built_in = next(kind for kind in type(agent).__mro__ if is_ours(kind))
     return [name for name in methods if overrides(agent, built_in, name)]
@@ -329,12 +321,18 @@ def overridden(agent: AbstractAgent, *methods: str) -> list[str]:
 
 def refuse_overrides(agent: AbstractAgent, caller: str, *methods: str) -> None:
     """Raise if a user's subclass replaces a method that `caller` would ignore."""
-    ignored = " and ".join(overridden(agent, *methods))
+    ignored = " and ".join(_overridden(agent, *methods))
     if ignored:
         raise TypeError(
             f"{type(agent).__name__} overrides {ignored}, which {caller} would ignore: it runs the built-in algorithm "
             "as one compiled loop. Call your agent's methods in a loop of your own."
         )
+
+
+def _refuse_bypassed(agent: AbstractAgent, caller: str, *methods: str) -> None:
+    """The method `caller` does the work of `methods` without calling them. A subclass that replaces it knows that."""
+    if not _overridden(agent, caller):
+        refuse_overrides(agent, caller, *methods)
 
 
 def _is_function(node: object) -> bool:

@@ -9,7 +9,8 @@ from pacjax._base.compiling import compiled, one_call
 from pacjax._exact.solve import shortfalls, solve
 from pacjax._explore.agent import METHODS, AbstractAgent, AbstractTabularAgent, refuse_overrides
 from pacjax._explore.problem import Problem, discount_of
-from pacjax._explore.result import NEGLIGIBLE_SHARE, Exploration
+from pacjax._explore.optimum import NEGLIGIBLE_SHARE, optimum_of
+from pacjax._explore.result import Exploration
 from pacjax._explore.runs import Runs
 from pacjax._explore.walk import Episodes, example_observation
 from pacjax._models.capabilities import num_actions_of, require_usual_weights, tables_of
@@ -95,41 +96,32 @@ def explore(
     length = _episode_length(model.objective, episode_length, fits=_MOST_TURNS // (episodes * agents))
     if max(episodes * length, delay + 1) * agents > _MOST_TURNS:
         raise ValueError("A run may take at most 2^31 - 1 steps: episodes * episode_length * agents is more.")
-    job = Runs(
-        episodes=Episodes(
-            model=model,
-            objective=model.objective,
-            key=as_key(key),
-            shortfall=None if mdp is None else jnp.where(mdp.available, shortfalls(model), 0),
-            count=episodes,
-            length=length,
-            agents=agents,
-            checks_actions=tables is None,
-        ),
-        agent=agent,
-        problem=problem,
-        mdp=mdp,
-        runs=as_count("runs", runs),
-        checkpoints=_evenly_spaced(as_count("checkpoints", checkpoints), episodes),
-        delay=delay,
-    )
+    runs = as_count("runs", runs)
+    checkpoints = _evenly_spaced(as_count("checkpoints", checkpoints), episodes)
 
-    # These can raise, so they come before the long work.
-    optimal_value = optimal_return = None
-    if mdp is not None:
-        optimal_value = solve(model).value
-        optimal_return = _optimal_return(model, mdp, length, optimal_value)
+    optimum = None if mdp is None else optimum_of(mdp, model.objective, length)
+    course = Episodes(
+        model=model,
+        objective=model.objective,
+        key=as_key(key),
+        shortfall=None if optimum is None else optimum.shortfall,
+        count=episodes,
+        length=length,
+        agents=agents,
+        checks_actions=tables is None,
+    )
+    job = Runs(episodes=course, agent=agent, problem=problem, mdp=mdp, runs=runs, checkpoints=checkpoints, delay=delay)
     outcome = schedule.run(job, progress=progress)
     return Exploration(
         returns=outcome.scores.discounted_return,
         steps=outcome.scores.steps,
-        cost=None if mdp is None else outcome.scores.cost,
+        cost=None if optimum is None else outcome.scores.cost,
         greedy_value=outcome.greedy_value,
         q=outcome.q,
         unit_policy=outcome.unit_policy,
-        optimal_value=optimal_value,
-        checkpoints=job.checkpoints,
-        optimal_return=optimal_return,
+        optimal_value=None if optimum is None else optimum.value,
+        checkpoints=checkpoints,
+        optimal_return=None if optimum is None else optimum.episode_return,
         episode_length=length,
         time_limit=model.objective.time_limit,
     )
@@ -145,9 +137,8 @@ def _problem(model: AbstractModel, tables: AbstractTabular | None, num_states: o
         return Problem.of_sizes(_example_observation(model), num_states, actions, discount)
     problem = Problem.of_tables(tables, discount)
     assert problem.mask is not None
-    for name, given, own in zip(
-        ("num_states", "num_actions"), (num_states, num_actions), problem.mask.shape, strict=True
-    ):
+    states, actions = problem.mask.shape
+    for name, given, own in ("num_states", num_states, states), ("num_actions", num_actions, actions):
         if given is not None and given != own:
             raise ValueError(f"{name} is {given}, but the model's tables make it {own}. Leave it out.")
     return problem
@@ -171,23 +162,3 @@ def _episode_length(objective: AbstractObjective, asked: ArrayInput, fits: int) 
 def _evenly_spaced(checkpoints: int, episodes: int) -> tuple[int, ...]:
     count = min(checkpoints, episodes)
     return tuple(episodes * number // count for number in range(1, count + 1))
-
-
-def _optimal_return(model: AbstractModel, mdp: MDP, length: int, optimal_value: Float[Array, ""]) -> Float[Array, ""]:
-    """The optimal value of `length` steps. It is solved for only if later steps could matter."""
-    objective = model.objective
-    if length == objective.time_limit:
-        return optimal_value
-    largest_reward = jnp.abs(mdp.outcome_reward).max()
-    if not is_traced((objective, largest_reward, optimal_value)):
-        discount = float(objective.discount)
-        later = discount**length * float(largest_reward) / (1 - discount)
-        if later <= NEGLIGIBLE_SHARE * abs(float(optimal_value)):
-            return optimal_value
-    return _optimal_value_of_steps(model, length)
-
-
-@compiled
-def _optimal_value_of_steps(model: AbstractModel, steps: int) -> Float[Array, ""]:
-    """Compiled whole, so that the policy's table for every step is never stored."""
-    return solve(model, steps).value

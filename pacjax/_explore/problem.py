@@ -7,7 +7,8 @@ from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from pacjax._base.checks import ArrayInput, as_count, require
 from pacjax._base.functions import as_parameters
-from pacjax._models.interface import AbstractModel
+from pacjax._models.capabilities import tables_of
+from pacjax._models.interface import AbstractModel, as_model
 from pacjax._models.mdp import MDP
 from pacjax._models.tables import as_flags
 from pacjax._models.tabular import AbstractTabular
@@ -46,6 +47,11 @@ class Problem(eqx.Module):
             successors=None,
             num_actions=actions,
         )
+
+    @classmethod
+    def of_model(cls, model: object) -> "Problem":
+        """From a user's model, which must have tables."""
+        return cls.of_tables(tables_of(model, "init(model)"), discount_of(as_model(model)))
 
     @classmethod
     def of_tables(cls, tables: AbstractTabular, discount: Discount) -> "Problem":

@@ -8,11 +8,10 @@ from jaxtyping import Array, Float
 
 from pacjax._base import report
 from pacjax._base.checks import Numbers
+from pacjax._explore.optimum import NEGLIGIBLE_SHARE
 from pacjax._explore.tabular import greedy_policy
 from pacjax.policies._interface import AbstractPolicy
 
-NEGLIGIBLE_SHARE = 1e-4
-"""The share of a value that an episode may leave out and still count as whole."""
 _AXIS_LABELS = {
     "returns": "discounted return of the episode",
     "greedy_value": "exact value of the greedy policy",
@@ -28,11 +27,10 @@ class Exploration(report.AbstractReport):
         steps: each episode's length.
         cost: each episode's cost of exploration, for an MDP: the sum over its steps t of
             `(V*(s) - Q*(s, a)) * (1 + discount + ... + discount^t)`, with the optimal values of episodes that are never
-            cut off. Its expectation is that of the sum
-            of `V*(s) - V(s)` over the episode, with V the value of the learning agent itself. That is
-            Definition 2.2 of Pazis, Parr and How, with three differences: ε is 0, so every loss counts;
-            V is measured along the path taken, and is right only on average; and the agent is credited
-            with optimal play after its episode is cut off.
+            cut off. Its expectation is that of the sum of `V*(s) - V(s)` over the episode, with V the value of the
+            learning agent itself. That is Definition 2.2 of Pazis, Parr and How, with three differences: ε is 0, so
+            every loss counts; V is measured along the path taken, and is right only on average; and the agent is
+            credited with optimal play after its episode is cut off.
         greedy_value: for an MDP, `exact_value` of the greedy policy at each checkpoint, up to any time limit.
         q: the final values, of shape `(*sweep, runs, S, A)`; with units, one value a unit.
         unit_policy: for an agent with units, what `policy` gives.

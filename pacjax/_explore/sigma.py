@@ -9,6 +9,7 @@ from jaxtyping import Float, Int
 from pacjax._base.checks import ArrayInput, as_array
 from pacjax._base.functions import replaced
 from pacjax._exact.solve import solve
+from pacjax._explore.optimum import endless
 from pacjax._explore.problem import discount_of
 from pacjax._models.capabilities import mdp_of
 from pacjax._models.interface import AbstractModel
@@ -61,9 +62,8 @@ def _optimal_values(mdp: MDP, discount: float, cost: bool) -> Float[np.ndarray, 
     if discount == 1:
         raise ValueError("With a discount of 1 the optimal values may not exist: pass q or q_range.")
     with jax.enable_x64(True):
-        wide = jax.tree.map(lambda x: jnp.asarray(x, jnp.float64) if eqx.is_inexact_array(x) else x, mdp)
-        endless = replaced(wide, own_objective=Discounted(Discount.of(discount), cost))
-        return np.asarray(solve(endless).state_values)
+        in_float64 = jax.tree.map(lambda x: jnp.asarray(x, jnp.float64) if eqx.is_inexact_array(x) else x, mdp)
+        return np.asarray(solve(endless(in_float64, Discount.of(discount), cost)).state_values)
 
 
 def _greedy_values(mdp: MDP, q: ArrayInput, sign: int) -> Float[np.ndarray, " S"]:

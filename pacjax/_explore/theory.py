@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 from pacjax._base.checks import ArrayInput, as_count, within
 from pacjax._explore.agents import MedianPAC
-from pacjax._explore.sigma import bellman_sigma as bellman_sigma
 
 _BLOCKS_A_NAT = 50 / 9
 """Each block divides the probability that the median of means fails by `exp(9 / 50)`."""

@@ -34,7 +34,7 @@ SETTINGS = {
 CASE = problem(13, 2, 3, ends=0.1, discount=0.8)
 
 
-QUICK = ("odd", "sizes"), ("even", "units"), ("accumulating", "model")
+QUICK = ("even", "units"), ("accumulating", "model")
 
 
 @pytest.mark.parametrize(
@@ -274,6 +274,7 @@ class Weighted(eqx.Module):
         return (self.weights * abs(x - y)).sum() + 5 * (action != other_action)
 
 
+@pytest.mark.slow
 def test_a_distance_may_be_a_module_with_arrays(tmp_path):
     agent, state = one_unit(Weighted(jnp.array([1.0, 2.0, 3.0])), np.zeros(3))
     assert agent.batch_shape == ()

@@ -333,3 +333,23 @@ def test_a_simulators_slips_are_named(key):
 def test_what_cannot_be_explored_is_refused(key, model, options, error, match):
     with pytest.raises(error, match=match):
         pj.explore(model(), pj.RandomWalk(), key, **options)
+
+
+@pytest.mark.slow
+def test_a_short_task_with_a_discount_near_one(key):
+    """The default episode is nearly a million steps long, but the optimum of so many is found in a few sweeps."""
+    taxi = pj.from_gymnasium("Taxi-v4", 0.99999).with_time_limit(None)
+    result = pj.explore(taxi, pj.RandomWalk(), key, episodes=1, runs=1)
+    assert result.optimal_value == pytest.approx(7.93, abs=0.02)
+    assert result.optimal_return == pytest.approx(result.optimal_value, rel=1e-4)
+
+
+@pytest.mark.slow
+def test_costs_are_minimised_and_a_pomdp_has_no_exact_figures(key):
+    costs = pj.MDP(np.ones((1, 2, 1)), [[3.0, 1.0]], 0.5, cost=True, time_limit=2)
+    result = pj.explore(costs, pj.RMax(1, 0.0, 1e-4), key, episodes=4, runs=2)
+    for figure in result.optimal_value, result.greedy_value[:, -1], result.returns[:, -1]:
+        np.testing.assert_allclose(figure, 1.5)
+    assert (result.cost >= 0).all() and (result.cost.sum(-1) >= 2).all()
+    hidden = pj.explore(pj.domains.tiger(), pj.RandomWalk(), key, episodes=1, episode_length=5, runs=2)
+    assert hidden.q.shape == (2, 3, 3) and hidden.cost is None and hidden.optimal_return is None

@@ -71,6 +71,7 @@ def test_sigma_keeps_its_digits_near_a_discount_of_one_and_ignores_a_time_limit(
         pj.bellman_sigma(pj.AverageReward(coin.with_time_limit(None)))
 
 
+@pytest.mark.slow
 def test_sigma_of_a_wide_row():
     """State 0 leads anywhere, and every other state stays."""
     size = 2000

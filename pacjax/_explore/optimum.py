@@ -1,0 +1,62 @@
+"""The exact figures that runs on an MDP are measured against."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from pacjax._base.checks import is_traced
+from pacjax._base.functions import replaced
+from pacjax._exact.solve import optimal_value, shortfalls, solve
+from pacjax._models.mdp import MDP
+from pacjax._objectives.discount import Discount
+from pacjax._objectives.discounted import Discounted
+from pacjax._objectives.interface import AbstractObjective
+
+NEGLIGIBLE_SHARE = 1e-4
+"""The share of a value that an episode may leave out and still count as whole."""
+
+
+class Optimum(NamedTuple):
+    """The best that any policy could do."""
+
+    value: Float[Array, ""]
+    """Up to the time limit, if there is one."""
+    episode_return: Float[Array, ""]
+    """Over the steps of an episode."""
+    shortfall: Float[Array, "S A"]
+    """|V*(s) - Q*(s, a)| with no time limit, and 0 for masked actions."""
+
+
+def optimum_of(mdp: MDP, objective: AbstractObjective, episode_length: int) -> Optimum:
+    """For episodes that are cut off at the time limit or before."""
+    model = endless(mdp, objective.discount, objective.cost)
+    # `solve` raises if rewards cancel so far that any figure from them would be rounding error.
+    endless_value = solve(model).value
+
+    def value_of(steps: int | None) -> Float[Array, ""]:
+        if steps is None or _rest_is_negligible(model, steps, endless_value):
+            return endless_value
+        return optimal_value(model, steps)
+
+    value = value_of(objective.time_limit)
+    return Optimum(
+        value=value,
+        episode_return=value if episode_length == objective.time_limit else value_of(episode_length),
+        shortfall=jnp.where(model.available, shortfalls(model), 0),
+    )
+
+
+def endless(mdp: MDP, discount: Discount, cost: bool) -> MDP:
+    """The problem that an agent learns: these tables, with no time limit."""
+    return replaced(mdp, own_objective=Discounted(discount, cost))
+
+
+def _rest_is_negligible(model: MDP, steps: int, endless_value: Float[Array, ""]) -> bool:
+    """Whether the later steps surely leave the value as it is, which spares compiling a second solver."""
+    if is_traced((model, endless_value)):
+        return False
+    discount = float(model.objective.discount)
+    rest = discount**steps * float(np.abs(model.expected_reward).max()) / (1 - discount)
+    return rest <= NEGLIGIBLE_SHARE / 10 * abs(float(endless_value))
