@@ -1,21 +1,17 @@
 """`explore`: many independent runs of a learning agent."""
 
-import jax.numpy as jnp
-from jaxtyping import Array, Float
 
 from pacjax._base import schedule
 from pacjax._base.checks import ArrayInput, as_count, as_key, is_traced, require
 from pacjax._base.compiling import compiled, one_call
-from pacjax._exact.solve import shortfalls, solve
 from pacjax._explore.agent import METHODS, AbstractAgent, AbstractTabularAgent, refuse_overrides
-from pacjax._explore.problem import Problem, discount_of
 from pacjax._explore.optimum import NEGLIGIBLE_SHARE, optimum_of
+from pacjax._explore.problem import Problem, discount_of
 from pacjax._explore.result import Exploration
 from pacjax._explore.runs import Runs
 from pacjax._explore.walk import Episodes, example_observation
 from pacjax._models.capabilities import num_actions_of, require_usual_weights, tables_of
 from pacjax._models.interface import AbstractModel, as_model
-from pacjax._models.mdp import MDP
 from pacjax._models.tabular import AbstractTabular
 from pacjax._objectives.interface import AbstractObjective
 

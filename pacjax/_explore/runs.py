@@ -18,7 +18,7 @@ from jaxtyping import Array, Bool, Float, Int, PyTree
 from pacjax._base.backend import ceil_div, even_size, nbytes, on_cpu, stage
 from pacjax._base.checks import Fault, find, real_dtype
 from pacjax._base.jobs import AbstractStagedJob
-from pacjax._exact.value import start_values, unconverged
+from pacjax._exact.value import MAX_ITERATIONS, start_values, unconverged
 from pacjax._explore.agent import AbstractAgent, AbstractTabularAgent, learners
 from pacjax._explore.learner import Learner, faults_of
 from pacjax._explore.problem import Problem
@@ -29,8 +29,6 @@ from pacjax.policies._interface import AbstractPolicy, is_shared
 
 T = TypeVar("T")
 
-_MAX_ITERATIONS = 100_000
-"""For the exact value of a greedy policy."""
 _SWEEPS = 8
 """Sweeps in a round. The round's turns are chosen to cost about a quarter as much."""
 _TURN_WORK = 1000
@@ -166,7 +164,8 @@ class Runs(AbstractStagedJob):
             return learner.space.action_values(learner, jnp.full(learner.stale.shape, state)).T
 
         q = jax.vmap(values_in, out_axes=1)(jnp.arange(self.mdp.num_states, dtype=jnp.int32))
-        return Greedy(*start_values(self.mdp, self.episodes.objective, even_ties(q), _MAX_ITERATIONS))
+        value, converged = start_values(self.mdp, self.episodes.objective, even_ties(q), MAX_ITERATIONS)
+        return Greedy(value, jnp.asarray(converged))
 
     def share_done(self, state: Stage) -> Float[Array, ""]:
         episodes = state.lanes.walk.episode.min() / self.episodes.count
@@ -179,7 +178,7 @@ class Runs(AbstractStagedJob):
         greedy_value = None
         if state.greedy is not None:
             greedy_value = state.greedy.value.T
-            faults.append(find(~state.greedy.converged.all(), unconverged(_MAX_ITERATIONS)))
+            faults.append(find(~state.greedy.converged.all(), unconverged(MAX_ITERATIONS)))
         outcome = Outcome(
             scores=Scores(*(table.T / self.episodes.agents for table in walk.scores)),
             greedy_value=greedy_value,

@@ -7,7 +7,6 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from pacjax._base.checks import ArrayInput, as_array
-from pacjax._base.functions import replaced
 from pacjax._exact.solve import solve
 from pacjax._explore.optimum import endless
 from pacjax._explore.problem import discount_of
@@ -16,7 +15,6 @@ from pacjax._models.interface import AbstractModel
 from pacjax._models.mdp import MDP, Rows
 from pacjax._models.tables import per_outcome
 from pacjax._objectives.discount import Discount
-from pacjax._objectives.discounted import Discounted
 from pacjax.rewards import Random
 
 _END = -1

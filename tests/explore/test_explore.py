@@ -341,7 +341,7 @@ def test_a_short_task_with_a_discount_near_one(key):
     taxi = pj.from_gymnasium("Taxi-v4", 0.99999).with_time_limit(None)
     result = pj.explore(taxi, pj.RandomWalk(), key, episodes=1, runs=1)
     assert result.optimal_value == pytest.approx(7.93, abs=0.02)
-    assert result.optimal_return == pytest.approx(result.optimal_value, rel=1e-4)
+    assert result.optimal_return == pytest.approx(float(result.optimal_value), rel=1e-4)
 
 
 @pytest.mark.slow
