@@ -15,8 +15,6 @@ from pacjax._base.jobs import AbstractJob, AbstractStagedJob, Plan, map_range
 from pacjax._base.progress import Bar, bar
 from pacjax._base.tasks import AbstractTasks, StagedTasks, WholeTasks
 
-tqdm = Bar  # TRANSITIONAL
-
 _SHORT_JOB = 2**22
 """Work that is over before threads would pay for themselves."""
 

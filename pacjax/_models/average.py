@@ -64,10 +64,6 @@ class AverageReward(AbstractWrapper):
         """The stated `(C, rho)`."""
         return self.average.mixing
 
-    @property
-    def fixed_burn_in(self) -> int | None:  # TRANSITIONAL
-        return self.average.fixed_burn_in
-
     def burn_in(self, horizon: int) -> int:
         """Count the steps that are left out.
 
@@ -95,8 +91,3 @@ def _as_mixing(mixing: ArrayInput) -> Float[Array, "2"]:
         raise ValueError("mixing must be a pair (C, rho).")
     limits = namespace(pair).asarray([math.inf, 1])
     return as_real("mixing", pair, lambda x: (x >= 0) & (x < limits), "a pair (C, rho) with C >= 0 and rho in [0, 1)")
-
-
-def undecorated(model: AbstractModel) -> AbstractModel:  # TRANSITIONAL
-    """The model whose steps these are."""
-    return model.model if isinstance(model, AverageReward) else model

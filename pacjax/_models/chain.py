@@ -5,16 +5,16 @@ from jaxtyping import Array, Bool, Int, PyTree, UInt32
 
 from pacjax._base.backend import stage, take
 from pacjax._base.checks import Fault, namespace
-from pacjax._models.built_in import has_own_steps
+from pacjax._models.built_in import AbstractWrapper, has_own_steps
 from pacjax._models.interface import AbstractModel, Specialisation, Step
-from pacjax._models.mdp import MDP, AbstractMDPView
+from pacjax._models.mdp import MDP
 from pacjax._sampling import distribution
 from pacjax.policies._combined import NonStationary
 from pacjax.policies._interface import AbstractPolicy, behaves_as
 from pacjax.policies._tables import Deterministic, is_markov
 
 
-class InducedChain(AbstractMDPView):
+class InducedChain(AbstractWrapper):
     """An MDP that is simulated as `x' = min{y : u < F(x, y)}`, with F the CDF of the policy's chain.
 
     Use it in place of the MDP. Each policy's returns have the same law as there, but the coupling

@@ -291,20 +291,9 @@ class AbstractModel(eqx.Module):
     def _specialise(self, policies: AbstractPolicy) -> Specialisation:
         return Specialisation()
 
-    # TRANSITIONAL
-    def binds(self, policies: AbstractPolicy) -> bool:
-        return self._specialise(policies).bind is not None
-
-    def bind(self, policy: AbstractPolicy) -> tuple[AbstractPolicy, list[Fault]]:
-        return self._specialise(policy).bind(policy)  # pyright: ignore
-
 
 def as_model(model: object) -> AbstractModel:
     if not isinstance(model, AbstractModel):
         hint = " Convert it with pacjax.from_gymnasium." if hasattr(model, "unwrapped") else ""
         raise TypeError(f"Expected a model, such as an MDP or a Simulator, not {type(model).__name__}.{hint}")
     return model
-
-
-def as_discount(discount: ArrayInput) -> Float[Array, ""]:  # TRANSITIONAL
-    return Discount.of(discount).value

@@ -431,7 +431,3 @@ class _Resolved(AbstractWrapper):
         )
         row = mdp._row(state, action)
         return mdp._unpack(take(successors, row), take(rewards, row))
-
-
-class AbstractMDPView(AbstractWrapper):  # TRANSITIONAL
-    pass

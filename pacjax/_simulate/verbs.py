@@ -13,7 +13,6 @@ from pacjax._simulate.job import Simulation
 from pacjax._simulate.lanes import Keep, Record
 from pacjax._simulate.outputs import Everything, PrefixMoments
 from pacjax._simulate.results import Evaluation, Trajectories
-from pacjax._simulate.results import policy_axes as policy_axes  # TRANSITIONAL
 from pacjax.policies._functions import as_policy
 from pacjax.policies._interface import AbstractPolicy
 
@@ -138,11 +137,3 @@ def scenarios_for(model: object, scenarios: object) -> Scenarios:
     if scenarios.horizon is not None:
         return scenarios
     return Scenarios(scenarios.key, scenarios.n, model.objective.default_horizon(), common=scenarios.common)
-
-
-def as_scenarios(scenarios: Scenarios) -> Scenarios:  # TRANSITIONAL
-    return scenarios
-
-
-def quantity_of(model: AbstractModel) -> str:  # TRANSITIONAL
-    return model.objective.quantity
