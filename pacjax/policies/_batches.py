@@ -88,7 +88,7 @@ def sample(
 def _random_actions(key: PRNGKeyArray, available: Bool[Numbers, "S A"], count: int) -> Int[Array, "count S"]:
     rank = jax.random.randint(key, (count, len(available)), 0, available.sum(-1))
     # The available action of this rank comes after all the actions whose running count is no greater.
-    return (available.cumsum(-1) <= rank[..., None]).sum(-1, dtype=jnp.int32)
+    return (jnp.cumsum(available, -1) <= rank[..., None]).sum(-1, dtype=jnp.int32)
 
 
 @compiled
