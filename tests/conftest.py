@@ -8,12 +8,8 @@ import matplotlib
 import pytest
 from hypothesis import settings
 
-if os.environ.get("PACJAX_STRICT"):
-    jaxtyping.install_import_hook("pacjax", "typechecker.checked")
-    jax.config.update("jax_numpy_rank_promotion", "raise")
-
-from pacjax._simulate import tiling
-
+jaxtyping.install_import_hook("pacjax", "typechecker.checked")
+jax.config.update("jax_numpy_rank_promotion", "raise")
 # Several test processes share one GPU.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 # Compilation takes most of the tests' time, and the last of its stages changes no result.
@@ -69,6 +65,8 @@ def tiny_tiles(monkeypatch):
 
     @contextlib.contextmanager
     def context():
+        from pacjax._simulate import tiling  # only once the shape checks are installed
+
         with monkeypatch.context() as patch:
             patch.setattr(tiling, "budget", lambda streams: tiling.Budget(21, 4, 7, 2**19, 2**25))
             patch.setattr(tiling, "call_work", lambda: 2000)

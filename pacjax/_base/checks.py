@@ -71,7 +71,7 @@ def as_jax(name: str, value: ArrayInput) -> Array:
 
 
 def owned(value: Numbers, dtype: DTypeLike | None = None) -> Array:
-    """A JAX array to keep. On CPU, `jnp.asarray` may share the memory of a NumPy array that the user goes on to change."""
+    """A JAX array to keep. On CPU, `jnp.asarray` may share memory with a NumPy array that the user then changes."""
     return jnp.asarray(value if isinstance(value, jax.Array) else np.array(value), dtype)
 
 

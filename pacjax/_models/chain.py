@@ -67,7 +67,7 @@ class InducedChain(AbstractWrapper):
             return self.mdp.step(state, action, noise)
         outcome = stage(take(self.order, distribution.search(action, state, noise[0])))
         row = outcome // self.mdp.successor.shape[-1]
-        step = self.mdp._unpack(*self.mdp._outcome(state, row, outcome, noise))
+        step = self.mdp._unpack(*self.mdp.outcome(row, outcome, noise, state))
         return step._replace(action=row - state * self.mdp.num_actions)
 
     def allows(self, state: PyTree, action: PyTree) -> Bool[Array, ""] | None:

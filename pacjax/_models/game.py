@@ -264,7 +264,7 @@ class MarkovGame(AbstractTabular):
         joint_action = jnp.int32(0)
         for own, size in zip(action, self.seats.actions, strict=True):
             joint_action = joint_action * size + jnp.asarray(own, jnp.int32)
-        step, outcome = self.joint._step_and_outcome(state, joint_action, noise)
+        step, outcome = self.joint.step_with_outcome(state, joint_action, noise)
         if self.payoffs is None:
             return step._replace(reward=jnp.broadcast_to(step.reward, self.num_players))
         return step._replace(reward=rows(self.payoffs.reshape(-1, self.num_players), outcome))

@@ -362,7 +362,7 @@ class MDP(AbstractTabular):
 
     def step(self, state: PyTree, action: PyTree, noise: UInt32[Array, " draws"]) -> Step:
         row = self._row(state, action)
-        successor, reward = self._outcome(state, row, self.moves.draw(row, noise[0]), noise)
+        successor, reward = self.outcome(row, self.moves.draw(row, noise[0]), noise, state)
         if self.wide is not None:
             successor = stage(successor)
             place = jnp.maximum(successor, 0) - self.num_states
@@ -380,10 +380,20 @@ class MDP(AbstractTabular):
     def _row(self, state: PyTree, action: PyTree) -> Int[Array, ""]:
         return state * self.num_actions + jnp.asarray(action, jnp.int32)
 
-    def _outcome(
-        self, state: PyTree, row: Integer[Array, ""], index: Integer[Array, ""], noise: UInt32[Array, " draws"]
+    def outcome(
+        self, row: Integer[Array, ""], index: Integer[Array, ""], noise: UInt32[Array, " draws"], state: PyTree
     ) -> tuple[Int[Array, ""], Float[Array, ""]]:
-        """The packed successor and the reward of the outcome with this flat index."""
+        """Read an outcome that has been drawn.
+
+        Args:
+            row: `state * A + action`.
+            index: the outcome's place in the flattened tables.
+            noise: the step's words, for a random reward.
+            state: the state that the step starts in.
+
+        Returns:
+            The next state, with the terminal flag as its sign bit, and the reward.
+        """
 
         def entry(table: Numbers) -> Array:
             """A table has one entry in all, or one for each state, row or outcome."""
@@ -426,8 +436,7 @@ class _Resolved(AbstractWrapper):
         mdp = self.model
         rows = jnp.arange(mdp.num_states * mdp.num_actions, dtype=jnp.int32)
         drawn = mdp.moves.draw(rows, noise[0])
-        successors, rewards = stage(
-            jax.vmap(mdp._outcome, (0, 0, 0, None))(rows // mdp.num_actions, rows, drawn, noise)
-        )
+        outcomes = jax.vmap(mdp.outcome, (0, 0, None, 0))(rows, drawn, noise, rows // mdp.num_actions)
+        successors, rewards = stage(outcomes)
         row = mdp._row(state, action)
         return mdp._unpack(take(successors, row), take(rewards, row))

@@ -255,17 +255,26 @@ class POMDP(AbstractTabular):
         return self.mdp.allows(state.state, action)
 
     def step(self, state: Hidden, action: PyTree, noise: UInt32[Array, " draws"]) -> Step:
-        step, _ = self._step_and_outcome(state, action, noise)
+        step, _ = self.step_with_outcome(state, action, noise)
         return step
 
-    def _step_and_outcome(
+    def step_with_outcome(
         self, state: Hidden, action: PyTree, noise: UInt32[Array, " draws"]
     ) -> tuple[Step, Integer[Array, ""]]:
-        """Also gives the flat index of the outcome drawn."""
+        """Take one action, and tell which outcome it had.
+
+        Args:
+            state: the current state.
+            action: what the policy chose.
+            noise: `draws` words of 32 random bits.
+
+        Returns:
+            What `step` gives, and the outcome's place in the flattened tables.
+        """
         mdp = self.mdp
         row = mdp._row(state.state, action)
         index = mdp.moves.draw(row, noise[0])
-        successor, reward = mdp._outcome(state.state, row, index, noise)
+        successor, reward = mdp.outcome(row, index, noise, state.state)
         if self.arrival is None:
             step = mdp._unpack(stage(successor), reward)
             after = step.state

@@ -31,7 +31,7 @@ prices = np.arange(5000.0)
 shop = pj.Simulator(lambda u: 0, lambda s, a, u: (s + a, u * jax.numpy.asarray(prices)[s]))
 np.savez(
     sys.argv[1],
-    closed=pj.returns(shop, rules, pj.Scenarios(key, 101, 12)) + pj.returns(shop, lambda s: 1, pj.Scenarios(key, 101, 12)),
+    closed=pj.returns(shop, lambda s: 1, pj.Scenarios(key, 101, 12)),
     rules=pj.returns(model, rules, pj.Scenarios(key, 101, 12)),
     upper=pj.certify(model, policies, key, 101, horizon=12).upper,
     curve=pj.error_curve(model, policies, key, [7, 33], 3, horizon=12).sup_error,
