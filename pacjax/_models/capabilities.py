@@ -1,14 +1,19 @@
 """What verbs ask of a model. Each question gives the answer, or an error that says what is missing."""
 
+from typing import cast
+
 from pacjax._models.built_in import has_own_steps
 from pacjax._models.game import MarkovGame
 from pacjax._models.interface import AbstractModel, RewardBounds, as_model
 from pacjax._models.mdp import MDP
+from pacjax._models.pomdp import POMDP
 from pacjax._models.tabular import AbstractTabular
 
 
 def tables_of(model: object, purpose: str) -> AbstractTabular:
     """The model's tables. `purpose` starts the error, as in "exact_value needs transition tables"."""
+    if type(model) in (MDP, POMDP, MarkovGame):  # The checks below would be a third of a small call.
+        return cast(AbstractTabular, model)
     model = as_model(model)
     tables = model.tables()
     if tables is None:
