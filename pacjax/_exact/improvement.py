@@ -45,13 +45,15 @@ class _Round(NamedTuple):
     was_evaluated: Bool[Array, ""]
 
 
-def policy_iteration(problem: Problem, max_iterations: int) -> Improved:
-    """The optimum, whose values can be differentiated. `max_iterations` caps the rounds, and each evaluation."""
+def policy_iteration(problem: Problem, max_iterations: int, *, differentiable: bool) -> Improved:
+    """The optimum. `max_iterations` caps the rounds, and each evaluation."""
     end = _improve(jax.lax.stop_gradient(problem), max_iterations)
-    # The optimal policy is locally constant, so the optimum has the derivative of that policy's value.
-    chain = _chain(problem, end.actions)
-    solver = discounted.solver_for(chain, max_iterations)
-    values = discounted.differentiable(chain, solver, Precise.of(end.values[:, None]))[:, 0]
+    values = end.values
+    if differentiable:
+        # The optimal policy is locally constant, so the optimum has the derivative of that policy's value.
+        chain = _chain(problem, end.actions)
+        solver = discounted.solver_for(chain, max_iterations)
+        values = discounted.differentiable(chain, solver, Precise.of(values[:, None]))[:, 0]
     optimum = Optimum(actions=end.actions, values=values, q=problem.q(values))
     return Improved(optimum, end.advantages, converged=end.is_optimal & end.was_evaluated)
 

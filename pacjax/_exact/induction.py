@@ -61,11 +61,18 @@ def optimal_values(problem: Problem, steps: int) -> StateValues:
 
 def _step_back(problem: Problem, later: Precise, steps: int) -> tuple[Precise, ActionValues]:
     """The optimal values one step earlier, and scores that rank each state's actions. `steps` is the whole horizon."""
-    q = problem.q(later.rounded)
     if steps <= FEW_STEPS:
+        q = problem.q(later.rounded)
         return Precise.of(q.max(-1)), q
+
     # Over many steps, values outgrow both their changes and the differences between actions.
     advantages = problem.advantages(later)
     change = advantages.max(-1)
+    values = later.plus(change)
     leaps = is_leap(change, later.rounded)
-    return later.plus(change).replaced(leaps, q.max(-1)), jnp.where(leaps[:, None], q, advantages)
+
+    def with_leaps() -> tuple[Precise, ActionValues]:
+        q = problem.q(later.rounded)
+        return values.replaced(leaps, q.max(-1)), jnp.where(leaps[:, None], q, advantages)
+
+    return jax.lax.cond(leaps.any(), with_leaps, lambda: (values, advantages))

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from pacjax._base import report
-from pacjax._base.checks import Fault, as_count, find, raise_faults
+from pacjax._base.checks import Fault, as_count, find, is_traced, raise_faults
 from pacjax._base.compiling import compiled
 from pacjax._exact import discounted, finite, scales
 from pacjax._exact.chain import from_start
@@ -117,7 +117,7 @@ def solve(model: AbstractModel, horizon: int | None = None, *, max_iterations: i
     most = as_count("max_iterations", max_iterations)
     steps = _steps_to_plan(mdp, objective, None if horizon is None else as_count("horizon", horizon))
     if steps is None:
-        solution = raise_faults(*_solve_endless(mdp, objective, most)).solution
+        solution = _solve_endless(mdp, objective, most).solution
     else:
         solution = raise_faults(*_solve_finite(mdp, objective, steps))
     return _unless_cancelled(solution, mdp, objective, steps, most)
@@ -128,7 +128,7 @@ def shortfalls(model: AbstractModel) -> Float[Array, "S A"]:
 
     This is `|state_values - q|`, with the digits that the subtraction would lose.
     """
-    return raise_faults(*_solve_endless(mdp_of(model, "solve"), model.objective, MAX_ITERATIONS)).shortfalls
+    return _solve_endless(mdp_of(model, "solve"), model.objective, MAX_ITERATIONS).shortfalls
 
 
 def optimal_value(model: AbstractModel, horizon: int | None = None) -> Float[Array, ""]:
@@ -137,7 +137,7 @@ def optimal_value(model: AbstractModel, horizon: int | None = None) -> Float[Arr
     objective = model.objective
     steps = counted_steps(objective, horizon)
     if steps is None or finite.outlasts_discount(steps, objective.discount):
-        return raise_faults(*_solve_endless(mdp, objective, MAX_ITERATIONS)).solution.value
+        return _solve_endless(mdp, objective, MAX_ITERATIONS).solution.value
     return raise_faults(*_finite_value(mdp, objective, steps))
 
 
@@ -181,11 +181,18 @@ class _Endless(NamedTuple):
     shortfalls: Float[Array, "S A"]
 
 
+def _solve_endless(mdp: MDP, objective: AbstractObjective, most: int) -> _Endless:
+    # Only traced arrays can have a derivative, and preparing for one slows the first call.
+    return raise_faults(*_iterate(mdp, objective, most, differentiable=is_traced((mdp, objective))))
+
+
 @compiled
-def _solve_endless(mdp: MDP, objective: AbstractObjective, most: int) -> tuple[_Endless, list[Fault]]:
+def _iterate(
+    mdp: MDP, objective: AbstractObjective, most: int, *, differentiable: bool
+) -> tuple[_Endless, list[Fault]]:
     discount, undiscounted = discounted.below_one(objective.discount)
     units = _Units.of(mdp, objective)
-    optimum, advantages, converged = policy_iteration(units.problem(discount), most)
+    optimum, advantages, converged = policy_iteration(units.problem(discount), most, differentiable=differentiable)
     result = _Endless(
         solution=units.solution(optimum, Deterministic(optimum.actions)),
         shortfalls=(advantages.max(-1, keepdims=True) - advantages) / jnp.abs(units.factor),
