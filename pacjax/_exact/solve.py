@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
 from pacjax._base import report
 from pacjax._base.checks import Fault, as_count, find, is_traced, raise_faults
@@ -179,25 +179,31 @@ class _Units(NamedTuple):
 class _Endless(NamedTuple):
     solution: Solution
     shortfalls: Float[Array, "S A"]
+    failures: Bool[Array, " faults"]
+    """A flag for each message. Whole `Fault`s are three arrays each, and a small call would spend its time on them."""
+    messages: tuple[str, ...]
 
 
 def _solve_endless(mdp: MDP, objective: AbstractObjective, most: int) -> _Endless:
     # Only traced arrays can have a derivative, and preparing for one slows the first call.
-    return raise_faults(*_iterate(mdp, objective, most, differentiable=is_traced((mdp, objective))))
+    result = _iterate(mdp, objective, most, differentiable=is_traced((mdp, objective)))
+    if not is_traced(result.failures) and not np.asarray(result.failures).any():
+        return result
+    return raise_faults(result, list(map(find, result.failures, result.messages)))
 
 
 @compiled
-def _iterate(
-    mdp: MDP, objective: AbstractObjective, most: int, *, differentiable: bool
-) -> tuple[_Endless, list[Fault]]:
+def _iterate(mdp: MDP, objective: AbstractObjective, most: int, *, differentiable: bool) -> _Endless:
     discount, undiscounted = discounted.below_one(objective.discount)
     units = _Units.of(mdp, objective)
     optimum, advantages, converged = policy_iteration(units.problem(discount), most, differentiable=differentiable)
-    result = _Endless(
+    faults = [undiscounted, find(~converged, discounted.unconverged(most)), scales.overflow(optimum.values)]
+    return _Endless(
         solution=units.solution(optimum, Deterministic(optimum.actions)),
         shortfalls=(advantages.max(-1, keepdims=True) - advantages) / jnp.abs(units.factor),
+        failures=jnp.stack([fault.found for fault in faults]),
+        messages=tuple(fault.message for fault in faults),
     )
-    return result, [undiscounted, find(~converged, discounted.unconverged(most)), scales.overflow(optimum.values)]
 
 
 @compiled

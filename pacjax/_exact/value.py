@@ -116,15 +116,3 @@ def start_values(
     chains = Chains(lambda t, reward, discount: PolicyChain(mdp, probabilities, reward, discount))
     values, converged = chains.values(evaluator_for(objective, None, max_iterations), mdp.expected_reward)
     return from_start(mdp, values), converged
-
-
-def as_tabular(model):  # TRANSITIONAL
-    if isinstance(getattr(model, "objective", None), Average):
-        raise TypeError("This is for discounted returns, not AverageReward.")
-    return tables_of(model, "This")
-
-
-def as_mdp(model):  # TRANSITIONAL
-    from pacjax._models.capabilities import mdp_of
-
-    return mdp_of(as_tabular(model), "This")
