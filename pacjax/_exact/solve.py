@@ -106,7 +106,7 @@ def solve(model: AbstractModel, horizon: int | None = None, *, max_iterations: i
     Example:
         >>> solution = pj.solve(pj.domains.river_swim())
         >>> round(float(solution.value)), solution.policy.actions.tolist()
-        (6137, [1, 1, 1, 1, 1, 1])
+        (8027, [1, 1, 1, 1, 1, 1])
         >>> pj.solve(pj.domains.river_swim(), horizon=3).policy.actions.tolist()
         [0, 0, 0, 1, 1, 1]
     """

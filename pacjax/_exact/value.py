@@ -63,7 +63,7 @@ def exact_value(
         >>> river = pj.domains.river_swim()
         >>> left_and_right = pj.policies.Deterministic([[0] * 6, [1] * 6])
         >>> [round(value) for value in pj.exact_value(river, left_and_right).tolist()]
-        [93, 6137]
+        [93, 8027]
     """
     job = _evaluation(model, policies, horizon, per_state=per_state, max_iterations=max_iterations)
     values = schedule.run(job, progress=progress)

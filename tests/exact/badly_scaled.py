@@ -76,7 +76,7 @@ def chain_of(problem, policy):
 
 def series(matrix, reward):
     """`reward + matrix @ reward + ...`, doubling the number of terms each time."""
-    for _ in range(40):
+    while matrix.max() > 1e-60:
         reward = reward + matrix @ reward
         matrix = matrix @ matrix
         matrix[matrix < 1e-150] = 0  # subnormal products are slow
@@ -89,9 +89,9 @@ def values_of(problem, policy):
 
 
 def optimal_q(problem):
-    """By Howard's policy iteration."""
+    """By Howard's policy iteration, from a policy that has heard of every reward."""
     moves, rewards = problem.kernel()
-    actions = rewards.argmax(-1)
+    actions = problem.optimal_q(len(rewards)).argmax(-1)
     for _ in range(200):
         q = rewards + problem.discount * moves @ values_of(problem, np.eye(rewards.shape[1])[actions])
         current = np.take_along_axis(q, actions[:, None], -1)[:, 0]

@@ -172,7 +172,7 @@ def with_memory(case, nodes, seed=0):
     return model, controller, chain.reshape(len(sensor) * nodes, -1), (rewards @ output.T).ravel(), first_node
 
 
-@pytest.mark.parametrize("nodes", [pytest.param(2, marks=slow), 6])
+@pytest.mark.parametrize("nodes", [2, pytest.param(6, marks=slow)])
 def test_controllers(nodes):
     for family, discount in zip(FAMILIES, [0.9, 0.99999, 0.999, NEAREST, 0.99], strict=True):
         model, controller, chain, reward, first_node = with_memory(badly_scaled(family, SMALL, discount), nodes)
@@ -228,7 +228,7 @@ def test_wide_rows():
     assert_accurate(pj.solve(model).q[0], np.array([1e15, 1e5]))
 
 
-@pytest.mark.parametrize("states", [pytest.param(SMALL, marks=slow), LARGE])
+@pytest.mark.parametrize("states", [SMALL, pytest.param(LARGE, marks=slow)])
 def test_the_gradient_in_each_state(states):
     for family in walk, cascade, islands:
         case = badly_scaled(family, states, 0.99, unit=1e-10)
