@@ -1,5 +1,6 @@
 """The quantities of Jain and Varaiya, and the planner."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -77,9 +78,9 @@ def test_the_planner_predicts_what_certify_needs_and_overlays_a_curve(key, tmp_p
     plan = pj.plan(MODEL, mixtures, 0.2, std=std)
     assert list(plan.n) == sorted(plan.n) and plan.standing[-1] == "not a guarantee"
     for method in pj.bounds.Betting(), pj.bounds.Hoeffding():
-        assert pj.certify(MODEL, mixtures, key, epsilon=0.2, method=method).n == pytest.approx(
-            plan[method.name], rel=0.3
-        )
+        # When betting stops varies by a tenth from key to key, and the plan errs on the safe side by a quarter.
+        used = [pj.certify(MODEL, mixtures, own, epsilon=0.2, method=method).n for own in jax.random.split(key, 8)]
+        assert np.mean(used) == pytest.approx(plan[method.name], rel=1 / 3)
     assert plan.radius(plan.bounds[-1], plan.n[-1]) == pytest.approx(0.2, rel=0.01)
     ax = plan.plot(pj.error_curve(MODEL, mixtures, key, [16, 64], 4).plot())
     assert len(ax.lines) == 1 + len(plan.bounds) and ax.lines[-1].get_xdata()[-1] == pytest.approx(64)
