@@ -2,12 +2,12 @@
 
 import functools
 import math
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Key, PRNGKeyArray
+from jaxtyping import Array, Float, Int, Key, PRNGKeyArray
 
 from pacjax._base.checks import ArrayInput, as_count, as_real
 from pacjax._search.form import Form, Parameters
@@ -18,12 +18,21 @@ FEW_PARAMETERS = 32
 _MOST_STEPS = 160
 _FARTHEST = 2.0**16
 """How many times a parameter's own size its spread may grow to on a plateau."""
+_EARLY = 0.5
+"""The share of the steps in which ties count as a plateau."""
+
+
+class _State(NamedTuple):
+    spreads: Parameters
+    """Each parameter's standard deviation."""
+    taken: Int[Array, "..."]
+    """The steps so far."""
 
 
 class CrossEntropy(AbstractMethod):
     """Refit a Gaussian to the best of a population. It needs no gradient, and rounds integer parameters.
 
-    Where the whole population ties, it looks twice as far in the next step.
+    In the first half of a search, whenever the whole population ties, it looks twice as far in the next step.
 
     Args:
         population: the policies tried in each step, all on the same scenarios.
@@ -71,21 +80,20 @@ class CrossEntropy(AbstractMethod):
         n = self.n if task.form.size <= FEW_PARAMETERS else self.n // 2
         return Budget(self.restarts, steps, n)
 
-    def init(self, form: Form, parameters: Parameters, steps: int) -> Parameters:
-        # The state is each parameter's standard deviation.
+    def init(self, form: Form, parameters: Parameters, steps: int) -> _State:
         if self.scale is None:
-            return [jnp.maximum(jnp.abs(array) / 2, 1) for array in parameters]
-        return [jnp.full_like(array, self.scale) for array in parameters]
+            spreads = [jnp.maximum(jnp.abs(array) / 2, 1) for array in parameters]
+        else:
+            spreads = [jnp.full_like(array, self.scale) for array in parameters]
+        return _State(spreads, taken=jnp.zeros(len(parameters[0]), jnp.int32))
 
     def update(
-        self, task: Task, parameters: Parameters, state: Parameters, keys: Key[Array, " restarts"], steps: int, /
-    ) -> tuple[Parameters, Parameters, Float[Array, " restarts"]]:
-        trials = jax.vmap(self._propose)(keys, parameters, state)
+        self, task: Task, parameters: Parameters, state: _State, keys: Key[Array, " restarts"], steps: int, /
+    ) -> tuple[Parameters, _State, Float[Array, " restarts"]]:
+        trials = jax.vmap(self._propose)(keys, parameters, state.spreads)
         gains = task.gain(self.value, trials, (len(keys), self.population))
-        # A longer search adapts its spreads more slowly, or luck would close some of them too soon.
-        rate = min(max(28 / steps, 0.15), 0.7)
-        means, spreads = jax.vmap(functools.partial(self._refit, rate=rate))(trials, gains, state)
-        return means, spreads, gains[:, 0]
+        means, state = jax.vmap(functools.partial(self._refit, steps=steps))(trials, gains, state)
+        return means, state, gains[:, 0]
 
     def _propose(self, key: PRNGKeyArray, means: Parameters, spreads: Parameters) -> Parameters:
         """One restart's population, whose first member is the mean itself."""
@@ -96,26 +104,29 @@ class CrossEntropy(AbstractMethod):
         return trials
 
     def _refit(
-        self, trials: Parameters, gains: Float[Array, " population"], spreads: Parameters, *, rate: float
-    ) -> tuple[Parameters, Parameters]:
+        self, trials: Parameters, gains: Float[Array, " population"], state: _State, *, steps: int
+    ) -> tuple[Parameters, _State]:
+        """One restart's next mean and state."""
         gains = jnp.where(jnp.isnan(gains), -jnp.inf, gains)
+        best, elite = jax.lax.top_k(gains, self.elite)
+        # Early on, ties mean a plateau to get off: look further, and follow the few that have left it. Later they
+        # mean that the search has arrived, and the few that differ are just lucky.
+        is_early = state.taken < _EARLY * steps
         is_flat = gains.max() == gains.min()
-        places, counts = self._best(gains)
-        new_means = []
-        new_spreads = []
-        for tried, spread in zip(trials, spreads, strict=True):
+        has_left = is_early & (best > jnp.median(gains))
+        counts = has_left | ~has_left.any()
+        # A longer search adapts its spreads more slowly, or luck would close some of them too soon.
+        rate = min(max(28 / steps, 0.15), 0.7)
+
+        means = []
+        spreads = []
+        for tried, spread in zip(trials, state.spreads, strict=True):
             mean = tried[0]
-            moves = tried[places] - mean
+            moves = tried[elite] - mean
             counted = counts.reshape(-1, *(1,) * mean.ndim)
             # Measured from the old mean, the spread stays wide for as long as the mean is moving.
             fitted = (1 - rate) * spread + rate * jnp.sqrt((moves**2).mean(0, where=counted))
             widened = jnp.minimum(2 * spread, _FARTHEST * jnp.maximum(jnp.abs(mean), 1))
-            new_means.append(jnp.where(is_flat, mean, mean + moves.mean(0, where=counted)))
-            new_spreads.append(jnp.where(is_flat, widened, fitted))
-        return new_means, new_spreads
-
-    def _best(self, gains: Float[Array, " population"]) -> tuple[Array, Bool[Array, " elite"]]:
-        """The elite's places, and which of them count: a few that have left a plateau outweigh those still on it."""
-        best, places = jax.lax.top_k(gains, self.elite)
-        stands_out = best > jnp.median(gains)
-        return places, stands_out | ~stands_out.any()
+            means.append(jnp.where(is_flat, mean, mean + moves.mean(0, where=counted)))
+            spreads.append(jnp.where(is_flat & is_early, widened, fitted))
+        return means, _State(spreads, state.taken + 1)

@@ -24,7 +24,7 @@ class _State(NamedTuple):
     blind: list[Bool[Array, "..."]]
     """The parameters that have had no gradient in that time."""
     optimizer: PyTree
-    spreads: Parameters
+    population: PyTree
     gains: Float[Array, " restarts"]
     steps_left: Int[Array, " restarts"]
 
@@ -84,7 +84,7 @@ class Hybrid(AbstractMethod):
             ahead=parameters,
             blind=[jnp.ones(array.shape, bool) for array in parameters],
             optimizer=self.gradient.init(form, parameters, steps),
-            spreads=self.population.init(form, parameters, steps),
+            population=self.population.init(form, parameters, steps),
             gains=jnp.zeros(restarts, parameters[0].dtype),
             steps_left=jnp.full(restarts, steps, jnp.int32),
         )
@@ -137,15 +137,16 @@ class Hybrid(AbstractMethod):
         rounds: int,
     ) -> tuple[Parameters, _State]:
         """Go on from the best of where the gradient led, where the search was, and where a population leads."""
-        spreads = [spread * flags for spread, flags in zip(state.spreads, varied, strict=True)]
-        refitted, spreads, _ = self.population.update(task, parameters, spreads, keys, rounds)
-        spreads = jax.tree.map(jnp.where, varied, spreads, state.spreads)
+        spreads = state.population.spreads
+        narrowed = state.population._replace(spreads=jax.tree.map(jnp.multiply, spreads, varied))
+        refitted, population, _ = self.population.update(task, parameters, narrowed, keys, rounds)
+        population = population._replace(spreads=jax.tree.map(jnp.where, varied, population.spreads, spreads))
 
         options = jax.tree.map(lambda *arrays: jnp.stack(arrays, 1), state.ahead, parameters, refitted)
         gains = task.gain(self.value, options, (len(keys), 3))
         choice = jnp.where(jnp.isnan(gains), -jnp.inf, gains).argmax(1)
         best = [array[jnp.arange(len(keys)), choice] for array in options]
-        return best, state._replace(ahead=best, spreads=spreads)
+        return best, state._replace(ahead=best, population=population)
 
 
 def _everywhere(flags: list[Bool[Array, "..."]]) -> Bool[Array, " restarts"]:

@@ -59,7 +59,7 @@ def test_frozen_lake(key):
 @pytest.mark.slow
 def test_tiger_with_the_fewest_nodes_that_suffice(key):
     tiger = pj.domains.tiger()
-    assert_near(pj.search(tiger, pj.policies.sample(tiger, key, 1, nodes=5)[0], key), tiger, 19.371)
+    assert_near(pj.search(tiger, pj.policies.sample(tiger, key, 1, nodes=5)[0], key, delta=1e-4), tiger, 19.371)
 
 
 def inventory_optimum():
@@ -80,7 +80,7 @@ def inventory_optimum():
 @pytest.mark.slow
 def test_inventory_against_dynamic_programming(key):
     shop = pj.domains.inventory()
-    result = pj.search(shop, Function(pj.domains.reorder_rule, (5, 15)), key, held_out=100_000)
+    result = pj.search(shop, Function(pj.domains.reorder_rule, (5, 15)), key, held_out=400_000)
     assert str(result.policy).startswith("Function(reorder_rule, (1")
     assert result.method == "cross-entropy" and result.policy.parameters[0].dtype == np.int32
     assert 0.99 * inventory_optimum() <= result.held_out_value and result.certificate.lower <= inventory_optimum()
