@@ -148,8 +148,8 @@ def test_the_optimal_policy_is_for_the_time_limit(more, steps):
     [
         "certify --policies 3 -n 200",
         "curve --policies 3 --sizes 8 16 --sampler chain",
-        "select --policies 3 --epsilon 0.5",
-        "search --steps 3 --restarts 1 --held-out 100",
+        pytest.param("select --policies 3 --epsilon 0.5", marks=pytest.mark.slow),
+        pytest.param("search --steps 3 --restarts 1 --held-out 100", marks=pytest.mark.slow),
     ],
 )
 def test_every_command_keeps_the_time_limit(line, capsys):

@@ -435,12 +435,18 @@ def test_a_graph_that_disagrees_with_its_vectors_is_not_passed_off(solved, tmp_p
         pj.load_policy(path, model)
 
 
+SLOW_COMMANDS = [
+    ("curve tiger.POMDP --nodes 2 --policies 3 --sizes 4 8 --horizon 5", "against exact values"),
+    ("evaluate fishery --policies 4 -n 10 --horizon 5", "player"),
+    ("evaluate fishery --policy uniform -n 10 --horizon 5", "player"),
+]
+
+
 @pytest.mark.parametrize(
     ("line", "shown"),
     [
         ("evaluate tiger.POMDP --policy x.PG -n 100", "19.371"),
-        ("curve tiger.POMDP --nodes 2 --policies 3 --sizes 4 8 --horizon 5", "against exact values"),
-        ("evaluate fishery --policies 4 -n 10 --horizon 5", "player"),
+        *(pytest.param(*case, marks=pytest.mark.slow) for case in SLOW_COMMANDS),
     ],
 )
 def test_command_line(solved, tmp_path, monkeypatch, capsys, line, shown):

@@ -11,12 +11,13 @@ import pacjax as pj
 TOY_TEXT = ["FrozenLake-v1", "FrozenLake8x8-v1", "Taxi-v4", "CliffWalking-v1", "CliffWalkingSlippery-v1"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "options"),
     [
+        *((name, {}) for name in TOY_TEXT),
         ("FrozenLake-v1", {"max_episode_steps": 20}),
-        *(pytest.param(name, {}, marks=pytest.mark.slow) for name in TOY_TEXT),
-        pytest.param("Taxi-v4", {"is_rainy": True}, marks=pytest.mark.slow),
+        ("Taxi-v4", {"is_rainy": True}),
     ],
 )
 def test_estimates_agree_with_gymnasiums_own_steps(key, name, options):

@@ -150,7 +150,8 @@ def uneven(states, wide):
     ]
 
 
-@pytest.mark.parametrize(("wide", "ends"), [pytest.param(1, False, marks=pytest.mark.slow), (6, True)])
+@pytest.mark.slow
+@pytest.mark.parametrize(("wide", "ends"), [(1, False), (6, True)])
 def test_a_few_wide_rows_are_kept_apart_and_change_no_trajectory(key, wide, ends):
     (moves, rewards), terminal = uneven(1500, wide), np.arange(1500) % 7 == 3
     model = pj.from_sparse(moves, rewards, 0.8, terminal=terminal if ends else None)
@@ -183,3 +184,5 @@ def test_a_wide_row_can_be_missing():
     rewards[1].data[1600] = -np.inf
     model = pj.from_sparse(moves, rewards)
     assert np.argwhere(~model.available).tolist() == [[1, 1]] and model.wide.row.tolist() == [1, 5]
+    np.testing.assert_allclose(model.wide.moves.probability, moves[1][[0, 2]].toarray(), rtol=1e-6)
+    np.testing.assert_allclose(model.wide.rewards, rewards[1][[0, 2]].toarray(), rtol=1e-6)
