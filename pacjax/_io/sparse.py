@@ -163,17 +163,15 @@ def _at_transitions(rewards: Matrix, moves: Matrix) -> Float[np.ndarray, " entri
     return np.ravel(rewards[row, moves.indices])
 
 
-def _by_state_or_action(name: str, value: ArrayInput | Random) -> ArrayInput | Random:
+def _by_state_or_action(name: str, value: ArrayInput) -> ArrayInput:
     """Refuse a third axis, which `from_successors` would read as positions in the padded rows."""
-    if isinstance(value, Random):
-        shapes = [table.shape for table in (value.mean, *value.parameters)]
-    else:
-        value = as_array(name, value)
-        shapes = [np.shape(value)]
-    for shape in shapes:
-        if len(shape) > 2:
-            raise ValueError(f"{name} must have shape (S,) or (S, A), not {shape}.")
-    return value
+    is_random = isinstance(value, Random)
+    checked: ArrayInput = value if is_random else as_array(name, value)
+    tables = [checked.mean, *checked.parameters] if is_random else [checked]
+    for table in tables:
+        if table.ndim > 2:
+            raise ValueError(f"{name} must have shape (S,) or (S, A), not {table.shape}.")
+    return checked
 
 
 def _main_width(widths: Int[np.ndarray, " rows"], widest: int) -> int:

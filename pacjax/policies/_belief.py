@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, UInt32
 
-from pacjax._base.checks import ArrayInput, as_real, within
+from pacjax._base.checks import ArrayInput, as_real, owned, within
 from pacjax.policies._interface import AbstractPolicy, Shared
 
 if TYPE_CHECKING:
@@ -63,7 +63,7 @@ class AlphaVectors(AbstractPolicy):
             raise ValueError(f"vectors and actions must have shapes {wanted}; got {vectors.shape, actions.shape}.")
         self.model = Shared(model)
         self.vectors = vectors
-        self.actions = jnp.asarray(actions, jnp.int32)
+        self.actions = owned(actions, jnp.int32)
 
     @property
     def batch_shape(self) -> tuple[int, ...]:

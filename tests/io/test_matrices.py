@@ -127,6 +127,8 @@ def test_what_only_looks_like_a_missing_action():
 
 def test_sparse_arguments_are_not_ignored_or_misread():
     assert pj.from_sparse([STAY, SWAP], PAID, time_limit=7).time_limit == 7
+    noisy = pj.from_sparse([STAY_IN_1, SWAP], pj.rewards.normal(PAID, 1.0))
+    assert noisy.expected_reward.tolist() == PAID.tolist() and not noisy.available[0, 0]
     with pytest.raises(TypeError, match="bogus"):
         pj.from_sparse([STAY, SWAP], PAID, bogus=1)
     with pytest.raises(ValueError, match=r"rewards must have shape \(S,\) or \(S, A\)"):
