@@ -24,7 +24,6 @@ from pacjax._base.functions import as_parameters, assemble, overrides
 from pacjax._sampling import distribution
 from pacjax._sampling.distribution import Distribution
 from pacjax.policies._indices import as_action, as_int32, as_row, in_table, one_hot
-from pacjax.policies._indices import is_index as is_index
 from pacjax.policies._interface import AbstractPolicy, Noise, behaves_as, require_discrete
 
 
@@ -121,9 +120,6 @@ class Tabular(AbstractReactivePolicy):
     rows: Distribution
 
     def __init__(self, probabilities: ArrayInput) -> None:
-        if isinstance(probabilities, Distribution):  # TRANSITIONAL
-            self.rows = probabilities
-            return
         table = as_array("probabilities", probabilities)
         _check_axes("probabilities", table, "S", "A")
         self.rows = distribution.checked(table, f"The action probabilities {_place_of_row(table)}")

@@ -228,8 +228,9 @@ class Above:
         lambda level: functools.partial(np.greater, level),
         lambda level: (lambda table: lambda x: table[x])(np.roll([0.0, 1.0, 0.0], level)),
         Above,
+        lambda level: (lambda odd: lambda x: odd[0] > level)({0: 1, "mixed": "keys"}),
     ],
-    ids=["closure", "default", "partial", "array", "object"],
+    ids=["closure", "default", "partial", "array", "object", "beside no pytree"],
 )
 def test_a_template_that_has_captured_other_numbers_is_refused(path, make):
     pj.save(make(1), path)

@@ -52,6 +52,7 @@ def test_certify(key, batch):
     assert certificate.epsilon.max() < 0.1
 
 
+@pytest.mark.slow
 def test_select_and_save(key, batch, tmp_path):
     pj.save(pj.select(MODEL, batch, key, 0.1), tmp_path / "best.npz")
     assert pj.load(tmp_path / "best.npz", like=batch).index == 2
@@ -64,6 +65,11 @@ def test_search_and_save(key, tmp_path):
     pj.save(pj.search(MODEL, start, key, held_out=100, restarts=2, steps=10, n=2), tmp_path / "found.npz")
     found = pj.load(tmp_path / "found.npz", like=start)
     assert found.policy.wait == 2 and found.certificate.lower <= VALUES[2] <= found.certificate.upper
+
+
+def test_save(batch, tmp_path):
+    pj.save(batch, tmp_path / "batch.npz")
+    assert pj.load(tmp_path / "batch.npz", like=Patient(jnp.array(9))).wait.tolist() == [0, 1, 2, 3]
 
 
 def test_error_curve(key, batch):

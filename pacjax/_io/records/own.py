@@ -2,11 +2,10 @@
 
 import dataclasses
 import functools
-import math
-from collections.abc import Callable, Iterator
+import gc
+from collections.abc import Callable
 from typing import Any
 
-import equinox as eqx
 import jax
 import numpy as np
 from jaxtyping import PyTree
@@ -54,8 +53,10 @@ def check_settings(name: str, saved: dict[str, Setting], like: dict[str, Setting
     for path in sorted(saved.keys() & like.keys()):
         old = saved[path]
         new = like[path]
-        close = isinstance(old, float) and isinstance(new, float) and math.isclose(old, new, rel_tol=1e-6)
-        if not close and old != new and repr(old) != repr(new):
+        # Captured numbers were computed anew, perhaps at another precision.
+        are_floats = isinstance(old, float) and isinstance(new, float)
+        same = np.isclose(old, new, rtol=1e-6, atol=0, equal_nan=True) if are_floats else old == new
+        if not same:
             raise Mismatch(
                 f"has a {name} whose {path} is {old}, but in like it is {new}. "
                 "Static fields and closures are not restored, so build like with the same values."
@@ -68,10 +69,10 @@ def _dotted(path: tuple[Any, ...]) -> str:
 
 def _described(path: str, value: object) -> dict[str, Setting]:
     """Settings for a static field or a function."""
-    if isinstance(value, Setting):
+    if type(value) is str:
         return {path: value}
     if not callable(value):
-        return dict(_numbers(path, value))
+        return _numbers(path, value)
     name = name_of(value)
     # Libraries rename their private helpers, which must not lock a file.
     found: dict[str, Setting] = {path: name} if path and name[:1].isalpha() else {}
@@ -87,18 +88,31 @@ def _captured(function: object) -> dict[str, object]:
     code = getattr(function, "__code__", None)
     if code is None:
         return {name: value for name, value in getattr(function, "__dict__", {}).items() if not name.startswith("_")}
-    cells = zip(code.co_freevars, getattr(function, "__closure__", None) or (), strict=False)
-    return {"defaults": getattr(function, "__defaults__", None), **{name: cell.cell_contents for name, cell in cells}}
+    captured = {name: getattr(function, f"__{name}__", None) for name in ("defaults", "kwdefaults")}
+    for name, cell in zip(code.co_freevars, getattr(function, "__closure__", None) or (), strict=False):
+        captured[name] = next(iter(gc.get_referents(cell)), None)  # A cell may be empty.
+    return captured
 
 
-def _numbers(path: str, tree: object) -> Iterator[tuple[str, Setting]]:
-    """The numbers in a pytree. An array is summed up in one number, since it may be large or private."""
-    for place, leaf in jax.tree.leaves_with_path(tree):
-        name = f"{path}.{_dotted(place)}".rstrip(".")
-        if type(leaf) in (bool, int, float):
-            yield name, leaf
-        elif eqx.is_array(leaf) and not is_key(leaf) and leaf.dtype.kind in "biuf":
-            yield f"{name} (a checksum)", _checksum(np.asarray(leaf, np.float64).ravel())
+def _numbers(path: str, value: object) -> dict[str, Setting]:
+    """One number as it is. More of them are summed up in one, since they may be many, or private."""
+    if isinstance(value, bool | int | float) and type(value) in (bool, int, float):  # An enumeration is no plain data.
+        return {path: value}
+
+    def is_unsortable(node: object) -> bool:
+        return isinstance(node, dict) and len(set(map(type, node))) > 1
+
+    arrays = [leaf for leaf in jax.tree.leaves(value, is_unsortable) if _is_real(leaf)]
+    if not arrays:
+        return {}
+    flat = np.concatenate([np.asarray(array, np.float64).ravel() for array in arrays])
+    return {f"{path} (a checksum)": _checksum(flat)}
+
+
+def _is_real(leaf: object) -> bool:
+    if isinstance(leaf, jax.Array | np.ndarray | np.generic):
+        return not is_key(leaf) and leaf.dtype.kind in "biuf"
+    return isinstance(leaf, bool | int | float)
 
 
 def _checksum(values: np.ndarray) -> float:
