@@ -3,6 +3,7 @@
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from pacjax._base.checks import ArrayInput, Fault, Numbers, as_array, as_count
@@ -59,6 +60,11 @@ class Mixture(AbstractReactivePolicy):
     num_actions: int | None = eqx.field(static=True)
 
     def __init__(self, base: AbstractPolicy, weights: ArrayInput, *, num_actions: int | None = None) -> None:
+        if isinstance(base, NonStationary):
+            raise TypeError(
+                "base must be a batch of memoryless policies, and these depend on the time. Under a time limit that is "
+                "what solve gives: for a policy that does not, solve model.with_time_limit(None)."
+            )
         if not is_markov(base):
             raise TypeError(
                 "base must be a batch of memoryless policies over discrete actions: see policies.stack. One that "
@@ -196,7 +202,12 @@ class NonStationary(AbstractPolicy):
 
 
 class OneOf(AbstractReactivePolicy):
-    """`options[index]`: what `stack` makes of policies of different kinds. Each lane runs every option."""
+    """What `stack` makes of policies of different kinds. Each lane runs every option.
+
+    Attributes:
+        options: each is one policy, or a batch with one axis.
+        index: a place among the policies of all the options, laid end to end.
+    """
 
     options: Shared[tuple[AbstractReactivePolicy, ...]]
     index: Int[Array, "*batch"]
@@ -214,29 +225,47 @@ class OneOf(AbstractReactivePolicy):
         return all(option.is_discrete for option in self.options.value)
 
     def accepts(self, observation: PyTree) -> Bool[Array, ""] | None:
-        answers = [option.accepts(observation) for option in self.options.value]
+        answers = [option.accepts(observation) for option in self._candidates]
         if all(answer is None for answer in answers):
             return None
         return self._pick([True if answer is None else answer for answer in answers])
 
     def probabilities_at(self, observation: PyTree, num_actions: int | None = None) -> Float[Array, " A"]:
-        return self._pick([action_law(option, observation, num_actions) for option in self.options.value])
+        return self._pick([action_law(option, observation, num_actions) for option in self._candidates])
 
     def act(self, observation: PyTree, noise: Noise) -> PyTree:
-        return self._pick([option.act(observation, noise[: option.draws]) for option in self.options.value])
+        return self._pick([option.act(observation, noise[: option.draws]) for option in self._candidates])
 
     def tabulate(self, num_states: int, num_actions: int) -> tuple[Tabular, list[Fault]]:
         tables = []
         faults = []
-        for position, option in enumerate(self.options.value):
+        for position, option in enumerate(self._candidates):
             table, of_option = option.tabulate(num_states, num_actions)
             tables.append(table.as_tabular(num_actions))
             # An option's fault belongs only to the policy that is that option.
-            faults += [replaced(fault, found=fault.found & (self.index == position)) for fault in of_option]
+            faults += [replaced(fault, found=fault.found & (self._chosen == position)) for fault in of_option]
         return self._pick(tables), faults
 
+    @property
+    def _starts(self) -> Int[np.ndarray, " options"]:
+        """The index of each option's first policy."""
+        return np.cumsum([0, *(option.size for option in self.options.value[:-1])], dtype=np.int32)
+
+    @property
+    def _chosen(self) -> Int[Array, ""]:
+        """The option that `index` falls in."""
+        return (self.index >= self._starts).sum() - 1
+
+    @property
+    def _candidates(self) -> list[AbstractReactivePolicy]:
+        """One policy from each option. That of the chosen option is the one at `index`."""
+        return [
+            members_at(option, jnp.clip(self.index - start, 0, option.size - 1)) if option.batch_shape else option
+            for option, start in zip(self.options.value, self._starts, strict=True)
+        ]
+
     def _pick(self, each: list[PyTree]) -> PyTree:
-        return jax.tree.map(lambda *arrays: jnp.stack(arrays)[self.index], *as_parameters(each, "The action"))
+        return jax.tree.map(lambda *arrays: jnp.stack(arrays)[self._chosen], *as_parameters(each, "The action"))
 
 
 def all_accept(answers: list[Bool[Array, "..."] | None]) -> Bool[Array, ""] | None:

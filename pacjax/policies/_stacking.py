@@ -13,10 +13,10 @@ from jaxtyping import Array, PyTree
 
 from pacjax._base.checks import Numbers, is_key, is_traced
 from pacjax._base.functions import Pure
-from pacjax.policies._combined import OneOf
+from pacjax.policies._combined import NonStationary, OneOf
 from pacjax.policies._functions import as_policy
-from pacjax.policies._interface import AbstractPolicy, Shared, is_shared, split_batched
-from pacjax.policies._tables import is_memoryless
+from pacjax.policies._interface import AbstractPolicy, Shared, behaves_as, is_shared, split_batched
+from pacjax.policies._tables import AbstractReactivePolicy, is_memoryless
 
 _VALUES = (bool, int, float, complex, str, bytes, np.generic)
 """Other objects may call themselves equal and still act differently."""
@@ -25,7 +25,7 @@ _VALUES = (bool, int, float, complex, str, bytes, np.generic)
 def stack(policies: Iterable[AbstractPolicy | Callable[..., Any]]) -> AbstractPolicy:
     """Join policies along a new first batch axis.
 
-    Policies of one kind and shape are stacked array by array. Single memoryless policies of
+    Policies of one kind and shape are stacked array by array. Single memoryless or `NonStationary` policies of
     different kinds can be joined too, but then each costs as much to run as all of them together.
 
     Args:
@@ -49,13 +49,28 @@ def stack(policies: Iterable[AbstractPolicy | Callable[..., Any]]) -> AbstractPo
         columns = zip(*map(_batched_arrays, members), strict=True)
         return _with_arrays(members[0], [_stacked(column) for column in columns])
 
-    options = tuple(member for member in members if is_memoryless(member) and not member.batch_shape)
-    if len(options) < len(members):
-        raise ValueError(
-            "Batches, and policies with memory or their own step, can be stacked only if alike in kind and shape, "
-            "and in all that is not an array."
-        )
-    return OneOf(Shared(options), jnp.arange(len(options), dtype=jnp.int32))
+    options = tuple(map(_as_option, members))
+    if not any(isinstance(member, NonStationary) for member in members):
+        return OneOf(Shared(options), jnp.arange(len(options), dtype=jnp.int32))
+
+    # A policy with fewer stages than the longest repeats its last.
+    sizes = np.array([option.size for option in options])[:, None]
+    starts = sizes.cumsum(0) - sizes
+    stage = np.minimum(np.arange(sizes.max()), sizes - 1)
+    return NonStationary(OneOf(Shared(options), jnp.asarray(starts + stage, jnp.int32)))
+
+
+def _as_option(member: AbstractPolicy) -> AbstractReactivePolicy:
+    """One memoryless policy, or the stages of one `NonStationary`."""
+    if not member.batch_shape:
+        if is_memoryless(member):
+            return member
+        if isinstance(member, NonStationary) and behaves_as(member, NonStationary):
+            return member.stages
+    raise ValueError(
+        "Batches, and policies with memory or their own step, can be stacked only if alike in kind and shape, "
+        "and in all that is not an array."
+    )
 
 
 def batch_of(make: Callable[..., Any], *arguments: Array) -> AbstractPolicy:

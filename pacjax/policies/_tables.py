@@ -17,6 +17,7 @@ from pacjax._base.checks import (
     find,
     in_range,
     namespace,
+    owned,
     raise_faults,
     real_dtype,
 )
@@ -41,8 +42,8 @@ class AbstractReactivePolicy(AbstractPolicy):
         ...     def probabilities_at(self, observation, num_actions=None):
         ...         return jnp.stack([1 - self.heads, self.heads])
         >>> model = pj.MDP(np.ones((1, 2, 1)), [[0, 1]], discount=0.5)
-        >>> print(pj.exact_value(model, Coin(jnp.array([0.25, 1.0]))).round(3))
-        [0.5 2. ]
+        >>> print(f"{pj.exact_value(model, Coin(jnp.array(0.25))):.3f}")
+        0.500
     """
 
     @abc.abstractmethod
@@ -206,8 +207,9 @@ class Deterministic(AbstractReactivePolicy):
 
     Example:
         >>> model = pj.MDP(np.ones((1, 2, 1)), [[1, 3]], discount=0.5)
-        >>> print(pj.exact_value(model, pj.policies.Deterministic([[0], [1]])).round(3))
-        [2. 6.]
+        >>> values = pj.exact_value(model, pj.policies.Deterministic([[0], [1]]))
+        >>> [round(value, 3) for value in values.tolist()]
+        [2.0, 6.0]
     """
 
     actions: Int[Array, "*batch S"]
@@ -217,7 +219,7 @@ class Deterministic(AbstractReactivePolicy):
         _check_axes("actions", table, "S")
         if not np.can_cast(table.dtype, np.int32):
             table = as_int32("actions", table)
-        self.actions = jnp.asarray(table, jnp.int32)
+        self.actions = owned(table, jnp.int32)
 
     @property
     def batch_shape(self) -> tuple[int, ...]:
@@ -295,7 +297,7 @@ class Softmax(AbstractReactivePolicy):
         top = table.max(-1)
         message = f"The largest logit {_place_of_row(table)} is {{value}}; it must be finite."
         fault = find(~namespace(top).isfinite(top), message, top)
-        self.logits = raise_faults(jnp.asarray(table), [fault])
+        self.logits = raise_faults(owned(table, real_dtype()), [fault])
 
     @property
     def probabilities(self) -> Float[Array, "*batch S A"]:

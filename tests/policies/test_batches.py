@@ -11,7 +11,7 @@ from reference import problem, random_policies
 from scipy import stats
 
 import pacjax as pj
-from pacjax.policies import Deterministic, Function, Mixture, Recurrent, Tabular
+from pacjax.policies import Deterministic, Function, Mixture, NonStationary, Recurrent, Tabular
 
 CASE = problem()
 TABLES = random_policies(4)
@@ -165,6 +165,22 @@ def test_lambdas_that_have_captured_other_values_stay_apart():
     batch = pj.policies.stack([nested(level) for level in (0, 5)])
     no_noise = jnp.zeros(0, jnp.uint32)
     assert [bool(member.act(jnp.int32(3), no_noise)) for member in batch] == [True, False]
+
+
+def test_stages_stack_with_other_lengths_and_with_memoryless_policies(key):
+    model = pj.MDP(np.ones((1, 3, 1)), [[0, 1, 2]], 1.0, time_limit=4)
+    members = [
+        NonStationary(Deterministic([[2], [0], [1]])),
+        lambda state: 2,
+        NonStationary(Tabular([[[0, 1, 0]], [[1, 0, 0]]])),
+    ]
+    batch = pj.policies.stack(members)
+    np.testing.assert_allclose(pj.exact_value(model, batch), [4, 8, 1], rtol=1e-6)
+    hidden = pj.Simulator(lambda u: 0, lambda state, action, u: (state, 0.0))
+    actions = pj.rollout(hidden, batch, pj.Scenarios(key, 1, 4)).actions
+    assert actions[:, 0].tolist() == [[2, 0, 1, 1], [2, 2, 2, 2], [1, 0, 0, 0]]
+    with pytest.raises(TypeError, match="with_time_limit"):
+        Mixture(batch, [1, 0, 0])
 
 
 def test_stacking_does_not_wrap_or_round_integers():

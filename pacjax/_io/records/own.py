@@ -88,7 +88,7 @@ def _captured(function: object) -> dict[str, object]:
     code = getattr(function, "__code__", None)
     if code is None:
         return {name: value for name, value in getattr(function, "__dict__", {}).items() if not name.startswith("_")}
-    captured = {name: getattr(function, f"__{name}__", None) for name in ("defaults", "kwdefaults")}
+    captured: dict[str, object] = {name: getattr(function, f"__{name}__", None) for name in ("defaults", "kwdefaults")}
     for name, cell in zip(code.co_freevars, getattr(function, "__closure__", None) or (), strict=False):
         captured[name] = next(iter(gc.get_referents(cell)), None)  # A cell may be empty.
     return captured
