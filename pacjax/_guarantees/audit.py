@@ -4,7 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Integer
 
-from pacjax._base.checks import Fault, Numbers, find, namespace, raise_faults
+from pacjax._base.checks import Fault, Numbers, find, is_traced, namespace, raise_faults
 from pacjax._base.compiling import compiled
 from pacjax._stats.refutation import Declaration, Evidence, evidence_of, refuting_level
 
@@ -29,17 +29,12 @@ def faults_in(evidence: Evidence, batch_shape: tuple[int, ...]) -> list[Fault]:
 def _faults(evidence: Evidence, owner: str) -> list[Fault]:
     xp = namespace(evidence)
     outside = xp.asarray(evidence.outside)
-    faults = [find(xp.isinf(outside), owner + _NOT_FINITE), find(outside > 0, owner + _OUTSIDE, outside)]
-    if evidence.logs is None:
-        return faults
-    level = refuting_level(outside.size)
-    too_high, too_low, often_far, seldom_very_far = (xp.asarray(log) >= level for log in evidence.logs)
-    return [
-        *faults,
-        find(too_high, owner + _TOO_HIGH),
-        find(too_low, owner + _TOO_LOW),
-        find(often_far | seldom_very_far, owner + _TOO_FAR),
-    ]
+    verdicts = {_NOT_FINITE: xp.isinf(outside), _OUTSIDE: outside > 0}
+    if evidence.logs is not None:
+        level = refuting_level(outside.size)
+        too_high, too_low, often_far, seldom_very_far = (xp.asarray(log) >= level for log in evidence.logs)
+        verdicts |= {_TOO_HIGH: too_high, _TOO_LOW: too_low, _TOO_FAR: often_far | seldom_very_far}
+    return [find(bad, owner + message, outside) for message, bad in verdicts.items() if is_traced(bad) or bad.any()]
 
 
 def checked_returns(

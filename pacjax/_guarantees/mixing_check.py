@@ -36,10 +36,12 @@ def checked(
 ) -> Premises:
     """The premises, unless the tables refute a mixing bound that they rest on. It costs at most about `work` steps."""
     objective = model.objective
-    tables = model.tables()
-    if not isinstance(objective, Average) or objective.mixing is None or tables is None:
+    if not isinstance(objective, Average) or objective.mixing is None:
         return known
-    first_states = _first_states(tables, batches, paths.affordable_sweeps(tables, work))
+    tables = model.tables()
+    if tables is None:
+        return known
+    first_states = _first_states(tables, batches, paths.allowance(work))
     for batch in batches:
         if not batch.is_discrete:
             continue
@@ -63,10 +65,10 @@ _dimensions = compiled(dimensions)
 
 @compiled
 def _first_states(
-    tables: AbstractTabular, batches: tuple[AbstractPolicy, ...], sweeps: Int[Numbers, ""]
+    tables: AbstractTabular, batches: tuple[AbstractPolicy, ...], entries: Int[Numbers, ""]
 ) -> Bool[Array, " S"]:
     """The bound need not hold from a state that no policy reaches."""
-    return paths.reachable_states(tables.dynamics, paths.used_actions(tables, batches), jnp.asarray(sweeps))
+    return paths.reachable_states(tables.dynamics, paths.used_actions(tables, batches), jnp.asarray(entries))
 
 
 # What the certificate needs of the bound.

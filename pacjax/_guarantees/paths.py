@@ -16,10 +16,13 @@ from pacjax.policies._interface import AbstractPolicy, behaves_as
 from pacjax.policies._tables import Deterministic, Tabular
 
 
-def affordable_sweeps(tables: AbstractTabular, work: int) -> Int[np.ndarray, ""]:
-    """How many sweeps over the tables cost a small share of `work` simulated steps, or a millisecond or so."""
-    sweeps = max(2**21, work // 32) // tables.dynamics.successor.size
-    return np.asarray(min(sweeps, 2**31 - 1), np.int32)
+def allowance(work: int) -> Int[np.ndarray, ""]:
+    """How many entries a pass over the tables may read, beside a simulation of `work` steps."""
+    return np.asarray(min(max(2**21, work // 32), 2**31 - 1), np.int32)
+
+
+def _sweeps(mdp: MDP, entries: Int[Array, ""]) -> Int[Array, ""]:
+    return entries // min(mdp.successor.size, 2**31 - 1)
 
 
 def used_actions(tables: AbstractTabular, batches: tuple[AbstractPolicy, ...]) -> Bool[Array, "S A"]:
@@ -44,8 +47,8 @@ class _Search(NamedTuple):
     sweeps_left: Int[Array, ""]
 
 
-def reachable_states(mdp: MDP, actions: Bool[Array, "S A"], sweeps: Int[Array, ""]) -> Bool[Array, " S"]:
-    """The states that these actions can reach from the start; all of them, if so many sweeps do not tell."""
+def reachable_states(mdp: MDP, actions: Bool[Array, "S A"], entries: Int[Array, ""]) -> Bool[Array, " S"]:
+    """The states that these actions can reach from the start; all of them, if so many `entries` do not tell."""
     if mdp.wide is not None:
         return jnp.ones(mdp.num_states, bool)
     goes_on = (mdp.probability > 0) & ~mdp.terminal & actions[..., None]
@@ -55,7 +58,7 @@ def reachable_states(mdp: MDP, actions: Bool[Array, "S A"], sweeps: Int[Array, "
         growing = (reached != search.reached).any() & ~reached.all()
         return _Search(reached, growing, search.sweeps_left - 1)
 
-    first = _Search(mdp.initial_probability > 0, jnp.asarray(True), sweeps)
+    first = _Search(mdp.initial_probability > 0, jnp.asarray(True), _sweeps(mdp, entries))
     last = jax.lax.while_loop(lambda search: search.growing & (search.sweeps_left > 0), sweep, first)
     return last.reached | last.growing
 
@@ -87,17 +90,17 @@ def return_range(
     actions: Bool[Array, "S A"],
     rewards: RewardRanges,
     horizon: int,
-    sweeps: Int[Array, ""],
+    entries: Int[Array, ""],
 ) -> Range:
     """The least and the largest return of any path from the start that keeps to `actions`.
 
-    The first `sweeps` steps are optimised by dynamic programming, and the rest is bounded by the extreme `rewards`.
+    Dynamic programming optimises as many first steps as `entries` allows. The extreme `rewards` bound the rest.
     """
     mdp = tables.dynamics
     by_extremes = objective.remainder(rewards, 0, horizon)
     if mdp.wide is not None:
         return by_extremes
-    sweeps = jnp.minimum(sweeps, min(horizon, objective.time_limit or horizon))
+    sweeps = jnp.minimum(_sweeps(mdp, entries), min(horizon, objective.time_limit or horizon))
 
     def by_choice(x: Array) -> Array:
         """With a first axis for a state's pairs of an action and an outcome."""

@@ -12,7 +12,7 @@ from jaxtyping import Array, ArrayLike, Float, Int
 
 from pacjax._base.checks import Numbers, is_traced, real_dtype, require
 from pacjax._base.compiling import compiled
-from pacjax._guarantees.paths import affordable_sweeps
+from pacjax._guarantees.paths import allowance
 from pacjax._guarantees.rewards import Rewards, Uncertifiable, from_declarations, from_tables
 from pacjax._models.capabilities import require_usual_weights, tables_of
 from pacjax._models.interface import AbstractModel
@@ -88,11 +88,12 @@ def derive(
     any_policy: bool,
 ) -> Derived:
     """The premises for these batches, or for `any_policy`. It costs a small share of `work` simulated steps."""
-    require_usual_weights(model, "A certificate")
-    sweeps = affordable_sweeps(tables_of(model, "A certificate"), work) if model.is_tabular else None
-    derived, is_finite, is_consistent = _derive(model, objective, batches, horizon, sweeps, any_policy)
-    if not is_traced(is_finite) and not is_finite:
-        raise Uncertifiable(_INFINITE)
+    derived, is_finite, is_consistent = _derive(model, objective, batches, horizon, allowance(work), any_policy)
+    if not is_traced(derived):
+        if not is_finite:
+            raise Uncertifiable(_INFINITE)
+        if is_consistent:
+            return derived
     derived = require(derived, is_finite, _INFINITE)
     return require(derived, is_consistent, "The declared reward_range and return_range contradict each other.")
 
@@ -103,17 +104,18 @@ def _derive(
     objective: AbstractObjective,
     batches: tuple[AbstractPolicy, ...],
     horizon: int,
-    sweeps: Int[Numbers, ""] | None,
+    entries: Int[Numbers, ""],
     any_policy: bool,
 ) -> tuple[Derived, Array, Array]:
+    require_usual_weights(model, "A certificate")
     _, lane = eqx.filter_eval_shape(first_lane, model, batches[0])
-    tables = model.tables()
 
     # 1. Rewards, and the range of their weighted sum.
-    if tables is None:
-        rewards = from_declarations(model, objective, lane.alive is not None, horizon)
+    if model.is_tabular:
+        tables = tables_of(model, "A certificate")
+        rewards = from_tables(tables, objective, batches, horizon, entries=jnp.asarray(entries), any_policy=any_policy)
     else:
-        rewards = from_tables(tables, objective, batches, horizon, sweeps=jnp.asarray(sweeps), any_policy=any_policy)
+        rewards = from_declarations(model, objective, horizon, can_end=lane.alive is not None)
     scales = objective.scales(rewards.ranges, horizon)
 
     # 2. Noise.

@@ -63,7 +63,7 @@ class Rewards(NamedTuple):
     assumptions: tuple[str, ...]
 
 
-def from_declarations(model: AbstractModel, objective: AbstractObjective, can_end: bool, horizon: int) -> Rewards:
+def from_declarations(model: AbstractModel, objective: AbstractObjective, horizon: int, *, can_end: bool) -> Rewards:
     """For a model without tables. It is certified as it runs, so its draws have no error."""
     declared = bounds_of(model)
     if declared is None:
@@ -91,18 +91,18 @@ def from_tables(
     batches: tuple[AbstractPolicy, ...],
     horizon: int,
     *,
-    sweeps: Int[Array, ""],
+    entries: Int[Array, ""],
     any_policy: bool,
 ) -> Rewards:
-    """Each of two passes over the tables makes at most `sweeps` sweeps."""
+    """Each of two passes over the tables reads at most this many `entries`."""
     mdp = tables.dynamics
     actions = mdp.available if any_policy else paths.used_actions(tables, batches)
-    taken = actions & paths.reachable_states(mdp, actions, sweeps)[:, None]
+    taken = actions & paths.reachable_states(mdp, actions, entries)[:, None]
     ranges = paths.reward_ranges(tables, taken)
     rewards = Rewards(
         ranges=ranges,
         ranges_anywhere=paths.reward_ranges(tables, mdp.available),
-        returns=paths.return_range(tables, objective, actions, ranges, horizon, sweeps),
+        returns=paths.return_range(tables, objective, actions, ranges, horizon, entries),
         noise=None,
         noise_moves_nothing=True,
         resolution=_resolution_of_choices(tables, batches),

@@ -1,4 +1,4 @@
-"""Hold every single reward to its declared range, at no cost to the loop."""
+"""Hold every single reward to its declared range, with no more state in the loop."""
 
 import jax.numpy as jnp
 import numpy as np

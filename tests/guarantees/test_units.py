@@ -73,8 +73,7 @@ def test_sample_sizes_do_not_depend_on_the_unit(key):
         assert until.epsilon <= 0.05 * unit and race.index == 1
         return [until.n, until.horizon, race.n, *pj.plan(coins(unit), TWO_ARMS, 0.05 * unit).n]
 
-    for unit in UNITS:
-        np.testing.assert_allclose(sizes(unit), sizes(1.0), rtol=0.01)
+    np.testing.assert_allclose(list(map(sizes, UNITS)), [sizes(1.0)] * len(UNITS), rtol=0.01)
 
 
 @pytest.mark.slow
@@ -84,11 +83,10 @@ def test_identification_and_heavy_tailed_races_scale_with_the_unit(key):
 
     def numbers(unit):
         found = pj.identify(coins(unit), TWO_ARMS, scenarios, unit * returns)
-        race = pj.select(gaussian(0, 1, unit=unit), scaled(jnp.array([0.4, 0.5])), key, 0.5 * unit)
+        race = pj.select(gaussian(0, 1, unit=unit), scaled(jnp.array([0.2, 0.8])), key, 3 * unit)
         return [found.index, float(found.mismatch[0]) / unit, float(found.epsilon) / unit, race.index, race.n]
 
-    for unit in UNITS:
-        np.testing.assert_allclose(numbers(unit), numbers(1.0), rtol=1e-3)
+    np.testing.assert_allclose(list(map(numbers, UNITS)), [numbers(1.0)] * len(UNITS), rtol=1e-3)
 
 
 @pytest.mark.parametrize("offset", [1e3, -1e5, 1e7, 1e12])
