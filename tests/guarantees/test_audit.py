@@ -1,6 +1,5 @@
 """Declarations that the samples refute must raise, and true ones must not."""
 
-
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -15,6 +14,7 @@ from reference import assert_refused
 import pacjax as pj
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scale", [1.5, np.nan])
 def test_a_return_outside_the_declared_range_raises(key, scale):
     model = walk(reward_range=(0, 1))
@@ -35,6 +35,7 @@ def test_a_single_reward_outside_its_range_raises_though_the_return_is_inside(ke
         pj.certify(model, scaled(jnp.array([0.0, 1.1])), key, 100)
 
 
+@pytest.mark.slow
 def test_a_return_outside_its_return_range_raises(key):
     with pytest.raises(ValueError, match="outside the declared range by"):
         pj.certify(walk(return_range=(0, 2)), scaled(jnp.array(2.0)), key, 100)
@@ -65,20 +66,17 @@ def test_a_mean_that_is_barely_outside_its_range_is_not_clipped_into_it(key):
     assert holds(result, 10.1).all() and (result.upper > 10.2).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "verb",
     [
         pytest.param(lambda model, key: pj.certify(model, IDLE, key, epsilon=1.0), id="epsilon"),
         pytest.param(
-            lambda model, key: pj.certify(model, IDLE, key, 2000, method=pj.bounds.MedianOfMeans()),
-            id="median",
-            marks=pytest.mark.slow,
+            lambda model, key: pj.certify(model, IDLE, key, 2000, method=pj.bounds.MedianOfMeans()), id="median"
         ),
-        pytest.param(lambda model, key: pj.select(model, IDLE, key, 1.0), id="select", marks=pytest.mark.slow),
+        pytest.param(lambda model, key: pj.select(model, IDLE, key, 1.0), id="select"),
         pytest.param(
-            lambda model, key: pj.identify(model, IDLE, pj.Scenarios(key, 500), np.full(500, 5.0)),
-            id="identify",
-            marks=pytest.mark.slow,
+            lambda model, key: pj.identify(model, IDLE, pj.Scenarios(key, 500), np.full(500, 5.0)), id="identify"
         ),
     ],
 )

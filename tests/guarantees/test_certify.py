@@ -1,6 +1,5 @@
 """`certify`: coverage, stopping, and its arguments."""
 
-
 import jax
 import numpy as np
 import pytest
@@ -18,18 +17,23 @@ from reference import problem
 import pacjax as pj
 from pacjax.policies import Deterministic, Tabular
 
+OTHER_BOUNDS = ["Hoeffding", "EmpiricalBernstein", "Catoni", "MedianOfMeans"]
 
-@pytest.mark.parametrize("method", ["Betting", "Hoeffding", "EmpiricalBernstein", "Catoni", "MedianOfMeans"])
+
+@pytest.mark.parametrize("method", ["Betting", *(pytest.param(name, marks=pytest.mark.slow) for name in OTHER_BOUNDS)])
 def test_coverage_on_a_jackpot_a_constant_and_a_near_tie_of_losses(key, method):
     model = bandit([[0, 50], [-2, -2], [-3, -1], [-3, -0.999]], [[0.998, 0.002], *[[0.5, 0.5]] * 3])
     policies, values = Deterministic(np.arange(4)[:, None]), 2 * np.array([0.1, -2, -2, -1.9995])
     many = jax.vmap(lambda key: pj.certify(model, policies, key, 200, 0.3, method=getattr(pj.bounds, method)()))
     result = jax.jit(many)(jax.random.split(key, 400))
     assert (~holds(result, values).all(1)).mean() <= 0.3
-    narrowed = np.abs(result.value - values) <= (result.upper - result.lower) / 200
+    narrowed = np.abs(np.asarray(result.value) - values) <= (result.upper - result.lower) / 200
     assert (~narrowed.all(1)).mean() > 0.3
+    assert str(result).startswith("400 results") and "all 4 intervals" in str(result)
+    assert (result.covering(0.1).upper > result.upper).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", [None, pj.bounds.MedianOfMeans()], ids=["default", "median"])
 def test_sampling_stops_at_epsilon_and_still_covers(key, method):
     results = [pj.certify(MODEL, POLICIES, k, epsilon=1.0, delta=0.3, method=method) for k in jax.random.split(key, 25)]
@@ -38,6 +42,7 @@ def test_sampling_stops_at_epsilon_and_still_covers(key, method):
     assert np.mean([not holds(result, VALUES).all() for result in results]) <= 0.3
 
 
+@pytest.mark.slow
 def test_tiles_and_threads_change_nothing(key, tiny_tiles):
     def run():
         return pj.certify(MODEL, POLICIES.reshape(2, 2), key, 700, baseline=POLICIES[1], horizon=20)
@@ -45,11 +50,12 @@ def test_tiles_and_threads_change_nothing(key, tiny_tiles):
     whole = run()
     with tiny_tiles():
         np.testing.assert_allclose(run().upper, whole.upper, atol=2e-4)
-    returns = pj.returns(MODEL, POLICIES, whole.scenarios)
+    returns = np.asarray(pj.returns(MODEL, POLICIES, whole.scenarios))
     np.testing.assert_allclose(whole.value.ravel(), (returns - returns[1]).mean(1), atol=1e-5)
     assert not np.allclose(returns, pj.returns(MODEL, POLICIES, pj.Scenarios(key, 700, 20)))
 
 
+@pytest.mark.slow
 def test_paired_differences_are_narrow_for_similar_policies(key, monkeypatch):
     monkeypatch.setattr("pacjax._guarantees.sampler.LONGEST_REFERENCE", 7000)
     near = 0.99 * TABLES[0] + 0.01 * TABLES
@@ -83,6 +89,7 @@ def test_new_values_do_not_recompile(key, compilations):
     assert len(compilations) == count
 
 
+@pytest.mark.slow
 def test_pomdps_and_games(key):
     tiger, game = pj.domains.tiger(discount=0.7), pj.domains.fishery()
     profiles = pj.policies.Profile(*(pj.policies.sample(game.player(i), key, 2 + i) for i in range(2)))

@@ -1,6 +1,5 @@
 """Bounds over whole classes."""
 
-
 import numpy as np
 import pytest
 from guarantees.shared import (
@@ -16,6 +15,7 @@ import pacjax as pj
 from pacjax.policies import Controller, Function, Mixture, Tabular
 
 
+@pytest.mark.slow
 def test_counting_holds_for_mixtures_picked_after_the_fact(key):
     coarse, fine = (pj.policies.Mixture(POLICIES[:3], pj.policies.simplex_grid(3, steps)) for steps in (1, 12))
     result = pj.certify(MODEL, coarse, key, 4000, method=pj.bounds.Counting(), horizon=40)
@@ -65,6 +65,7 @@ def test_policies_with_noise_of_their_own_are_refused():
     assert fitted.radius(100, 2.0, 1.0, 0.5) == pytest.approx(np.sqrt(2 * np.log(np.e * 100 * 2**5) / 100) + 0.1)
 
 
+@pytest.mark.slow
 def test_covering_reaches_the_policies_near_a_net(key):
     model = bandit([[0.0], [1.0]], [[1.0], [1.0]])
     net = pj.certify(model, Tabular([[0.5, 0.5]]), key, 5000)

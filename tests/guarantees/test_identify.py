@@ -18,6 +18,7 @@ import pacjax as pj
 from pacjax.policies import Tabular
 
 
+@pytest.mark.slow
 def test_identify(key):
     scenarios, outsider = pj.Scenarios(key, 4000, 60), random_policies(1, seed=9)
     member = pj.identify(MODEL, POLICIES, scenarios, pj.returns(MODEL, POLICIES[2], scenarios))

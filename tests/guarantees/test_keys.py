@@ -1,10 +1,10 @@
 """One key for everything: a chosen policy meets new scenarios, and calls stay repeatable."""
 
-
 import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 from guarantees.shared import (
     MODEL,
     POLICIES,
@@ -24,6 +24,7 @@ def scenario_key(result):
     return tuple(jax.random.key_data(result.scenarios.key).tolist())
 
 
+@pytest.mark.slow
 def test_the_winner_of_a_certificate_is_covered_under_the_same_key(key):
     def step(state, mask, bits):  # Every mask is a fair coin.
         return state, jax.lax.population_count(bits & mask.astype(jnp.uint32)) % 2

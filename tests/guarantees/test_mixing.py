@@ -61,6 +61,7 @@ def test_a_stated_bound_passes_exactly_when_it_is_true(key):
     assert holds(certified(two_states(0, 0), 1, 0.5), 0)
 
 
+@pytest.mark.slow
 def test_a_policy_whose_memory_mixes_slowly_is_found_out(key):
     model = pj.AverageReward(pj.POMDP.from_mdp(coins(), np.ones((1, 1))), mixing=(1, 0.5))
     slow = Controller([0, 1], np.array([[1 - 1e-4, 1e-4], [0, 1]])[:, None])

@@ -53,6 +53,7 @@ class Dilemma(pj.AbstractModel):
         return pj.RewardBounds((0, 3))
 
 
+@pytest.mark.slow
 def test_a_game_of_ones_own(key):
     profiles = pj.policies.Profile(TWO_ARMS, TWO_ARMS)
     found = pj.certify_nash(Dilemma(), profiles, key, 1000, horizon=1)

@@ -20,6 +20,7 @@ import pacjax as pj
 from pacjax.policies import Deterministic, Tabular
 
 
+@pytest.mark.slow
 def test_the_value_is_untruncated_even_at_a_horizon_of_two(key, x64):
     result = pj.certify(PROBLEM.model(), Tabular(TABLES), key, 3000, horizon=2)
     assert holds(result, VALUES).all() and result.lower.dtype == (np.float64 if x64 else np.float32)
@@ -41,6 +42,7 @@ def test_the_range_is_that_of_the_possible_paths(key):
     np.testing.assert_allclose([known.low, known.high], [min(totals), max(totals)], rtol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_goal_paid_once_spans_one(key):
     lake = pj.from_gymnasium("FrozenLake-v1").with_time_limit(None)
     result = pj.certify(lake, Tabular(np.full((16, 4), 0.25)), key, 100)
@@ -48,6 +50,7 @@ def test_a_goal_paid_once_spans_one(key):
     assert "all steps" in str(result) and "assumes" in str(result) and "outside the batch" in str(result)
 
 
+@pytest.mark.slow
 def test_random_rewards(key):
     def model(rewards):
         return pj.MDP(np.ones((1, 2, 1)), rewards, 0.5)
@@ -63,6 +66,7 @@ def test_random_rewards(key):
         pj.certify(model(pj.rewards.pareto(means, 1.5)), policies, key)
 
 
+@pytest.mark.slow
 def test_simulators_declare_their_rewards(key):
     for declared in {"reward_range": (0, 1)}, {"return_range": (0, 2)}, {"reward_range": (0.5, 0.5), "reward_std": 0.3}:
         result = pj.certify(walk(**declared), lambda x: 1.0, key, 2000)
@@ -73,6 +77,7 @@ def test_simulators_declare_their_rewards(key):
         pj.certify(walk(), lambda x: 1.0, key)
 
 
+@pytest.mark.slow
 def test_rewards_of_zero_and_a_discount_of_zero_or_one(key):
     result = pj.certify(bandit([[0.0]], [[1.0]], 0.0), Deterministic([0]), key, epsilon=0.1)
     np.testing.assert_allclose([result.lower, result.value, result.upper], 0, atol=1e-20)
@@ -111,6 +116,7 @@ def test_a_sure_reward_keeps_its_digits_at_any_discount(key, discount, reward):
     assert holds(result, value) and result.epsilon < 2e-5 * abs(value)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("discount", [1.0, 0.99999])
 def test_rounding_over_a_long_horizon_stays_inside_the_range(key, discount):
     result = pj.certify(bandit([[0.1]], [[1.0]], discount), ONE_ACTION, key, 1, horizon=100_000)

@@ -1,6 +1,5 @@
 """Races."""
 
-
 import jax
 import numpy as np
 import pytest
@@ -13,6 +12,7 @@ import pacjax as pj
 from pacjax.policies import Deterministic
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cost", [False, True])
 def test_select_is_within_epsilon_among_near_ties(key, cost):
     chances = np.r_[0.6, 0.549, 0.548, 0.59, np.linspace(0, 0.5, 36)]
@@ -26,6 +26,7 @@ def test_select_is_within_epsilon_among_near_ties(key, cost):
     assert abs(result.value[result.index] - (0.4 if cost else 0.6)) < 0.1 and result.plot().collections
 
 
+@pytest.mark.slow
 def test_select_with_batch_axes_heavy_tails_and_narrowing_batches(key, monkeypatch):
     monkeypatch.setattr("pacjax._guarantees.race.call_work", lambda: 2**10)
     monkeypatch.setattr("pacjax._guarantees.sampler.call_work", lambda: 2**10)

@@ -1,6 +1,5 @@
 """The unit of reward changes nothing, and an offset changes only what rounding must."""
 
-
 import jax
 import jax.numpy as jnp
 import numpy as np

@@ -2,13 +2,13 @@
 
 import itertools
 
-import equinox as eqx
 import jax
 import numpy as np
 import pytest
 from scipy import optimize, stats
 
 import pacjax as pj
+from pacjax._base.compiling import compiled
 from pacjax._stats.summary import merge, singletons
 from pacjax.bounds import Goal, History
 
@@ -34,7 +34,7 @@ def goal(std, *, n=None, radius=None):
     return Goal(LEVEL, low=-ones, high=ones, std=np.float32(std) * ones, n=size, radius=radius and radius * ones)
 
 
-@eqx.filter_jit
+@compiled
 def intervals(bound, samples, aim, rounds):
     """The interval after each round. Trials run along the last axis."""
     history, after = None, []
