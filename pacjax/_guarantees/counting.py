@@ -9,6 +9,7 @@ from jaxtyping import ArrayLike
 
 from pacjax._base.checks import Numbers, as_count, namespace
 from pacjax._base.functions import replaced
+from pacjax._base.splitting import is_ours
 from pacjax._models.capabilities import num_actions_of
 from pacjax._models.chain import InducedChain
 from pacjax._models.interface import AbstractModel
@@ -113,7 +114,9 @@ def _draws_only_its_action(policy: AbstractPolicy) -> bool:
         return _draws_only_its_action(policy.stages)
     if isinstance(policy, Controller) and behaves_as(policy, Controller):
         return behaves_as(policy.start, Deterministic) and behaves_as(policy.links, Deterministic)
-    return is_markov(policy) or behaves_as(policy, Recurrent)
+    if is_markov(policy):
+        return is_ours(type(policy).act)
+    return behaves_as(policy, Recurrent)
 
 
 def _log_comparisons(model: AbstractModel, policies: AbstractPolicy, horizon: int) -> float:

@@ -44,10 +44,3 @@ def horizon_for(model: AbstractModel, epsilon: ArrayInput) -> int:
 def horizon_within(model: AbstractModel, batches: tuple[AbstractPolicy, ...], share: float) -> int:
     """Steps that leave at most this share of the range of these policies' values unseen."""
     return Problem.of(model, batches).horizon_within(share)
-
-
-def default_horizon(model: AbstractModel) -> int:  # TRANSITIONAL
-    return model.objective.horizon(1e-3)
-
-
-from pacjax._objectives.discount import steps_until as steps_until  # noqa  # TRANSITIONAL

@@ -214,7 +214,7 @@ def _as_printed(
     """The row of the paper's theorem, if one is for this problem."""
     tables = model.tables()
     discount = float(model.objective.discount)
-    if tables is None or discount == 1:
+    if tables is None or (discount == 1 and model.time_limit is None):
         return []
     mdp = tables.dynamics
     rewards = np.asarray(mdp.outcome_reward)[np.asarray(mdp.probability) > 0]
@@ -234,6 +234,7 @@ def _as_printed(
         reward_bound=reward_bound,
         dimension=dimension,
         growth=growth,
+        time_limit=model.time_limit,
     )
 
     def radius(n: float) -> float:

@@ -129,7 +129,7 @@ def _derive(
 
     # 4. The sampler's resolution.
     resolution = rewards.resolution
-    of_paths = jnp.minimum(resolution.start * scales.span + resolution.step * scales.drift, scales.span)
+    of_paths = scales.span * jnp.minimum(resolution.start + resolution.step * scales.drift, 1)
     of_rewards = resolution.reward * scales.weight
 
     # 5. The range of a simulated return, and its standard deviation.
@@ -165,9 +165,3 @@ def _derive(
 def _std_of_return(of_means: Array, noise: Array, rewards: Rewards) -> Array:
     """Variances add if the two parts are uncorrelated. In any case standard deviations do."""
     return jnp.hypot(of_means, noise) if rewards.noise_moves_nothing else of_means + noise
-
-
-def horizon_within(model: AbstractModel, batches: tuple, share: float) -> int:  # TRANSITIONAL
-    from pacjax._guarantees import horizon
-
-    return horizon.horizon_within(model, batches, share)

@@ -119,10 +119,3 @@ def extended(history: History | None, more: History) -> History:
 def padded(history: History | None) -> History | None:
     """With empty segments added, so that a growing history seldom has a new shape to compile for."""
     return jax.tree.map(lambda x: np.pad(x, [(0, -len(x) % 16)] + [(0, 0)] * (x.ndim - 1)), history)
-
-
-def fresh_key(key: Array) -> Array:  # TRANSITIONAL
-    return jax.random.fold_in(key, 0x63657274)
-
-
-from pacjax._guarantees.arguments import as_delta as as_delta, as_epsilon as as_epsilon  # noqa  # TRANSITIONAL

@@ -100,7 +100,7 @@ class Average(AbstractObjective):
             weight=jnp.ones((), real_dtype()),
             noise_gain=jnp.asarray(1 / math.sqrt(counted), real_dtype()),
             span=each.span,
-            drift=horizon * each.span,
+            drift=jnp.asarray(horizon, real_dtype()),
             sensitivity=each.span + relative_values,
         )
 

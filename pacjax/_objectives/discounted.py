@@ -52,15 +52,14 @@ class AbstractSum(AbstractObjective):
         span = self._widest_span(rewards, steps)
         # The sum of discount^(2t) over H steps is that of discount^t over 2H, divided by 1 + discount.
         squared_weights = self.discount.total(2.0 * self._simulated_steps(horizon)) / (1 + self.discount.value)
-        # Two coupled episodes that part at step t then differ by at most discount^t * span.
-        parting = weight * span
         return Scales(
             absolute_sum=_absolute_sum(rewards, weight),
             weight=weight,
             noise_gain=jnp.sqrt(squared_weights),
             span=span,
-            drift=parting,
-            sensitivity=parting,
+            # Two coupled episodes that part at step t then differ by at most discount^t * span.
+            drift=weight,
+            sensitivity=weight * span,
         )
 
     def _sum_over(self, rewards: RewardRanges, steps: ArrayLike) -> Range:

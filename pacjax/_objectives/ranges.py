@@ -70,7 +70,7 @@ class Scales(NamedTuple):
     """The root of the sum of the squared weights, for uncorrelated noise in the rewards."""
     span: Float[Array, "..."]
     """The most by which two episodes' mean returns differ, for an error in the law of the first state."""
-    drift: Float[Array, "..."]
-    """The most that the mean simulated return moves, for each unit of total variation in every step."""
+    drift: Float[Array, ""]
+    """The most spans that the mean simulated return moves, for each unit of total variation in every step."""
     sensitivity: Float[Array, "..."]
-    """The same for the value."""
+    """The most that the value moves, for the same."""

@@ -109,7 +109,7 @@ def test_a_trap_that_is_never_entered_widens_nothing(key):
 
 
 @pytest.mark.parametrize("discount", [0.0, 0.9, 0.999, 0.99999, 1 - 1e-7])
-@pytest.mark.parametrize("reward", [0.1, -7e8])
+@pytest.mark.parametrize("reward", [0.1, -7e8, 1e-30, 1e30])
 def test_a_sure_reward_keeps_its_digits_at_any_discount(key, discount, reward):
     result = pj.certify(bandit([[reward]], [[1.0]], discount), ONE_ACTION, key, 1, horizon=2)
     value = reward / (1 - discount)
