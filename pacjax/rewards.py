@@ -233,9 +233,9 @@ def _built_in(
 
 
 def _as_table(name: str, value: ArrayInput) -> Numbers:
-    """Floats, in which arithmetic cannot wrap. Concrete ones get float64, in which it cannot overflow."""
+    """Floats, in which arithmetic cannot wrap. Concrete ones are copied to float64, where it cannot overflow."""
     table = as_array(name, value)
-    return table.astype(real_dtype()) if is_traced(table) else np.asarray(table, np.float64)
+    return table.astype(real_dtype()) if is_traced(table) else np.array(table, np.float64)
 
 
 def _as_size(name: str, value: ArrayInput) -> Numbers:

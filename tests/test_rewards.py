@@ -145,3 +145,10 @@ def test_built_in_laws_compile_nothing_and_pass_the_test_that_they_skip(compilat
 def test_integer_parameters_do_not_wrap():
     assert pj.rewards.normal(0, jnp.int32(100_000)).variance == 1e10
     assert pj.rewards.pareto(0, 3, np.int8(100)).variance == pytest.approx(7500)
+
+
+def test_a_table_that_is_changed_afterwards_changes_no_law():
+    means = np.zeros(3)
+    law = pj.rewards.normal(means, 1.0)
+    means += 1
+    assert not law.mean.any()

@@ -1,6 +1,5 @@
 """`explore`: many independent runs of a learning agent."""
 
-
 from pacjax._base import schedule
 from pacjax._base.checks import ArrayInput, as_count, as_key, is_traced, require
 from pacjax._base.compiling import compiled, one_call

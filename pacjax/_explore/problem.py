@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
-from pacjax._base.checks import ArrayInput, as_count, require
+from pacjax._base.checks import ArrayInput, as_count, owned, require
 from pacjax._base.functions import as_parameters
 from pacjax._models.capabilities import tables_of
 from pacjax._models.interface import AbstractModel, as_model
@@ -91,7 +91,7 @@ def _as_mask(mask: ArrayInput, states: int, actions: int) -> Bool[Array, "S A"]:
     flags = np.ones((states, actions), bool) if mask is None else as_flags("mask", mask)
     if flags.shape != (states, actions):
         raise ValueError(f"mask must have shape (S, A) = {(states, actions)}, not {flags.shape}.")
-    return jnp.asarray(require(flags, flags.any(-1), "State {} has no available action."))
+    return owned(require(flags, flags.any(-1), "State {} has no available action."))
 
 
 def _successors(mdp: MDP) -> Int[Array, "S A B"] | None:
