@@ -25,7 +25,7 @@ def suits_doubling(model: AbstractModel, policies: AbstractPolicy) -> bool:
     if tables is None or not tables.shows_state or not _SHORTEST <= (model.time_limit or 0) <= _LONGEST:
         return False
     mdp = tables.dynamics
-    if not (behaves_as(policies, Softmax) or behaves_as(policies, Tabular)):
+    if not behaves_as(policies, Softmax, Tabular):
         return False
     fits = policies.probabilities.shape[-2:] == (mdp.num_states, mdp.num_actions)  # pyright: ignore[reportAttributeAccessIssue]
     return fits and mdp.num_states <= DENSE_UP_TO and policies.size <= _FEW_POLICIES

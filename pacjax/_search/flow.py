@@ -5,6 +5,7 @@ from the parameters to the result, and notes which of them are smooth and what b
 """
 
 import dataclasses
+import itertools
 from collections.abc import Callable, Iterable, Sequence
 
 import jax
@@ -17,7 +18,6 @@ _FLAT = {"ceil", "floor", "round", "sign", "stop_gradient"}
 _CONTINUOUS = {"celu", "elu", "hard_tanh", "leaky_relu", "logaddexp", "selu", "softplus", "sparse_plus"}
 """JAX's functions that compare their argument, but whose branches meet."""
 _KEEP_A_MAXIMUM = {"broadcast_in_dim", "max", "reshape", "select_n"}
-_LOOPS = {"scan", "while"}
 _PLAIN_NAMES = {
     **dict.fromkeys(["eq", "ge", "gt", "le", "lt", "ne"], "a comparison"),
     "convert_element_type": "a cast to integers",
@@ -109,15 +109,34 @@ def _apply(equation: core.JaxprEqn, operands: list[Flow]) -> list[Flow]:
         predicate, *arguments = operands
         branches = [_follow(program, arguments) for program in programs]
         return [joined([predicate, *outputs]) for outputs in zip(*branches, strict=True)]
-    if name in _LOOPS or len(programs) > 1 or len(programs[0].invars) != len(operands):
+    if len(programs) > 1 or len(programs[0].invars) != len(operands):
         # Here any operand may reach any input of an inner program, and any of its outputs may be a result.
         whole = joined(operands)
         inner = [flow for program in programs for flow in _follow(program, [whole] * len(program.invars))]
         return [joined([whole, *inner])] * len(equation.outvars)
+    if name == "scan":
+        return _follow_loop(programs[0], operands)
     results = _follow(programs[0], operands)
     if name.startswith(("custom_jvp", "custom_vjp")):  # Its author may have given a flat function a derivative.
         return [Flow(joined(operands).smooth, flow.breaks) for flow in results]
     return results
+
+
+def _follow_loop(body: core.Jaxpr, inputs: list[Flow]) -> list[Flow]:
+    """An output may be carried to any input of its type. JAX's releases differ in how they tell which."""
+    while True:
+        outputs = _follow(body, inputs)
+        later = []
+        for variable, flow in zip(body.invars, inputs, strict=True):
+            alike = [_type_of(output) == _type_of(variable) for output in body.outvars]
+            later.append(joined([flow, *itertools.compress(outputs, alike)]))
+        if later == inputs:
+            return outputs
+        inputs = later
+
+
+def _type_of(atom: core.Var | core.Literal) -> tuple[object, object]:
+    return getattr(atom.aval, "shape", None), getattr(atom.aval, "dtype", None)
 
 
 def _through_primitive(name: str, operands: list[Flow], gives_floats: bool) -> Flow:

@@ -19,6 +19,7 @@ from pacjax._search.form import Form, Parameters
 from pacjax._search.score import Path, chances_along, has_score
 from pacjax._simulate.job import first_lane
 from pacjax._simulate.lanes import acts_discretely
+from pacjax.policies._combined import NonStationary
 from pacjax.policies._interface import AbstractPolicy, behaves_as
 from pacjax.policies._tables import Softmax, Tabular
 
@@ -31,7 +32,7 @@ class Survey(NamedTuple):
     exact_work: int | None
     """About how many operations one exact value takes; `None` if there is none."""
     sees_all: bool
-    """Whether the policy is a table over an MDP's states."""
+    """Whether the policy is a table over an MDP's states, or one for each stage."""
     suits_exact: bool
     """Whether exact gradients exist, and cost less than simulation."""
 
@@ -42,8 +43,8 @@ def survey(model: AbstractModel, form: Form) -> Survey:
     tables = model.tables()
     if tables is None or not has_exact_value(model, policy):
         return Survey(has_score(policy), exact_work=None, sees_all=False, suits_exact=False)
-    is_table = behaves_as(policy, Tabular) or behaves_as(policy, Softmax)
-    sees_all = is_table and tables.shows_state
+    rule = policy.stages if isinstance(policy, NonStationary) else policy
+    sees_all = tables.shows_state and behaves_as(rule, Tabular, Softmax)
     work = exact_work(model, policy)
     if isinstance(model.objective, Average):  # Only small chains' gains can be differentiated.
         suits_exact = sees_all and tables.dynamics.num_states <= GAINS_DENSE_UP_TO

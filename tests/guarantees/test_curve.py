@@ -27,7 +27,7 @@ def test_error_falls_as_one_over_root_n(curve):
     np.testing.assert_allclose(curve.value, problem().values(random_policies(30), curve.horizon), atol=1e-5)
 
 
-@pytest.mark.parametrize(("common", "independent"), [(True, 1), (False, 20)])
+@pytest.mark.parametrize(("common", "independent"), [(True, 1), pytest.param(False, 20, marks=pytest.mark.slow)])
 def test_gaussian_errors_have_their_closed_form(key, common, independent):
     sizes = np.array([1, 7, 50])
     result = pj.error_curve(NOISE, Deterministic(np.zeros((20, 1), int)), key, sizes, 3000, horizon=1, common=common)
@@ -35,6 +35,7 @@ def test_gaussian_errors_have_their_closed_form(key, common, independent):
     np.testing.assert_allclose(result.sup_error.mean(0), 2 * largest / np.sqrt(sizes), rtol=0.06)
 
 
+@pytest.mark.slow
 def test_sizes_are_prefixes_of_one_pass(key, tiny_tiles):
     job = problem().model(), Tabular(random_policies(5)), key
     short = pj.error_curve(*job, [10, 33], 2, horizon=8).sup_error

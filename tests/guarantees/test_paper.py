@@ -72,6 +72,7 @@ def test_convex_dimension():
     assert theory.convex_dimension(blind, Mixture(POLICIES[:3], [1, 0, 0]), induced=True) == 0
 
 
+@pytest.mark.slow
 def test_the_planner_predicts_what_certify_needs_and_overlays_a_curve(key, tmp_path):
     mixtures = Mixture(POLICIES[:3], pj.policies.simplex_grid(3, 2))
     std = float(pj.evaluate(MODEL, mixtures, pj.Scenarios(key, 2500)).stderr.max()) * 50
@@ -88,6 +89,7 @@ def test_the_planner_predicts_what_certify_needs_and_overlays_a_curve(key, tmp_p
     assert "Hoeffding" in (tmp_path / "plan.json").read_text()
 
 
+@pytest.mark.slow
 def test_searching_pushes_an_error_curve_toward_the_whole_class(key):
     corners, grid = (Mixture(POLICIES[:3], pj.policies.simplex_grid(3, steps)) for steps in (1, 20))
     plain, dense = (pj.error_curve(MODEL, batch, key, [16, 64], 4).sup_error for batch in (corners, grid))

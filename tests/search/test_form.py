@@ -44,7 +44,7 @@ def relative(kind):
         (TIGER, relative(Controller)([0, 1], [[0, 1], [0, 0]], 1)),
         (TIGER, pj.policies.history_window([0, 1, 2], 1)),
     ],
-    ids=lambda x: type(x).__mro__[1].__name__,
+    ids=["softmax", "tabular", "deterministic", "mixture", "stages", "network", "controller", "window"],
 )
 def test_the_given_parameters_rebuild_the_start_and_its_class(model, start):
     form = pj.Search(model, start, method=methods.CrossEntropy()).form
@@ -76,9 +76,13 @@ class MirroredSoftmax(Softmax):
 
 @pytest.mark.parametrize("start", [Mirrored([2]), pytest.param(MirroredSoftmax([[0.0] * 3]), marks=pytest.mark.slow)])
 def test_a_subclass_is_searched_as_it_behaves(key, start):
-    found = pj.search(BANDIT, start, key, steps=10, held_out=100)
-    assert type(found.policy) is type(start) and found.held_out_value == 2
-    assert found.policy.probabilities_at(0, 3).argmax() == 0
+    search = pj.Search(BANDIT, start, restarts=1, n=8)
+    state = search.init(key)
+    for _ in range(10):
+        state, values = search.step(state)
+    (policy,) = search.policies(state, greedy=True)
+    assert type(policy) is type(start) and values[0] == 2
+    assert policy.probabilities_at(0, 3).argmax() == 0
 
 
 class Pair(pj.AbstractModel):

@@ -48,6 +48,8 @@ REWARDS = {
     "round and penalty": (BOTH, lambda w: near_four(jnp.round(w.sum())) - 0.01 * (w**2).sum()),
     "threshold": (BOTH, lambda w: jnp.where(w[0] > 2, 1.0, 0.0) - ((w[1:] - 1) ** 2).sum()),
     "inside scan": (BOTH, lambda w: jax.lax.scan(lambda x, y: (x + jnp.round(y), None), w[0], w)[0]),
+    "carried by scan": (POPULATION, lambda w: jax.lax.scan(lambda x, y: (jnp.sign(y), x), 0.0, w)[1].sum()),
+    "smooth scan": (GRADIENT, lambda w: jax.lax.fori_loop(0, 3, lambda i, x: x + w[i], 0.0)),
     "smooth": (GRADIENT, lambda w: near_four(jnp.clip(w.sum(), 0, 9))),
     "activations": (GRADIENT, lambda w: jax.nn.softmax(jax.nn.leaky_relu(jax.nn.softplus(jax.nn.relu(w))))[0]),
     "log sum": (GRADIENT, lambda w: jax.nn.logsumexp(jax.nn.log_softmax(w) * w)),
@@ -91,6 +93,14 @@ def test_logits_may_lack_a_gradient_too():
     assert name(lambda w: w.sum()) == "score-function gradients"
     assert name(lambda w: jnp.round(w.sum())) == POPULATION
     assert name(lambda w: w[0] + (w[1] > 1)) == "score-function gradients and cross-entropy"
+
+
+def test_a_smooth_recurrent_policy_keeps_its_gradient():
+    def cell(w, memory, seen):
+        return (jnp.tanh(memory + w[seen]),) * 2
+
+    policy = pj.policies.Recurrent(cell, np.zeros(3), np.zeros((3, 3)), logits=True)
+    assert pj.Search(pj.domains.tiger(), policy).method.name == "score-function gradients"
 
 
 def test_search_learns_through_a_rounded_action(key):

@@ -52,10 +52,7 @@ SCORED = {
 }
 
 
-QUICK = "softmax", "controller"
-
-
-@pytest.mark.parametrize("kind", [k if k in QUICK else pytest.param(k, marks=pytest.mark.slow) for k in SCORED])
+@pytest.mark.parametrize("kind", [k if k == "softmax" else pytest.param(k, marks=pytest.mark.slow) for k in SCORED])
 def test_the_score_function_gradient_is_the_exact_one(key, kind):
     model, shape, make, twin = SCORED[kind]
     x = jnp.asarray(np.random.default_rng(1).normal(size=shape))

@@ -30,6 +30,7 @@ def regulator_cost(gain):
     return (1 + gain**2) * 1.01 / (1 - 0.5 * (1 - gain) ** 2)
 
 
+@pytest.mark.slow
 def test_the_pathwise_gradient_is_the_exact_one_and_finds_the_riccati_gain(key):
     def feedback(gain):
         return Function(lambda gain, x: -gain * x, gain)
@@ -47,6 +48,7 @@ def assert_near(result, model, optimum):
     assert value >= 0.99 * optimum and result.certificate.lower <= value <= result.certificate.upper
 
 
+@pytest.mark.slow
 def test_frozen_lake(key):
     lake = pj.from_gymnasium("FrozenLake8x8-v1")
     result = pj.search(lake, Softmax(np.zeros((64, 4))), key)
@@ -218,6 +220,14 @@ def test_a_model_without_rewards_returns_the_start_and_says_so(key):
     result = pj.search(fork(0.0), EVEN, key)
     assert not result.improved and "nothing better than its start" in result.summary()
     np.testing.assert_array_equal(result.policy.logits, EVEN.logits)
+
+
+@pytest.mark.slow
+def test_a_table_for_each_stage_reaches_the_optimum_under_a_time_limit(key):
+    model = MODEL.with_time_limit(3)
+    result = pj.search(model, pj.policies.NonStationary(Deterministic(np.zeros((3, 4), int))), key)
+    assert result.history.shape == (1, 300)
+    assert result.training_value == pytest.approx(TASK.initial @ TASK.optimal_q(3).max(-1), rel=1e-5)
 
 
 def test_a_time_limit_changes_the_best_policy(key):
