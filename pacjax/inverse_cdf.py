@@ -21,6 +21,7 @@ from jaxtyping import Array, Bool, Float, Int, UInt32
 
 from pacjax._base.checks import (
     ArrayInput,
+    Condition,
     Numbers,
     as_array,
     as_count,
@@ -114,10 +115,7 @@ def normal(u: ArrayInput, mean: ArrayInput = 0.0, std: ArrayInput = 1.0) -> Floa
     noise = _continuous_noise(u)
     centre = jnp.asarray(as_array("mean", mean), real_dtype())
     spread = _or_nan("std", std, lambda x: x >= 0, "at least 0")
-    below = _below(noise)
-    # The law is symmetric, so work in the nearer tail, where floats are finest.
-    in_lower_tail = ndtri(jnp.minimum(below, _above(noise)))
-    return jnp.where(below < 0.5, 1.0, -1.0) * in_lower_tail * spread + centre
+    return _unit_normal(noise) * spread + centre
 
 
 @_broadcasting
@@ -297,7 +295,7 @@ def geometric(u: ArrayInput, p: ArrayInput) -> Int[Array, "..."]:
         [1 4]
     """
     noise = _discrete_noise(u, p)
-    chance = _parameter("p", p, lambda x: (x >= 2e-8) & (x <= 1), "in [2e-8, 1]")
+    chance = _parameter("p", p, _is_success_chance, "in [2e-8, 1]")
     wait = _unit_exponential(noise) / -jnp.log1p(-chance)
     # At u = 1 the wait is infinite, and the count must not wrap.
     return 1 + jnp.floor(jnp.minimum(wait, _LARGEST_INT32)).astype(jnp.int32)
@@ -322,8 +320,8 @@ def poisson(u: ArrayInput, rate: ArrayInput) -> Int[Array, "..."]:
         [0 4 9]
     """
     noise = _discrete_noise(u, rate)
-    mean = _parameter("rate", rate, lambda x: (x >= 0) & (x <= 1e7), "in [0, 1e7]")
-    return _invert_unimodal(noise, mode=jnp.floor(mean), ratio=lambda k: (mean, k + 1))
+    mean = _parameter("rate", rate, _is_poisson_rate, "in [0, 1e7]")
+    return _poisson(noise, mean)
 
 
 @_broadcasting
@@ -345,15 +343,10 @@ def binomial(u: ArrayInput, trials: ArrayInput, p: ArrayInput) -> Int[Array, "..
         >>> print(pj.inverse_cdf.binomial([0.01, 0.5, 0.99], 10, 0.5))
         [1 5 9]
     """
-
-    def is_count(x: Numbers) -> Numbers:
-        return (x >= 0) & (x < float(_LARGEST_COUNT)) & (x % 1 == 0)
-
     noise = _discrete_noise(u, trials, p)
     chance = _probability(p)
-    count = as_real("trials", trials, is_count, "a whole number below 2^24")
-    mode = jnp.minimum(jnp.floor((count + 1) * chance), count)
-    return _invert_unimodal(noise, mode=mode, ratio=lambda k: ((count - k) * chance, (k + 1) * (1 - chance)))
+    count = _tested("trials", trials, _is_count, "a whole number below 2^24")
+    return _binomial(noise, count, chance)
 
 
 def _as_noise(u: ArrayInput) -> Numbers:
@@ -365,6 +358,18 @@ def _as_noise(u: ArrayInput) -> Numbers:
 
 def _is_quantile(u: Numbers) -> Numbers:
     return (u >= 0) & (u <= 1)
+
+
+def _is_success_chance(p: Numbers) -> Numbers:
+    return (p >= 2e-8) & (p <= 1)
+
+
+def _is_poisson_rate(rate: Numbers) -> Numbers:
+    return (rate >= 0) & (rate <= 1e7)
+
+
+def _is_count(trials: Numbers) -> Numbers:
+    return (trials >= 0) & (trials < float(_LARGEST_COUNT)) & (trials % 1 == 0)
 
 
 def _continuous_noise(u: ArrayInput) -> Array:
@@ -383,10 +388,10 @@ def _discrete_noise(u: ArrayInput, *parameters: ArrayInput) -> Array:
     if is_traced(noise) and not is_traced(parameters):
         # This draw needs no other test at run time, and one would split the simulation's fused loop.
         return jnp.asarray(noise, real_dtype())
-    return as_real("u", noise, _is_quantile, "in [0, 1]")
+    return _tested("u", noise, _is_quantile, "in [0, 1]")
 
 
-def _or_nan(name: str, value: ArrayInput, good: Callable[[Numbers], Numbers], wanted: str) -> Float[Array, "..."]:
+def _or_nan(name: str, value: ArrayInput, good: Condition, wanted: str) -> Float[Array, "..."]:
     """`value` as floats. Where it is not `good` it raises, or is NaN if it is traced."""
     numbers = as_array(name, value)
     if is_traced(numbers):
@@ -395,9 +400,16 @@ def _or_nan(name: str, value: ArrayInput, good: Callable[[Numbers], Numbers], wa
     return jnp.asarray(within(name, np.asarray(numbers), good, wanted), real_dtype())
 
 
-def _parameter(name: str, value: ArrayInput, good: Callable[[Numbers], Numbers], wanted: str) -> Float[Array, "..."]:
+def _tested(name: str, value: ArrayInput, good: Condition, wanted: str) -> Float[Array, "..."]:
+    """`value` as floats. Where it is not `good` it raises: at run time if it is traced."""
+    numbers = as_array(name, value)
+    test = _jitted_test if is_traced(numbers) else as_real
+    return test(name, numbers, good, wanted)
+
+
+def _parameter(name: str, value: ArrayInput, good: Condition, wanted: str) -> Float[Array, "..."]:
     """A parameter of a discrete law."""
-    return refuse_gradient(as_real(name, value, good, wanted), _NO_GRADIENT)
+    return refuse_gradient(_tested(name, value, good, wanted), _NO_GRADIENT)
 
 
 def _probability(p: ArrayInput) -> Float[Array, "..."]:
@@ -418,9 +430,33 @@ def _bits(noise: Array) -> UInt32[Array, "..."]:
     return noise if noise.dtype == jnp.uint32 else (noise * 2.0**32).astype(jnp.uint32)
 
 
+# A user's step is traced at every call of a verb. These are jitted so that their own traces are reused.
+_jitted_test = jax.jit(as_real, static_argnums=(0, 2, 3))
+
+
+@jax.jit
+def _unit_normal(noise: Array) -> Float[Array, "..."]:
+    below = _below(noise)
+    # The law is symmetric, so work in the nearer tail, where floats are finest.
+    in_lower_tail = ndtri(jnp.minimum(below, _above(noise)))
+    return jnp.where(below < 0.5, 1.0, -1.0) * in_lower_tail
+
+
+@jax.jit
 def _unit_exponential(noise: Array) -> Float[Array, "..."]:
     below = _below(noise)
     return -jnp.where(below < 0.5, jnp.log1p(-below), jnp.log(_above(noise)))
+
+
+@jax.jit
+def _poisson(noise: Array, rate: Array) -> Int[Array, "..."]:
+    return _invert_unimodal(noise, mode=jnp.floor(rate), ratio=lambda k: (rate, k + 1))
+
+
+@jax.jit
+def _binomial(noise: Array, trials: Array, p: Array) -> Int[Array, "..."]:
+    mode = jnp.minimum(jnp.floor((trials + 1) * p), trials)
+    return _invert_unimodal(noise, mode=mode, ratio=lambda k: ((trials - k) * p, (k + 1) * (1 - p)))
 
 
 class _Position(NamedTuple):
