@@ -2,6 +2,12 @@ import contextlib
 import gc
 import os
 
+# Several test processes share the cores, where idle BLAS threads would spin, and one GPU.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+# Compilation takes most of the tests' time, and the last of its stages changes no result.
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_count=1")
+
 import jax
 import jaxtyping
 import matplotlib
@@ -10,10 +16,6 @@ from hypothesis import settings
 
 jaxtyping.install_import_hook("pacjax", "typechecker.checked")
 jax.config.update("jax_numpy_rank_promotion", "raise")
-# Several test processes share one GPU.
-os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-# Compilation takes most of the tests' time, and the last of its stages changes no result.
-os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_count=1")
 gc.set_threshold(100_000, 50, 100)
 matplotlib.use("Agg")
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
