@@ -49,6 +49,12 @@ def test_indexing_keeps_what_is_shared():
         mixtures[3]
 
 
+def test_enumeration_skips_masked_actions():
+    model = pj.MDP(np.full((2, 2, 2), 0.5), 0.0, mask=[[True, True], [False, True]])
+    assert pj.policies.enumerate_deterministic(model).actions.tolist() == [[0, 1], [1, 1]]
+
+
+@pytest.mark.slow
 def test_enumeration_respects_the_mask_and_contains_the_optimum():
     case, mask = problem(4), np.array([[1, 1, 1], [0, 1, 0], [1, 0, 1], [1, 1, 1]], bool)
     model = pj.MDP.from_successors(case.next_state, case.probability, case.rewards, mask=mask)

@@ -93,12 +93,12 @@ def test_every_form_of_a_subclass_heeds_its_override(name, override):
             pj.exact_value(MODEL, policy)
 
 
-QUICK = [("Tabular", "probabilities_at"), ("Controller", "step")]
+QUICK = [("Controller", "step")]
 
 
 @pytest.mark.parametrize(
     ("name", "override"),
-    QUICK + [pytest.param(*case, marks=pytest.mark.slow) for case in CASES[1::3] if case not in QUICK],
+    QUICK + [pytest.param(*case, marks=pytest.mark.slow) for case in [*CASES[1::3], CASES[2]] if case not in QUICK],
 )
 def test_the_verbs_heed_it(key, name, override):
     policy = subclass(name, override)
@@ -161,7 +161,7 @@ def test_a_change_made_in_both_act_and_probabilities_is_made_once_and_can_be_vou
 
 
 def test_a_subclass_with_too_few_rows_is_refused():
-    _, faults = subclass("Tabular", "probabilities_at").tabulate(2, 3)
+    _, faults = jax.jit(lambda policy: policy.tabulate(2, 3))(subclass("Tabular", "probabilities_at"))
     with pytest.raises(ValueError, match="not defined in state 1"):
         for fault in faults:
             fault.raise_if_found()
@@ -179,6 +179,7 @@ def test_a_subclass_that_changes_nothing_keeps_its_tables():
     assert both.is_discrete and [stepped(member) for member in both] == [{0}, {2}]
 
 
+@pytest.mark.slow
 def test_a_profile_with_its_own_step(key):
     class Swapped(policies.Profile):
         def step(self, memory, observation, noise):

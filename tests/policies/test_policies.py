@@ -53,7 +53,7 @@ def quick(names, *plain):
     return [name if name in plain else pytest.param(name, marks=pytest.mark.slow) for name in names]
 
 
-@pytest.mark.parametrize("kind", quick(KINDS, "mixture of deterministic", "different kinds"))
+@pytest.mark.parametrize("kind", quick(KINDS, "different kinds"))
 def test_each_kind_behaves_as_its_table(key, kind):
     (policies, tables), model, scenarios = KINDS[kind](), CASE.model(), pj.Scenarios(key, 30, 10)
     np.testing.assert_allclose(pj.exact_value(model, policies), CASE.values(tables), atol=1e-5)
