@@ -54,7 +54,8 @@ class Certificate(report.AbstractReport):
     @property
     def epsilon(self) -> Float[Array, ""]:
         """The most that any estimate can be off by."""
-        return jnp.maximum(self.upper - self.value, self.value - self.lower).max()
+        # Methods, and not `jnp`, keep the precision of float64 limits that were loaded with x64 off.
+        return (self.upper - self.value).clip(min=self.value - self.lower).max()
 
     @property
     def steps(self) -> int:

@@ -87,7 +87,7 @@ def certify(
     # What is known before sampling.
     problem = Problem.of(model, batches)
     horizon = _horizon(problem, horizon, n, epsilon)
-    setup = problem.setup(horizon, method, n or _DEFAULT_N)
+    setup = problem.setup(horizon, method, n or _DEFAULT_N, key, keys.Purpose.CERTIFICATE)
     bound = setup.bound
     known = setup.known if baseline is None else setup.known.of_differences()
     level = setup.level(delta)
@@ -95,8 +95,7 @@ def certify(
         n = intervals.planned_size(bound, known, float(level), epsilon)
 
     # The sample.
-    key = keys.key_for(keys.Purpose.CERTIFICATE, key, model, batches)
-    scenarios = Scenarios(key, _capacity(policies, n, horizon, baseline), horizon)
+    scenarios = Scenarios(setup.key, _capacity(policies, n, horizon, baseline), horizon)
     source = setup.sampler(scenarios, progress=progress and n is not None)
     subject = problem.objective.subject(horizon)
     if baseline is not None:
@@ -114,7 +113,7 @@ def certify(
         upper=sampled.interval.upper,
         delta=namespace(delta).asarray(delta, real_dtype()),
         premises=known,
-        key=key,
+        key=setup.key,
         n=sampled.n,
         horizon=horizon,
         batch_size=policies.size,

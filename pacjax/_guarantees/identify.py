@@ -128,7 +128,7 @@ def identify(
     horizon = scenarios.steps
 
     problem = Problem.of(model, (policies,))
-    setup = problem.setup(horizon, as_method(method), n, any_policy=True)
+    setup = problem.setup(horizon, as_method(method), n, scenarios.key, purpose=None)
     observed = jnp.asarray(as_array("returns", returns), real_dtype())
     shape = (n, *setup.known.low.shape)
     if observed.shape != shape:

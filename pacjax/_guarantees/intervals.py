@@ -79,11 +79,12 @@ def sample_fixed(sampler: Sampler, bound: AbstractBound, known: Premises, level:
 def _checked_rounds(bound: AbstractBound, n: int, level: Level) -> list[np.ndarray]:
     """Rounds that overlapped would count a scenario twice."""
     rounds = [np.asarray(edges) for edges in bound.rounds(n, level)]
-    starts = [edges[0] for edges in rounds]
-    stops = [edges[-1] for edges in rounds]
-    rises = all((np.diff(edges) >= 0).all() and edges[0] < edges[-1] for edges in rounds)
+    lists = [edges.tolist() for edges in rounds]
+    starts = [edges[0] for edges in lists]
+    stops = [edges[-1] for edges in lists]
+    rises = all(edges == sorted(edges) and edges[0] < edges[-1] for edges in lists)
     if not rises or [*starts, n] != [0, *stops]:
-        raise ValueError(f"The rounds of the {bound.name} bound must run from 0 to {n:,} in turn, not {rounds}.")
+        raise ValueError(f"The rounds of the {bound.name} bound must run from 0 to {n:,} in turn, not {lists}.")
     return rounds
 
 

@@ -163,7 +163,7 @@ def plan(
     delta = float(as_delta(delta))
     problem = Problem.of(model, (policies,))
     horizon = problem.horizon_for_radius(epsilon) if horizon is None else as_count("horizon", horizon)
-    known, _ = derive(model, problem.objective, problem.batches, horizon, work=2**31, any_policy=True)
+    known = derive(model, problem.objective, problem.batches, horizon, work=2**31, any_policy=True).checked()
 
     values = policies.size * known.low.size
     span = float(np.max(known.high - known.low))

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import equinox as eqx
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Float, Int
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from pacjax._base.checks import Numbers, is_traced, real_dtype, require
 from pacjax._base.compiling import compiled
@@ -76,6 +76,18 @@ class Derived(NamedTuple):
     known: Premises
     declared: Declaration
     """What the samples must bear out."""
+    is_finite: Bool[Array, ""]
+    is_consistent: Bool[Array, ""]
+
+    def checked(self) -> Premises:
+        """The premises, if they can bear a certificate. This waits for the device."""
+        if not is_traced(self.is_finite):
+            if not self.is_finite:
+                raise Uncertifiable(_INFINITE)
+            if self.is_consistent:
+                return self.known
+        known = require(self.known, self.is_finite, _INFINITE)
+        return require(known, self.is_consistent, "The declared reward_range and return_range contradict each other.")
 
 
 def derive(
@@ -88,14 +100,7 @@ def derive(
     any_policy: bool,
 ) -> Derived:
     """The premises for these batches, or for `any_policy`. It costs a small share of `work` simulated steps."""
-    derived, is_finite, is_consistent = _derive(model, objective, batches, horizon, allowance(work), any_policy)
-    if not is_traced(derived):
-        if not is_finite:
-            raise Uncertifiable(_INFINITE)
-        if is_consistent:
-            return derived
-    derived = require(derived, is_finite, _INFINITE)
-    return require(derived, is_consistent, "The declared reward_range and return_range contradict each other.")
+    return _derive(model, objective, batches, horizon, allowance(work), any_policy)
 
 
 @compiled
@@ -106,7 +111,7 @@ def _derive(
     horizon: int,
     entries: Int[Numbers, ""],
     any_policy: bool,
-) -> tuple[Derived, Array, Array]:
+) -> Derived:
     require_usual_weights(model, "A certificate")
     _, lane = eqx.filter_eval_shape(first_lane, model, batches[0])
 
@@ -159,7 +164,7 @@ def _derive(
     declared = Declaration(known.low, known.high, None if known.bounded else per_player(noise))
     is_finite = jnp.isfinite(std + gap.span).all()
     is_consistent = ((returns.span >= 0) & (gap.span >= 0)).all()
-    return Derived(known, declared), is_finite, is_consistent
+    return Derived(known, declared, is_finite, is_consistent)
 
 
 def _std_of_return(of_means: Array, noise: Array, rewards: Rewards) -> Array:

@@ -4,9 +4,12 @@ import dataclasses
 import math
 
 import numpy as np
+from jaxtyping import PRNGKeyArray
 
 from pacjax._base.checks import Numbers
+from pacjax._base.functions import replaced
 from pacjax._guarantees import mixing, mixing_check
+from pacjax._guarantees.keys import Purpose, key_for
 from pacjax._guarantees.premises import Premises, derive
 from pacjax._guarantees.sampler import Sampler
 from pacjax._guarantees.watched import watched
@@ -19,6 +22,9 @@ from pacjax._stats.refutation import Declaration
 from pacjax._stats.robust import Catoni
 from pacjax.policies._interface import AbstractPolicy
 
+_FOR_BOUNDED = Betting()
+_FOR_UNBOUNDED = Catoni()
+
 
 @dataclasses.dataclass(frozen=True)
 class Setup:
@@ -26,6 +32,7 @@ class Setup:
 
     model: AbstractModel
     policies: AbstractPolicy
+    key: PRNGKeyArray
     bound: AbstractBound
     known: Premises
     declared: Declaration
@@ -39,7 +46,7 @@ class Setup:
         return self.bound.level(delta, self.values)
 
     def sampler(self, scenarios: Scenarios, *, progress: bool) -> Sampler:
-        return Sampler(watched(self.model), self.policies, scenarios, self.declared, progress=progress)
+        return Sampler(self.model, self.policies, scenarios, self.declared, progress=progress)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -67,30 +74,41 @@ class Problem:
 
     def horizon_for_radius(self, radius: float) -> int:
         """Steps whose tail takes about a thirtieth of `radius`."""
-        known, _ = derive(self.model, self.objective, self.batches, self.horizon_within(0.5), work=0, any_policy=False)
+        rough = self.horizon_within(0.5)
+        known = derive(self.model, self.objective, self.batches, rough, work=0, any_policy=False).checked()
         low, high, bias = (np.asarray(x, float) for x in (known.low, known.high, known.bias))
         # Half of the weight was seen, so this is at least about the size of a value, and its range.
         size = float(np.max(np.maximum(-low, high) + (high - low) + bias))
         return self.horizon_within(radius / max(32 * size, 2 * radius))
 
-    def setup(self, horizon: int, method: AbstractBound | None, n: int, *, any_policy: bool = False) -> Setup:
-        """Find the premises, at a small share of the cost of `n` scenarios, and the bound.
+    def setup(
+        self, horizon: int, method: AbstractBound | None, n: int, key: PRNGKeyArray, purpose: Purpose | None
+    ) -> Setup:
+        """Find the premises, at a small share of the cost of `n` scenarios, the bound, and the scenarios' key.
 
-        They hold for the batches alone, unless `any_policy` is set or the method is for a whole class.
+        With no `purpose` the key is used as it is, since an unknown policy has already run on its scenarios. The
+        premises then hold for any policy, as they do for a method that covers a whole class.
         """
         policies = self.batches[0]
         work = policies.size * n * horizon
         whole_class = method is not None and method.whole_class
-        known, declared = derive(
-            self.model, self.objective, self.batches, horizon, work=work, any_policy=any_policy or whole_class
-        )
-        known = mixing_check.checked(known, self.model, self.batches, horizon, work)
+        any_policy = whole_class or purpose is None
+        derived = derive(self.model, self.objective, self.batches, horizon, work=work, any_policy=any_policy)
+        # The device works on the premises meanwhile.
+        if purpose is not None:
+            key = key_for(purpose, key, self.model, self.batches)
+        sampled_model = watched(self.model)
+
+        known = mixing_check.checked(derived.checked(), self.model, self.batches, horizon, work)
         if method is None:
-            method = Betting() if known.bounded else Catoni()
+            method = _FOR_BOUNDED if known.bounded else _FOR_UNBOUNDED
         bound = fitted(method, self.model, policies, horizon, known)
-        known = dataclasses.replace(known, assumptions=(bound.assumption, *known.assumptions))
-        # The margins of a class are applied to other policies' plain mean returns, so its estimates are those too.
-        return Setup(self.model, policies, bound, known.without_shift() if whole_class else known, declared)
+        known = replaced(known, assumptions=(bound.assumption, *known.assumptions))
+        if (
+            whole_class
+        ):  # Its margins are applied to other policies' plain mean returns, so its estimates are those too.
+            known = known.without_shift()
+        return Setup(sampled_model, policies, key, bound, known, derived.declared)
 
 
 def fitted(

@@ -83,7 +83,7 @@ class Sampler:
             count = min(self.scenarios.n, stop - first)
             window = Window(first=_index(first), scenarios=_index(count), policies=_index(active))
             output = Segments(
-                edges=np.clip(edges - first, 0, count).astype(np.uint32),
+                edges=np.minimum(np.maximum(edges - first, 0), count).astype(np.uint32),
                 reference=None if self.reference is None else self.reference(window),
                 tilt=flat_tilt,
                 declared=self.declared,
@@ -94,7 +94,8 @@ class Sampler:
         assert whole is not None
 
         xp = namespace(whole, tilt)
-        segments = jax.tree.map(lambda x: xp.moveaxis(xp.asarray(x), len(batch), 0), whole.segments)
+        segments_first = (len(batch), *range(len(batch)), *range(len(batch) + 1, len(batch) + 1 + len(players)))
+        segments = jax.tree.map(lambda x: xp.asarray(x).transpose(segments_first), whole.segments)
         tilts = jax.tree.map(lambda x: xp.broadcast_to(x, segments.mean.shape), tilt)
         return History(segments, tilts), whole.evidence
 

@@ -153,7 +153,7 @@ def select(
     problem = Problem.of(model, (policies,))
     # A difference has two tails.
     horizon = problem.horizon_for_radius(epsilon / 2) if horizon is None else as_count("horizon", horizon)
-    setup = problem.setup(horizon, as_method(method), _USUAL_SAMPLES)
+    setup = problem.setup(horizon, as_method(method), _USUAL_SAMPLES, key, keys.Purpose.RACE)
     if setup.known.low.ndim and not model.is_tabular:
         raise TypeError("Only tables show that players share a reward. Pay a team one number, or use certify_nash.")
     if not setup.bound.anytime:
@@ -162,8 +162,7 @@ def select(
             "beforehand. Use one whose `anytime` is true."
         )
 
-    key = keys.key_for(keys.Purpose.RACE, key, model, problem.batches)
-    scenarios = Scenarios(key, round_capacity(policies.size, horizon), horizon)
+    scenarios = Scenarios(setup.key, round_capacity(policies.size, horizon), horizon)
     race = Race(setup.sampler(scenarios, progress=False), setup.bound, setup.known.of_differences(), epsilon)
     winner = race.run(delta, progress)
 

@@ -56,9 +56,10 @@ class Discount(eqx.Module):
         if is_traced(self.value):
             raise TypeError("A horizon fixes array shapes, so it cannot come from a traced discount: pass horizon=.")
         value = float(self.value)
-        if value in (0, 1) or is_traced(self.residue) or not float(self.residue):
+        residue = 0.0 if is_traced(self.residue) else float(self.residue)
+        if value in (0, 1) or not residue:
             return value
-        return float(f"{value + float(self.residue):.14g}")  # the digits that two float32 numbers hold
+        return float(f"{value + residue:.14g}")  # the digits that two float32 numbers hold
 
     @property
     def complement(self) -> Float[Array, ""]:

@@ -106,15 +106,16 @@ class Discounted(AbstractSum):
 
     @property
     def needs_horizon(self) -> bool:
-        return not is_traced(self.discount.value) and float(self.discount) == 1
+        return not is_traced(self.discount.value) and float(self.discount.value) == 1
 
     def horizon(self, share: float) -> int:
-        if self.needs_horizon:
+        discount = float(self.discount)
+        if discount == 1:
             raise ValueError(
                 "With a discount of 1 no horizon makes the rest negligible: choose one and pass horizon=, "
                 "or give the model a time_limit."
             )
-        return min(steps_until(float(self.discount), share), _LONGEST)
+        return min(steps_until(discount, share), _LONGEST)
 
     def default_horizon(self) -> int:
         steps = self.horizon(_DEFAULT_SHARE)
