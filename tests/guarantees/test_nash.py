@@ -15,6 +15,7 @@ from guarantees.shared import (
 import pacjax as pj
 
 
+@pytest.mark.slow
 def test_the_nash_gap_brackets_the_exact_one(key):
     game, profiles = fishery()
     gains = np.asarray(pj.deviation_gains(game, pj.exact_value(game, profiles)))

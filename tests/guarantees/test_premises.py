@@ -28,6 +28,7 @@ def test_the_value_is_untruncated_even_at_a_horizon_of_two(key, x64):
     np.testing.assert_allclose([sure.lower, sure.value, sure.upper], 10, rtol=1e-4)
 
 
+@pytest.mark.slow
 def test_the_range_is_that_of_the_possible_paths(key):
     known = pj.certify(MODEL, POLICIES, key, 10, horizon=3).premises
     totals = []

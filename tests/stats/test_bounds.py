@@ -76,7 +76,11 @@ def test_coverage_and_that_a_narrowed_interval_loses_it(bound):
             assert not covers(misses(interval, mean, shrink=0.3))
 
 
-@pytest.mark.parametrize("bound", [*BOUNDED, pj.bounds.Catoni()], ids=lambda bound: bound.name)
+@pytest.mark.parametrize(
+    "bound",
+    [BOUNDED[0], *(pytest.param(bound, marks=pytest.mark.slow) for bound in (*BOUNDED[1:], ROBUST[0]))],
+    ids=lambda bound: bound.name,
+)
 def test_anytime_bounds_hold_at_every_look(bound):
     edges = 0, 10, 25, 60, 150, 400
     for name in "coin", "jackpot", "disaster":
@@ -117,6 +121,7 @@ def test_betting_from_a_summary_never_beats_the_capital_of_the_samples(law, slac
         assert x.mean() - limit - 1e-6 <= reach <= slack * (x.mean() - limit) + 1e-6
 
 
+@pytest.mark.slow
 def test_betting_is_tightest_and_near_the_normal_interval():
     samples = np.random.default_rng(4).uniform(-0.6, 0.2, (3000, TRIALS))
     widths = [np.mean(upper - lower) for _, lower, upper in (fixed(bound, samples, 1) for bound in BOUNDED)]
