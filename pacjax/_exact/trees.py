@@ -12,7 +12,8 @@ from pacjax._models.capabilities import tables_of
 from pacjax._models.game import Player, digits
 from pacjax._models.interface import AbstractModel
 from pacjax._models.tabular import AbstractTabular
-from pacjax.policies._controller import Controller, history_tree
+from pacjax.policies._controller import Controller
+from pacjax.policies._histories import history_tree
 
 _MOST_ENTRIES = 2**26
 

@@ -339,6 +339,3 @@ def fit_to(policy: AbstractPolicy, observations: int, blind_start: bool, actions
         if not blind_start or isinstance(policy, Controller):
             raise
         raise ValueError(f"{error} It needs a row for each observation, and a last one for the first step.") from None
-
-
-from pacjax.policies._histories import history_tree as history_tree  # noqa: E402

@@ -1,6 +1,5 @@
 """A bound made from public names alone runs through every verb."""
 
-
 import jax.numpy as jnp
 import numpy as np
 import pytest
