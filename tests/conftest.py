@@ -1,12 +1,18 @@
 import contextlib
 import gc
 import os
+from importlib import metadata
 
 # Several test processes share the cores, where idle BLAS threads would spin, and one GPU.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-# Compilation takes most of the tests' time, and the last of its stages changes no result.
-os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_count=1")
+# Compilation takes most of the tests' time, and its last stages change no result. JAX 0.10 still has XLA's older code
+# generator, which compiles three times as fast. Set XLA_FLAGS="" to compile as users do.
+os.environ.setdefault(
+    "XLA_FLAGS",
+    "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes --xla_cpu_parallel_codegen_split_count=1"
+    + (" --xla_cpu_use_fusion_emitters=false" if metadata.version("jaxlib").startswith("0.10.") else ""),
+)
 
 import jax
 import jaxtyping

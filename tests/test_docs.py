@@ -5,6 +5,7 @@ import shutil
 from importlib.util import find_spec
 from pathlib import Path
 
+import jax
 import pytest
 from matplotlib import pyplot
 
@@ -22,16 +23,16 @@ EXAMPLES = {
 }
 
 
-@pytest.mark.parametrize(
-    "page", [pytest.param(page, marks=[pytest.mark.slow] * page.endswith(".ipynb")) for page in EXAMPLES]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("page", EXAMPLES)
 def test_examples_and_notebooks_run(page, tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("PACJAX_QUICK", "1")
     monkeypatch.chdir(tmp_path)
     shutil.copy(ROOT / "notebooks" / "machine.POMDP", tmp_path)
     pyplot.close("all")
     blocks = [block for block in EXAMPLES[page] if "evosax" not in block or find_spec("evosax")]
-    exec(compile("\n".join(blocks), page, "exec"), {"__name__": "example"})
+    with jax.numpy_rank_promotion("allow"):  # as readers run them, and as evosax needs
+        exec(compile("\n".join(blocks), page, "exec"), {"__name__": "example"})
     assert capsys.readouterr().out or pyplot.get_fignums()
 
 

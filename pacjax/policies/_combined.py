@@ -198,7 +198,7 @@ class NonStationary(AbstractPolicy):
         """
         if not isinstance(self.stages, Table):
             raise TypeError(f"{type(self.stages).__name__} stages are no tables: tabulate the policy first.")
-        return self.stages.uses(num_actions).any(-3)
+        return jnp.any(self.stages.uses(num_actions), -3)
 
 
 class OneOf(AbstractReactivePolicy):

@@ -171,9 +171,9 @@ class Controller(AbstractPolicy):
             For each observation, the actions of every node that a link for it enters.
         """
         links = self._links.uses(self.num_nodes).reshape(-1, self.num_observations + 1, self.num_nodes)
-        entered = links.any(0)[:-1]
+        entered = jnp.any(links, 0)[:-1]
         played = self.output.uses(num_actions)
-        return (entered[:, :, None] & played[None]).any(1)
+        return jnp.any(entered[:, :, None] & played[None], 1)
 
 
 _ACTION_BITS = 16

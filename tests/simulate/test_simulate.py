@@ -124,9 +124,14 @@ def test_one_state_one_policy_one_scenario(key, reward, discount, value):
     assert pj.evaluate(model, Tabular([[1]]), pj.Scenarios(key, 3, 7)).stderr == 0
 
 
-def test_float32_sums_stay_accurate(key):
+def test_float32_sums_stay_accurate_over_many_steps(key):
     model, policy = pj.MDP([[[1]]], [0.1], 1), Deterministic([0])
     assert pj.evaluate(model, policy, pj.Scenarios(key, 2, 100_000)).value == pytest.approx(10_000, rel=1e-6)
+
+
+@pytest.mark.slow
+def test_float32_sums_stay_accurate_over_a_billion_scenarios(key):
+    policy = Deterministic([0])
     coin = pj.MDP.from_successors([[[0, 0]]], [[[0.5, 0.5]]], [[[1000.0, 1001.0]]])
     result = pj.evaluate(coin, policy, pj.Scenarios(key, 10**9, 1), progress=False)
     assert result.value == pytest.approx(1000.5, abs=1.5e-4)
