@@ -15,6 +15,7 @@ CALLS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("call", CALLS)
 def test_the_backend_changes_no_result(key, monkeypatch, call):
     results = []

@@ -124,6 +124,7 @@ def test_a_curve_stops_at_the_time_limit(key):
         assert result.sup_error.mean() == pytest.approx(4 * np.sqrt(2 / np.pi), rel=0.06)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("unit", [2.0**-90, 2.0**90])
 def test_the_unit_of_reward_does_not_matter(curve, unit):
     scaled = dataclasses.replace(problem(), rewards=unit * problem().rewards).model()

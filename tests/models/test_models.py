@@ -127,6 +127,7 @@ def test_masked_actions(key):
     assert_refused("out of range or masked", lambda: pj.evaluate(model, noisy, scenarios).value)
 
 
+@pytest.mark.slow
 def test_a_million_sparse_states_are_never_dense(key):
     size = 10**6
     successors = (np.arange(size, dtype=np.int32)[:, None, None] + np.int32([1, 2])) % size

@@ -276,12 +276,14 @@ def test_a_controller_beside_a_recurrent_player_takes_the_blind_first_step(key):
     np.testing.assert_allclose(*(pj.returns(game, Profile(first, *others), scenarios) for first in firsts), atol=1e-5)
 
 
+@pytest.mark.slow
 def test_an_agent_takes_observations_for_states(key):
     model = pj.POMDP(MOVES, np.stack([np.eye(S)] * A), PAID[..., 0], 0.9, START)
     result = pj.explore(model, pj.MedianPAC(300, 1, 20.0, 0.01, 5.0, accumulate=True), key, 300, 20, 4)
     assert pj.exact_value(model, result.policy).mean() > pj.exact_value(model, Tabular(np.full((4, 2), 0.5))) + 1
 
 
+@pytest.mark.slow
 def test_a_game_of_many_visible_states_has_a_small_product(key):
     game = pj.MarkovGame(rows(300, 2, 2, 300), np.random.default_rng(0).normal(size=(300, 2, 2, 2)), 0.5)
     profiles = Profile(*(pj.policies.sample(game.player(i), key, 2, deterministic=i == 0) for i in (0, 1)))

@@ -219,6 +219,7 @@ def test_importing_changes_no_setting_and_makes_no_array():
     assert subprocess.run([sys.executable, "-c", program]).returncode == 0
 
 
+@pytest.mark.slow
 def test_a_simulator_that_calls_lapack_does_not_deadlock_the_threads(key):
     def step(x, action, u):
         return x, jax.lax.cond(u > 0, lambda: jnp.linalg.solve(jnp.eye(6) / u, jnp.ones(6))[0], lambda: u)
