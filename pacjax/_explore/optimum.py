@@ -3,10 +3,10 @@
 from typing import NamedTuple
 
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Float
 
 from pacjax._base.checks import is_traced
+from pacjax._base.compiling import compiled
 from pacjax._base.functions import replaced
 from pacjax._exact.solve import optimal_value, shortfalls, solve
 from pacjax._models.mdp import MDP
@@ -41,10 +41,13 @@ def optimum_of(mdp: MDP, objective: AbstractObjective, episode_length: int) -> O
         return optimal_value(model, steps)
 
     value = value_of(objective.time_limit)
+    shortfall = shortfalls(model)
+    if model.mask is not None:
+        shortfall = jnp.where(model.mask, shortfall, 0)
     return Optimum(
         value=value,
         episode_return=value if episode_length == objective.time_limit else value_of(episode_length),
-        shortfall=jnp.where(model.available, shortfalls(model), 0),
+        shortfall=shortfall,
     )
 
 
@@ -58,5 +61,10 @@ def _rest_is_negligible(model: MDP, steps: int, endless_value: Float[Array, ""])
     if is_traced((model, endless_value)):
         return False
     discount = float(model.objective.discount)
-    rest = discount**steps * float(np.abs(model.expected_reward).max()) / (1 - discount)
+    rest = discount**steps * float(_largest_reward(model)) / (1 - discount)
     return rest <= NEGLIGIBLE_SHARE / 10 * abs(float(endless_value))
+
+
+@compiled
+def _largest_reward(model: MDP) -> Float[Array, ""]:
+    return jnp.abs(model.expected_reward).max()

@@ -5,7 +5,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
-from pacjax._base.checks import ArrayInput, as_count, owned, require
+from pacjax._base.checks import ArrayInput, as_count, namespace, owned, require
+from pacjax._base.compiling import compiled
 from pacjax._base.functions import as_parameters
 from pacjax._models.capabilities import tables_of
 from pacjax._models.interface import AbstractModel, as_model
@@ -84,7 +85,7 @@ def _below_one(discount: Discount) -> Float[Array, ""]:
         "Optimistic value iteration needs a discount below 1, even under a time limit, since an agent's values do not "
         "depend on the time. A model's with_discount gives it one."
     )
-    return require(discount.value, discount.value < 1, message)
+    return require(discount.value, namespace(discount.value).less(discount.value, 1), message)
 
 
 def _as_mask(mask: ArrayInput, states: int, actions: int) -> Bool[Array, "S A"]:
@@ -94,6 +95,7 @@ def _as_mask(mask: ArrayInput, states: int, actions: int) -> Bool[Array, "S A"]:
     return owned(require(flags, flags.any(-1), "State {} has no available action."))
 
 
+@compiled
 def _successors(mdp: MDP) -> Int[Array, "S A B"] | None:
     # Lists as long as a few very wide rows would take more memory than the samples that they replace.
     if mdp.max_width > mdp.probability.shape[-1]:
