@@ -102,10 +102,18 @@ def prepare(function: Callable[..., Any], parts: Parts) -> Trace:
     """The trace of a function, for its positional and keyword arguments as a pair, once `split`."""
     shapes = tuple([getattr(array, "aval", None) or jax.typeof(array) for array in parts.arrays])
     origins = tuple(body.origin for body in parts.bodies)
-    key = (function, parts.layout, shapes, origins, _settings())
+    # One function may fill several slots, and its calls are then checked in only one of them.
+    slots = _slots(parts.bodies)
+    sharing = tuple(slots[id(body.code)] for body in parts.bodies)
+    key = (function, parts.layout, shapes, origins, sharing, _settings())
     if not parts.is_opaque or is_traced(parts.arrays):
         return _current(function, parts, key)
     return _once_a_verb(key, parts.bodies, lambda: _current(function, parts, key))
+
+
+def _slots(bodies: list[Body]) -> dict[int, int]:
+    """Each function's place among those in the arguments, by the identity of its code."""
+    return {id(body.code): slot for slot, body in enumerate(bodies)}
 
 
 class _Remembered(NamedTuple):
@@ -159,7 +167,7 @@ def _trace(function: Callable[..., Any], parts: Parts) -> Trace:
         outer.calls.extend(watch.calls)
 
     (result,) = results
-    slots = {id(body.code): slot for slot, body in enumerate(parts.bodies)}
+    slots = _slots(parts.bodies)
     bodies = [_slot_or_itself(body, slots, parts.bodies) for body in result.bodies]
     keeps_users_code = any(isinstance(body, Body) and id(body.code) in slots for body in bodies)
     name = getattr(function, "__name__", "function")

@@ -212,6 +212,17 @@ class TestTransformations(chex.TestCase):
         chex.assert_trees_all_close(slopes(jnp.array([1.0, 4.0])), jnp.array([2.0, 8.0]))
 
 
+def test_one_function_in_two_places_does_not_hide_a_change_in_either():
+    def scaled(factor):
+        return Pure("function", lambda x: factor * x)
+
+    both = compiled(lambda first, second: first(ONE) + 10 * second(ONE))
+    same = scaled(1.0)
+    assert both(same, same) == 11
+    assert both(scaled(2.0), same) == 12
+    assert both(same, scaled(2.0)) == 21
+
+
 def test_a_function_in_the_result_is_the_one_that_was_passed():
     same = compiled(lambda tree: tree)
     for function in [lambda x, scale=scale: scale * x for scale in (1, 2)]:
