@@ -28,6 +28,10 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+def pytest_sessionfinish():
+    gc.freeze()  # Collecting thousands of traces at exit would take longer than a worker is given to stop.
+
+
 @pytest.fixture(scope="session", autouse=True)
 def shared_compilations(tmp_path_factory, worker_id):
     """Workers and their child processes reuse each other's programs. Set JAX_COMPILATION_CACHE_DIR to keep them."""

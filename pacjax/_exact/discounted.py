@@ -14,6 +14,9 @@ from pacjax._exact.chain import DENSE_UP_TO, AbstractChain, Flags, Values
 from pacjax._exact.precise import Precise
 from pacjax._objectives.discount import Discount
 
+# Under reverse mode, JAX 0.10 drops a derivative rule that another one calls inside a loop. This release keeps it.
+_KEEPS_NESTED_RULES = jax.__version_info__ >= (0, 12, 2)
+
 
 def below_one(discount: Discount) -> tuple[Discount, Fault]:
     """A discount that is safe to iterate with, and the fault if the one given is 1."""
@@ -128,10 +131,19 @@ def _(primals: PyTree, tangents: PyTree) -> tuple[Values, Values]:
 
     # A rule is traced later than the compiled call, under the caller's settings.
     with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
-        values = differentiable(chain, solver, known)
 
-        def residual(chain: AbstractChain) -> Values:
+        def residual(chain: AbstractChain, values: Values) -> Values:
             return chain.reward - chain.system(values) - chain.system(known.rest)
 
-        _, change = eqx.filter_jvp(residual, (chain,), (chain_change,))
+        # A second derivative needs the values here to have a derivative of their own.
+        if _KEEPS_NESTED_RULES:
+            values = differentiable(chain, solver, known)
+        else:  # Solving for a correction of zero gives them one.
+            fixed = jax.lax.stop_gradient(known.rounded)
+            left = residual(chain, fixed)
+            values = fixed + jax.lax.custom_linear_solve(
+                chain.system, left - jax.lax.stop_gradient(left), forward, backward
+            )
+
+        _, change = eqx.filter_jvp(lambda chain: residual(chain, values), (chain,), (chain_change,))
         return values, jax.lax.custom_linear_solve(chain.system, change, forward, backward)

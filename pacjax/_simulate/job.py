@@ -142,7 +142,8 @@ class Simulation(AbstractJob):
 
     def _span(self, plan: Tiling, item: _Item, wanted_tiles: Int[Array, ""] | None) -> tuple[PyTree, list[Fault]]:
         """The summary of one group of policies on one span of tiles, and the first fault of each kind and policy."""
-        model, policies = self.model, self.policies
+        model = self.model
+        policies = self.policies
         if self._fast.draws_from_tables:
             model, policies = refuse_gradient((model, policies), NO_GRADIENT)
         fast = model._specialise(policies)

@@ -37,7 +37,8 @@ class Summary(NamedTuple):
             `psi(z) = sign(z) * log(1 + |z| + z^2 / 2)`.
 
     Example:
-        >>> float(pj.bounds.Summary(size=4, mean=0.5, std=0.5, least=0, most=1).squares)
+        >>> size, mean, std, least, most = jnp.array([4, 0.5, 0.5, 0, 1])
+        >>> float(pj.bounds.Summary(size, mean, std, least, most).squares)
         1.0
     """
 

@@ -1,3 +1,5 @@
+import os
+
 import chex
 import equinox as eqx
 import gymnasium
@@ -78,7 +80,9 @@ def test_a_logged_batch_in_float32(k, k_m):
     np.testing.assert_allclose(agent.backup(state, naive.q), naive.backup(), atol=1e-5)
     naive.plan()
     np.testing.assert_allclose(agent.plan(state).q, naive.q, atol=1.1e-3)
-    np.testing.assert_array_equal(agent.fit(agent.init(13, 2, 0.8), *batch).q, agent.plan(state).q)
+    # The two programs agree to the bit, except under XLA's older code generator, which rounds them differently.
+    rounding = 1e-6 if "use_fusion_emitters=false" in os.environ["XLA_FLAGS"] else 0
+    np.testing.assert_allclose(agent.fit(agent.init(13, 2, 0.8), *batch).q, agent.plan(state).q, rtol=rounding)
 
 
 def test_long_blocks_keep_their_accuracy():

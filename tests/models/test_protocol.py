@@ -64,7 +64,7 @@ def test_it_is_raced_searched_and_saved(key, tmp_path):
 def test_it_has_curves_plans_and_explorations(key):
     assert pj.error_curve(MACHINE, RULES, key, [16, 256], 8).slope < -0.2
     assert pj.plan(MACHINE, RULES, 0.5)["Hoeffding"] > 500
-    agent = pj.MedianPAC(30, 1, 5.0, 0.01)
+    agent = pj.MedianPAC(32, 1, 5.0, 0.01)
     assert pj.explore(MACHINE, agent, key, 10, 50, 8, num_states=2).q.mean(0).argmax(-1).tolist() == [0, 1]
     assert pj.explore(TABLED, agent, key, 10, 50, 8).optimal_value == pytest.approx(VALUES[1], rel=1e-3)
 

@@ -159,7 +159,8 @@ def test_evaluate_is_a_fitness_function_for_evosax(key):
             tell, gains, pj.evaluate(regulator(), policies, pj.Scenarios(run, 64, 16)).value, state, settings
         )
 
-    state = jax.lax.scan(generation, strategy.init(key, jnp.zeros(1), settings), jax.random.split(key, 60))[0]
+    with jax.numpy_rank_promotion("allow"):  # as evosax needs
+        state = jax.lax.scan(generation, strategy.init(key, jnp.zeros(1), settings), jax.random.split(key, 60))[0]
     assert abs(jnp.tanh(state.mean[0]) - (2**0.5 - 1)) < 0.05
 
 
