@@ -61,9 +61,9 @@ from ._search.loop import SearchState as SearchState
 from ._search.score import score_function_value as score_function_value
 from ._search.search import SearchResult as SearchResult
 from ._search.search import search as search
+from ._simulate.evaluate import evaluate as evaluate
 from ._simulate.results import Evaluation as Evaluation
-from ._simulate.results import Trajectories as Trajectories
-from ._simulate.verbs import evaluate as evaluate
+from ._simulate.trajectories import Trajectories as Trajectories
 from ._simulate.verbs import returns as returns
 from ._simulate.verbs import rollout as rollout
 from ._stats.median import median_of_means as median_of_means

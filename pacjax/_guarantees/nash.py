@@ -19,7 +19,7 @@ from pacjax._models.capabilities import game_of
 from pacjax._models.game import deviation_gains
 from pacjax._models.interface import AbstractModel, as_model
 from pacjax._sampling.scenarios import Scenarios
-from pacjax._simulate.verbs import evaluate
+from pacjax._simulate.evaluate import evaluate
 from pacjax._stats.confidence import AbstractBound, Interval
 from pacjax.policies._interface import AbstractPolicy
 from pacjax.policies._profile import Profile

@@ -13,7 +13,7 @@ from pacjax._io.records import format1, plain
 from pacjax._io.records.convert import Reader, Writer, has_kind
 from pacjax._io.records.kind import restored
 from pacjax._models.interface import AbstractModel
-from pacjax._simulate.results import Trajectories
+from pacjax._simulate.trajectories import Trajectories
 from pacjax.policies._functions import as_policy
 from pacjax.policies._interface import AbstractPolicy
 

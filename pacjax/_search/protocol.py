@@ -12,7 +12,7 @@ from pacjax._base.checks import require
 from pacjax._models.interface import AbstractModel
 from pacjax._sampling.scenarios import Scenarios
 from pacjax._search.form import Form, Parameters
-from pacjax._simulate.verbs import evaluate
+from pacjax._simulate.evaluate import evaluate
 from pacjax.policies._interface import AbstractPolicy
 
 Valuer = Callable[[AbstractModel, AbstractPolicy, Scenarios | None], Float[Array, "..."]]

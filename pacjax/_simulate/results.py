@@ -1,8 +1,8 @@
-"""What `evaluate` and `rollout` return."""
+"""What `evaluate` returns."""
 
 import equinox as eqx
 import numpy as np
-from jaxtyping import Array, Bool, Float, PyTree
+from jaxtyping import Array, Float
 
 from pacjax._base import report
 
@@ -57,28 +57,3 @@ def policy_axes(shape: tuple[int, ...], is_game: bool) -> dict[str, np.ndarray]:
     """The coordinates of a table of values: the policies' places, and in a game the players."""
     split = len(shape) - is_game
     return report.numbered("policy", shape[:split]) | report.numbered("player", shape[split:])
-
-
-class Trajectories(eqx.Module):
-    """Every step of every policy on every scenario. Arrays start with the axes (*batch, n, time).
-
-    Attributes:
-        states: `horizon + 1` states. After an episode ends, its last state repeats.
-        observations: what the policy saw at each step.
-        actions: the actions. Those after the end of an episode mean nothing.
-        rewards: the undiscounted rewards, which are 0 after the end.
-        alive: whether the step belongs to the episode.
-        returns: the discounted returns, without a time axis.
-
-    Example:
-        >>> paths = pj.rollout(pj.domains.river_swim(), lambda state: 1, pj.Scenarios(key, 4, horizon=10))
-        >>> paths.states.shape, paths.rewards.shape, paths.returns.shape
-        ((4, 11), (4, 10), (4,))
-    """
-
-    states: PyTree
-    observations: PyTree
-    actions: PyTree
-    rewards: Float[Array, "..."]
-    alive: Bool[Array, "*batch n horizon"]
-    returns: Float[Array, "..."]
