@@ -9,7 +9,7 @@ import io
 import itertools
 import json
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, SupportsFloat
 
@@ -28,6 +28,9 @@ else:
 
 Table = dict[str, np.ndarray]
 Column = ArrayLike | Sequence[float] | Sequence[str]
+
+APPROXIMATE = "approximate"
+"""The column that marks a table."""
 
 _SHOWN_ROWS = 24
 _SHOWN_RESULTS = 3
@@ -91,13 +94,19 @@ class AbstractReport(eqx.Module):
             return eqx.tree_pformat(self)
         if self._stack_shape():
             return self._stack_text()
-        return f"{self.summary()}\n{render(self.table(), 'simple', self._limits())}"
+        return as_text(self.summary(), self._printed(), self._limits())
 
     def _repr_html_(self) -> str | None:
         if not self._is_concrete() or self._stack_shape():
             return None  # A notebook then shows the text.
-        lines = "<br>".join(map(html.escape, self.summary().splitlines()))
-        return f"<p>{lines}</p>\n{render(self.table(), 'html', self._limits())}"
+        table = self._printed()
+        lines = "<br>".join(map(html.escape, _marked_summary(self.summary(), table).splitlines()))
+        return f"<p>{lines}</p>\n{render(table, 'html', self._limits())}"
+
+    def _printed(self) -> Table:
+        """The table as it is shown. A result that has `names` for its policies shows those in place of indices."""
+        names = getattr(self, "names", None)
+        return self.table() if names is None else names.printed(self.table())
 
     def _is_concrete(self) -> bool:
         leaves = jax.tree.leaves(self)
@@ -140,6 +149,21 @@ def digits_between(lower: SupportsFloat, upper: SupportsFloat) -> int:
     return min(max(digits, _DIGITS), _MOST_DIGITS)
 
 
+def distinct_texts(column: np.ndarray, rows: Sequence[int]) -> list[str]:
+    """Text for some entries of a column, in enough digits to tell its values apart."""
+    if column.dtype.kind != "f":
+        return [str(column[row]) for row in rows]
+    levels = np.unique(column[np.isfinite(column)]).astype(float)
+    digits = _DIGITS
+    if len(levels):
+        sizes = np.maximum(abs(levels[1:]), abs(levels[:-1]))
+        needed = np.floor(np.log10(sizes)) - np.floor(np.log10(np.diff(levels))) + 1
+        whole = len(f"{abs(levels).max():.0f}")
+        digits = int(max(needed.max(initial=_DIGITS), whole if whole < 10 else 0))
+    # From the shortest text, so that a float32's 0.1 stays 0.1 at any number of digits.
+    return [f"{float(str(column[row])):.{digits}g}" for row in rows]
+
+
 def _rounded(x: SupportsFloat, digits: int, rounding: Rounding | None) -> str:
     number = float(x)
     digits = min(digits, _MOST_DIGITS)
@@ -166,19 +190,65 @@ def numbered(name: str, shape: tuple[int, ...]) -> Table:
     return {f"{name}_{axis}": np.arange(size) for axis, size in enumerate(shape)}
 
 
+def unused(name: str, taken: Collection[str], kind: str) -> str:
+    """A column's name for something of the user's: `name`, or if that is taken, one such as `metric_value`."""
+    while name in taken:
+        name = f"{kind}_{name}"
+    return name
+
+
+def marked(table: Table, approximate: bool) -> Table:
+    """The table, with a column that says so if it is approximate. Text, HTML and files all follow that column."""
+    if not approximate:
+        return table
+    return table | {APPROXIMATE: np.ones(_length(table), bool)}
+
+
+def _is_marked(table: Table) -> bool:
+    column = table.get(APPROXIMATE)
+    return column is not None and column.dtype == bool and bool(column.all())
+
+
+def _marked_summary(summary: str, table: Table) -> str:
+    if _is_marked(table) and APPROXIMATE not in summary.lower():
+        return f"Approximate, not proved. {summary}"
+    return summary
+
+
+def _length(table: Table) -> int:
+    return len(next(iter(table.values())))
+
+
+def _shown_rows(count: int) -> list[int]:
+    if count <= _SHOWN_ROWS:
+        return list(range(count))
+    half = _SHOWN_ROWS // 2
+    return [*range(half), *range(count - half, count)]
+
+
+def as_printed(column: np.ndarray) -> np.ndarray:
+    """A column of parameters as text, in the rows that `render` shows."""
+    rows = _shown_rows(len(column))
+    texts = np.full(len(column), "", object)
+    texts[rows] = distinct_texts(column, rows)
+    return texts
+
+
+def as_text(summary: str, table: Table, limits: Mapping[str, Rounding] | None = None) -> str:
+    """A result as it is printed."""
+    return f"{_marked_summary(summary, table)}\n{render(table, 'simple', limits)}"
+
+
 def render(table: Table, style: str, limits: Mapping[str, Rounding] | None = None) -> str:
     """The table in one of `tabulate`'s styles, without its middle rows if it is long."""
     from tabulate import tabulate
 
-    def rows(numbers: range) -> list[list[str]]:
-        return [_cells(table, number, limits or {}) for number in numbers]
-
-    count = len(next(iter(table.values())))
-    if count <= _SHOWN_ROWS:
-        shown = rows(range(count))
-    else:
-        half = _SHOWN_ROWS // 2
-        shown = [*rows(range(half)), ["..."] * len(table), *rows(range(count - half, count))]
+    if _is_marked(table):  # The summary says it once.
+        table = {name: column for name, column in table.items() if name != APPROXIMATE}
+    count = _length(table)
+    shown = [_cells(table, row, limits or {}) for row in _shown_rows(count)]
+    if len(shown) < count:
+        shown.insert(len(shown) // 2, ["..."] * len(table))
     return tabulate(shown, list(table), style, disable_numparse=True, stralign="right")
 
 
@@ -203,7 +273,7 @@ def save(table: Table, summary: str, path: Path, limits: Mapping[str, Rounding] 
     if path.suffix.lower() == ".csv":
         text = _as_csv(columns)
     elif path.suffix.lower() == ".json":
-        text = _as_json(columns, summary)
+        text = _as_json(columns, _marked_summary(summary, table), _is_marked(table))
     else:
         raise ValueError(f"Cannot tell the format of {path}: end its name in .csv or .json.")
     with archive.replacing(path) as file:
@@ -226,17 +296,27 @@ def _plain(column: np.ndarray, rounding: Rounding | None) -> list[float | int | 
 def _as_csv(columns: Mapping[str, list[float | int | str]]) -> str:
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(columns)
-    writer.writerows(zip(*columns.values(), strict=True))
+    writer.writerow(map(_inert, columns))
+    writer.writerows(zip(*(map(_inert, column) for column in columns.values()), strict=True))
     return text.getvalue()
 
 
-def _as_json(columns: Mapping[str, list[float | int | str]], summary: str) -> str:
+def _inert(entry: float | int | str) -> float | int | str:
+    """A spreadsheet would run text that starts as a formula does. After an apostrophe it stays text."""
+    if not isinstance(entry, str):
+        return entry
+    # Before Python 3.13, `csv` quotes only the line ending that it writes.
+    entry = entry.replace("\r\n", "\n").replace("\r", "\n")
+    return f"'{entry}" if entry.lstrip().startswith(("=", "+", "-", "@")) else entry
+
+
+def _as_json(columns: Mapping[str, list[float | int | str]], summary: str, approximate: bool) -> str:
     def allowed(entry: float | int | str) -> float | int | str | None:
         return None if isinstance(entry, float) and not math.isfinite(entry) else entry
 
     table = {name: list(map(allowed, column)) for name, column in columns.items()}
-    return json.dumps({"summary": summary, "table": table}, indent=1) + "\n"
+    mark = {APPROXIMATE: True} if approximate else {}
+    return json.dumps({"summary": summary, **mark, "table": table}, indent=1) + "\n"
 
 
 # Pictures
@@ -276,6 +356,13 @@ def draw_ranked(ax: Axes | None, value: Column, low: Column, high: Column, ylabe
         ax.vlines(rank, low, high, color=ax.lines[-1].get_color())
         ax.locator_params("x", integer=True, min_n_ticks=1)
     ax.set(xlabel="policies, from highest value to lowest", ylabel=ylabel)
+    return ax
+
+
+def mark(ax: Axes, approximate: bool) -> Axes:
+    """Say above a picture that it is approximate, if it is."""
+    if approximate:
+        ax.set_title("approximate, not proved", loc="right", fontsize="medium", style="italic", color="tab:red")
     return ax
 
 

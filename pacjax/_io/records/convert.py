@@ -9,11 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from pacjax._base.checks import Numbers, is_key
-from pacjax._io.records import models, own, policies, results
+from pacjax._io.records import models, names, own, policies, results
 from pacjax._io.records.kind import Kind
 from pacjax._io.records.plain import Mismatch, Plain, Record, check_name, check_shapes, missing_code
 
-KINDS = (*policies.KINDS, *models.KINDS, *results.KINDS)
+KINDS = (*policies.KINDS, *models.KINDS, *names.KINDS, *results.KINDS)
 _BY_NAME = {kind.name: kind for kind in KINDS}
 _BY_CLASS = {kind.cls: kind for kind in KINDS}
 _FUNCTIONS = policies.FUNCTIONS | models.FUNCTIONS

@@ -1,0 +1,211 @@
+"""What results call their policies, in words, tables and pictures."""
+
+import math
+from collections.abc import Mapping
+
+import equinox as eqx
+import numpy as np
+from jaxtyping import ArrayLike
+
+from pacjax._base import pictures, report
+from pacjax._base.checks import Numbers
+from pacjax.policies._interface import AbstractPolicy
+from pacjax.policies._parameters import FEW, parameters_of
+
+Index = int | tuple[int, ...] | ArrayLike
+"""A place in a batch, or in the flattened batch."""
+
+
+class Names(eqx.Module):
+    """The few parameters that tell a batch's policies apart. With none, a policy goes by its index.
+
+    It refers to the batch's own arrays, so making it computes nothing, and `vmap` stacks it with the rest of a result.
+
+    Attributes:
+        arrays: each starts with the batch axes.
+        ndims: how many axes of each follow those.
+        labels: for each array, the name of every number that a policy has in it.
+    """
+
+    arrays: tuple[Numbers, ...] = ()
+    ndims: tuple[int, ...] = eqx.field(static=True, default=())
+    labels: tuple[tuple[str, ...], ...] = eqx.field(static=True, default=())
+
+    @classmethod
+    def of(cls, policies: AbstractPolicy) -> "Names":
+        return cls(*zip(*parameters_of(policies), strict=True))
+
+    # Words
+
+    def words(self, index: Index = ()) -> str:
+        """One policy's parameters, such as "s=12, S=26", or "" if it has none."""
+        return self._words([self._flat(index)])[0] if self.arrays else ""
+
+    def name(self, index: Index = ()) -> str:
+        """Its parameters, with its index only if they do not tell it from the others."""
+        return self._named(_numbered(index), self.words(index))
+
+    def phrase(self, index: Index = ()) -> str:
+        """Its name, as the subject of a sentence."""
+        return f"the policy with {self.words(index)}" if self._are_distinct() else self.name(index)
+
+    def _named(self, number: str, words: str) -> str:
+        if self._are_distinct():
+            return words
+        return f"{number} ({words})" if words else number
+
+    def _words(self, places: list[int]) -> list[str]:
+        texts = {label: report.distinct_texts(column, places) for label, column in self._columns().items()}
+        return [", ".join(f"{label}={text[row]}" for label, text in texts.items()) for row in range(len(places))]
+
+    # Tables
+
+    def table(self, columns: Mapping[str, report.Column], *, is_game: bool = False) -> report.Table:
+        """A row for each entry of equally shaped `columns`, led by its policy's index and parameters.
+
+        A parameter gives way to any other column of its name.
+        """
+        shape = np.shape(next(iter(columns.values())))
+        batch_shape = shape[: len(shape) - is_game]
+        policy_axes = report.numbered("policy", batch_shape)
+        axes = policy_axes | report.numbered("player", shape[len(batch_shape) :])
+        coordinates = report.long_table(axes)
+        players = shape[-1] if is_game else 1
+
+        table = {name: coordinates.pop(name) for name in policy_axes}
+        rest = coordinates | {name: np.asarray(column).ravel() for name, column in columns.items()}
+        for label, column in self._fitting(batch_shape)._columns().items():
+            taken = [*table, *rest, "policy", report.APPROXIMATE]
+            table[report.unused(label, taken, "parameter")] = np.repeat(column, players)
+        return table | rest
+
+    def printed(self, table: report.Table) -> report.Table:
+        """A result's table for the eye: no index where the parameters do its work, and these in enough digits."""
+        shown = dict(table)
+        indices = list(report.numbered("policy", self._shape))
+        columns = self._columns()
+        if list(table)[: len(indices)] != indices or len(table) <= len(indices) + len(columns):
+            return shown
+        for name, label in zip(list(table)[len(indices) :], columns, strict=False):
+            if not name.endswith(label):
+                return dict(table)  # The table is not one of policies.
+            shown[name] = report.as_printed(table[name])
+        if self._are_distinct():
+            return {name: column for name, column in shown.items() if name not in indices}
+        return shown
+
+    # Pictures
+
+    def plot(
+        self,
+        ax: report.Axes | None,
+        value: report.Column,
+        low: report.Column | None = None,
+        high: report.Column | None = None,
+        *,
+        quantity: str,
+        band: str = "",
+        label: str | None = None,
+        is_game: bool = False,
+        winner: Index | None = None,
+        feasible: report.Column | None = None,
+        approximate: bool = False,
+    ) -> report.Axes:
+        """Draw a value for each policy: a curve over one parameter, a heat map over two, and else a ranking.
+
+        Args:
+            ax: the axes to draw on; by default those of a new figure.
+            value: with the batch shape, and for a game an axis of players.
+            low: the lower ends of their intervals.
+            high: the upper ends.
+            quantity: what the values are.
+            band: what the intervals are. It follows `quantity` in the pictures that show them.
+            label: the name in the legend. It is for laying one result over another, which a heat map would hide.
+            is_game: whether the last axis is for the players.
+            winner: the policy to mark as selected.
+            feasible: which policies meet the constraints.
+            approximate: whether to mark the picture so.
+        """
+        shape = np.shape(value)
+        batch_shape = shape[: len(shape) - is_game]
+        names = self._fitting(batch_shape)
+        points = pictures.Points(
+            value=np.asarray(value, float).ravel(),
+            low=np.asarray(value if low is None else low, float).ravel(),
+            high=np.asarray(value if high is None else high, float).ravel(),
+            feasible=np.broadcast_to(True if feasible is None else np.asarray(feasible, bool), shape).ravel(),
+            winner=None if winner is None else _flat(winner, batch_shape),
+            winner_name="" if winner is None else names.name(winner),
+        )
+        ax = report.axes(ax)
+        ylabel = f"{quantity} {band}".strip()
+        varying = {} if is_game or not names._are_distinct() else _varying(names._columns())
+        if len(varying) == 1:
+            pictures.draw_curve(ax, points, varying, ylabel, label)
+        elif len(varying) == 2 and label is None and pictures.suits_map(varying):
+            pictures.draw_map(ax, points, varying, quantity)
+        elif names.arrays and len(points.value) <= pictures.MOST_NAMED:
+            pictures.draw_named(ax, points, names._each(shape, is_game), ylabel, label)
+        else:
+            pictures.draw_ranked(ax, points, ylabel, label)
+        return report.mark(ax, approximate)
+
+    def _each(self, shape: tuple[int, ...], is_game: bool) -> list[str]:
+        """A name for each entry of an array of values."""
+        if is_game:
+            return [f"{self.name(entry[:-1])}: player {entry[-1]}" for entry in np.ndindex(shape)]
+        return [self.name(entry) for entry in np.ndindex(shape)]
+
+    # The parameters, on the host
+
+    @property
+    def _shape(self) -> tuple[int, ...]:
+        if not self.arrays:
+            return ()
+        return self.arrays[0].shape[: self.arrays[0].ndim - self.ndims[0]]
+
+    def _fitting(self, batch_shape: tuple[int, ...]) -> "Names":
+        """These names, unless the values have been rearranged without them."""
+        return self if self._shape == batch_shape else Names()
+
+    def _flat(self, index: Index) -> int:
+        return _flat(index, self._shape)
+
+    def _columns(self) -> report.Table:
+        """Each parameter over the flattened batch. Of many, only those that vary."""
+        columns: report.Table = {}
+        for array, labels in zip(self.arrays, self.labels, strict=True):
+            entries = np.asarray(array).reshape(-1, len(labels))
+            if entries.dtype.kind not in "biuf":
+                entries = entries.astype(np.float32)  # NumPy cannot sort or print bfloat16.
+            for label, column in zip(labels, entries.T, strict=True):
+                columns[report.unused(label, columns, "parameter")] = column
+        if len(columns) > FEW:
+            columns = _varying(columns)
+        return columns if len(columns) <= 2 * FEW else {}
+
+    def _are_distinct(self) -> bool:
+        columns = list(self._columns().values())
+        if not columns:
+            return False
+        order = np.lexsort(columns)
+        differs = [column[order][1:] != column[order][:-1] for column in columns]
+        return bool(np.any(differs, 0).all())
+
+
+def _varying(columns: report.Table) -> report.Table:
+    return {label: column for label, column in columns.items() if len(np.unique(column)) > 1}
+
+
+def _flat(index: Index, shape: tuple[int, ...]) -> int:
+    place = np.asarray(index, int).ravel()
+    if len(place) == 1:
+        return int(place[0]) % math.prod(shape)
+    return int(np.ravel_multi_index(tuple(place), shape)) if len(place) else 0
+
+
+def _numbered(index: Index) -> str:
+    place = tuple(np.asarray(index, int).ravel().tolist())
+    if not place:
+        return "the policy"
+    return f"policy {place[0] if len(place) == 1 else place}"

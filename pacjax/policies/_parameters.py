@@ -1,0 +1,196 @@
+"""Find the few numbers in which the policies of a batch differ, and what the user calls them."""
+
+import dis
+import functools
+import inspect
+import math
+import types
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import PyTree
+
+from pacjax._base.checks import Numbers, namespace
+from pacjax.policies._belief import AlphaVectors
+from pacjax.policies._combined import Mixture, NonStationary, OneOf
+from pacjax.policies._controller import Controller
+from pacjax.policies._functions import Categorical, Function, Recurrent
+from pacjax.policies._interface import AbstractPolicy, is_shared
+from pacjax.policies._profile import Profile
+from pacjax.policies._tables import Deterministic, Softmax, Tabular
+
+FEW = 8
+"""The most numbers that make a name."""
+_MOST_SCALARS = 64
+
+
+class Parameter(NamedTuple):
+    """One of a batch's arrays, with a label for each number that a policy has in it."""
+
+    array: Numbers
+    ndim: int
+    """The axes that follow the batch's."""
+    labels: tuple[str, ...]
+
+
+@functools.singledispatch
+def parameters_of(policies: AbstractPolicy) -> list[Parameter]:
+    """The arrays that name a batch's policies, which may be none. In a user's own class they are its fields."""
+    return _labelled(_few(_arrays(policies), len(policies.batch_shape)), len(policies.batch_shape))
+
+
+@parameters_of.register(Tabular | Deterministic | Softmax | Controller | AlphaVectors | NonStationary | OneOf)
+def _of_tables(policies: AbstractPolicy) -> list[Parameter]:
+    return []
+
+
+@parameters_of.register(Function)
+def _of_function(policies: Function) -> list[Parameter]:
+    batch_ndim = len(policies.batch_shape)
+    arrays = _arrays(policies.held.arrays) + _arrays(policies.parameters, _argument(policies))
+    return _labelled(_few(arrays, batch_ndim), batch_ndim)
+
+
+@parameters_of.register(Categorical)
+def _of_categorical(policies: Categorical) -> list[Parameter]:
+    return parameters_of(policies.logits)
+
+
+@parameters_of.register(Recurrent)
+def _of_recurrent(policies: Recurrent) -> list[Parameter]:
+    return parameters_of(policies.cell)
+
+
+@parameters_of.register(Mixture)
+def _of_mixture(policies: Mixture) -> list[Parameter]:
+    batch_ndim = len(policies.batch_shape)
+    return _labelled(_few([_Found("weights", policies.weights)], batch_ndim), batch_ndim)
+
+
+@parameters_of.register(Profile)
+def _of_profile(policies: Profile) -> list[Parameter]:
+    parameters = []
+    for seat, batch in enumerate(policies.classes.value):
+        for array, ndim, labels in parameters_of(batch):
+            xp = namespace(array, policies.index)
+            chosen = xp.asarray(array)[xp.asarray(policies.index)[..., seat]]
+            parameters.append(Parameter(chosen, ndim, tuple(f"player{seat}.{label}" for label in labels)))
+    return parameters
+
+
+class _Argument(NamedTuple):
+    """What a function calls its parameters, and the variables that it unpacks them into."""
+
+    name: str = ""
+    parts: tuple[str, ...] = ()
+
+
+class _Found(NamedTuple):
+    name: str
+    array: Numbers
+    parts: tuple[str, ...] = ()
+    """Names for the entries, if it is a vector that a function unpacks."""
+
+
+def _arrays(tree: PyTree, argument: _Argument | None = None) -> list[_Found]:
+    """The arrays of real numbers that have batch axes, each named by its path."""
+    argument = argument or _Argument()
+    found = []
+    for path, leaf in jax.tree.leaves_with_path(tree, is_leaf=is_shared):
+        if not _is_real(leaf):
+            continue
+        if not path:
+            found.append(_Found(argument.name, leaf, argument.parts))
+        elif not isinstance(path[0], jax.tree_util.SequenceKey):
+            found.append(_Found(_dotted(path).removeprefix("."), leaf))
+        elif len(argument.parts) == len(tree):
+            found.append(_Found(argument.parts[path[0].idx] + _dotted(path[1:]), leaf))
+        else:
+            found.append(_Found(argument.name + _dotted(path), leaf))
+    return found
+
+
+def _is_real(leaf: Any) -> bool:
+    if not eqx.is_array(leaf):
+        return False
+    return isinstance(leaf.dtype, np.dtype) and (leaf.dtype.kind in "biuf" or leaf.dtype == jnp.bfloat16)
+
+
+def _dotted(path: tuple[Any, ...]) -> str:
+    def step(key: Any) -> str:
+        if isinstance(key, jax.tree_util.SequenceKey):
+            return str(key)
+        return "." + jax.tree_util.keystr((key,), simple=True)
+
+    return "".join(map(step, path))
+
+
+def _few(arrays: list[_Found], batch_ndim: int) -> list[_Found]:
+    """All the arrays if a policy has few numbers. Beside a network's weights, only the scalars say anything."""
+    sizes = [math.prod(found.array.shape[batch_ndim:]) for found in arrays]
+    if sum(sizes) <= FEW:
+        return [found for found, size in zip(arrays, sizes, strict=True) if size]
+    scalars = [found for found in arrays if found.array.ndim == batch_ndim]
+    return scalars if len(scalars) <= _MOST_SCALARS else []
+
+
+def _labelled(arrays: list[_Found], batch_ndim: int) -> list[Parameter]:
+    parameters = []
+    for name, array, parts in arrays:
+        shape = array.shape[batch_ndim:]
+        if not shape:
+            labels = (name,)
+        elif shape == (len(parts),):
+            labels = parts
+        else:
+            labels = tuple(f"{name}{list(entry)}".replace(" ", "") for entry in np.ndindex(shape))
+        parameters.append(Parameter(array, len(shape), labels))
+    return parameters
+
+
+def _argument(policies: Function) -> _Argument:
+    if policies.parameters is None:
+        return _Argument()
+    function = inspect.unwrap(policies.function)
+    if isinstance(function, types.FunctionType):
+        return _argument_of(function.__code__)
+    try:
+        return _Argument(next(iter(inspect.signature(function).parameters)))
+    except (TypeError, ValueError, StopIteration):  # Not all that can be called tells its arguments.
+        return _Argument("parameters")
+
+
+@functools.lru_cache(256)
+def _argument_of(code: types.CodeType) -> _Argument:
+    """The first argument, and the variables of a statement such as `s, S = levels`.
+
+    It reads bytecode, since a function that was typed at a prompt has no source.
+    """
+    if not code.co_argcount:
+        return _Argument("parameters")
+    name = code.co_varnames[0]
+    instructions = list(dis.get_instructions(code))
+    for place, instruction in enumerate(instructions):
+        if instruction.opname != "UNPACK_SEQUENCE" or _variables(instructions[place - 1], "LOAD")[-1:] != (name,):
+            continue
+        parts: tuple[str, ...] = ()
+        for store in instructions[place + 1 :]:
+            stored = _variables(store, "STORE")
+            parts += stored
+            if not stored or len(parts) >= instruction.argval:
+                break
+        if len(set(parts)) == instruction.argval:
+            return _Argument(name, parts)
+    return _Argument(name)
+
+
+def _variables(instruction: dis.Instruction, action: str) -> tuple[str, ...]:
+    """The local variables that an instruction loads or stores. From Python 3.13 on, one may do two things."""
+    actions = [word for word in instruction.opname.split("_") if word in ("LOAD", "STORE")]
+    if "FAST" not in instruction.opname and "DEREF" not in instruction.opname or not actions:
+        return ()
+    names = instruction.argval if isinstance(instruction.argval, tuple) else (instruction.argval,)
+    return tuple(name for name, done in zip(names, actions, strict=False) if done == action)
