@@ -54,10 +54,10 @@ class Sampler:
 
     def returns_of(self, policy: AbstractPolicy, window: Window, owner: str) -> Float[Array, "n *players"]:
         """One other policy's returns in a window, checked like the rest."""
-        output = Everything(n=self.scenarios.n, records=Keep.NOTHING)
+        output = Everything(n=self.scenarios.n, records=Keep.NOTHING, metrics=False)
         job = Simulation(self.model, policy, self.scenarios, output, window=window._replace(policies=_index(1)))
-        returns, _ = schedule.run(job, progress=False)
-        return audit.checked_returns(returns, int(window.scenarios), self.declared, owner)
+        totals, _ = schedule.run(job, progress=False)
+        return audit.checked_returns(totals.returns, int(window.scenarios), self.declared, owner)
 
     def less(self, baseline: AbstractPolicy) -> "Sampler":
         """A sampler of the differences from a baseline."""

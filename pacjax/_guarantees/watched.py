@@ -2,11 +2,11 @@
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, PyTree, UInt32
+from jaxtyping import PyTree
 
 from pacjax._models.built_in import AbstractWrapper
 from pacjax._models.capabilities import bounds_of
-from pacjax._models.interface import AbstractModel, Step
+from pacjax._models.interface import AbstractModel, Draws, Step
 from pacjax._models.steps import read_step
 from pacjax._objectives.ranges import Range
 
@@ -32,7 +32,7 @@ class _Watched(AbstractWrapper):
     def __init__(self, model: AbstractModel) -> None:
         self.model = model
 
-    def step(self, state: PyTree, action: PyTree, noise: UInt32[Array, " draws"]) -> Step:
+    def step(self, state: PyTree, action: PyTree, noise: Draws) -> Step:
         declared = bounds_of(self.model)
         assert declared is not None and declared.reward_range is not None
         allowed = Range(*declared.reward_range)

@@ -2,11 +2,12 @@
 
 import math
 
-from jaxtyping import Array, Float, PyTree, UInt32
+from jaxtyping import Array, Float, PyTree
 
 from pacjax._base.checks import ArrayInput, as_array, as_count, as_real, namespace
 from pacjax._models.built_in import AbstractWrapper
-from pacjax._models.interface import AbstractModel, Step, as_model
+from pacjax._models.interface import AbstractModel, Draws, Step, as_model
+from pacjax._models.steps import read_step
 from pacjax._objectives.average import Average
 from pacjax._objectives.interface import AbstractObjective
 
@@ -78,8 +79,8 @@ class AverageReward(AbstractWrapper):
         """
         return self.average.burn_in(horizon)
 
-    def step(self, state: PyTree, action: PyTree, noise: UInt32[Array, " draws"]) -> Step:
-        step = self.model.step(state, action, noise)
+    def step(self, state: PyTree, action: PyTree, noise: Draws) -> Step:
+        step = read_step(self.model.step(state, action, noise))
         if step.done is not None:
             raise ValueError(ENDS)
         return step

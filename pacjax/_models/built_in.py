@@ -1,6 +1,7 @@
 """What the built-in models share: an objective that they hold whole, and ways to wrap another model."""
 
 import abc
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Self
 
 import equinox as eqx
@@ -9,7 +10,7 @@ from jaxtyping import Array, Bool, Float, PyTree, UInt32
 from pacjax._base.checks import ArrayInput
 from pacjax._base.functions import overrides
 from pacjax._base.splitting import is_ours
-from pacjax._models.interface import AbstractModel, RewardBounds, Specialisation, Step
+from pacjax._models.interface import AbstractModel, Draws, RewardBounds, Specialisation, Step
 from pacjax._objectives.discount import Discount
 from pacjax._objectives.discounted import discounted_sum
 from pacjax._objectives.interface import AbstractObjective
@@ -107,10 +108,14 @@ class AbstractWrapper(AbstractBuiltIn):
     def init_draws(self) -> int:
         return self.model.init_draws
 
+    @property
+    def record_shape(self) -> tuple[int, ...] | None:
+        return self.model.record_shape
+
     def init(self, noise: UInt32[Array, " init_draws"]) -> PyTree:
         return self.model.init(noise)
 
-    def step(self, state: PyTree, action: PyTree, noise: UInt32[Array, " draws"]) -> Step:
+    def step(self, state: PyTree, action: PyTree, noise: Draws) -> Step:
         return self.model.step(state, action, noise)
 
     def observe(self, state: PyTree) -> PyTree:
@@ -121,6 +126,9 @@ class AbstractWrapper(AbstractBuiltIn):
 
     def reward_bounds(self) -> RewardBounds | None:
         return self.model.reward_bounds()
+
+    def metric_ranges(self) -> Mapping[str, ArrayInput]:
+        return self.model.metric_ranges()
 
     def tables(self) -> "AbstractTabular | None":
         if has_own_steps(self):

@@ -2,12 +2,12 @@
 
 import abc
 import math
-from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 import equinox as eqx
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Bool, Float, PyTree, UInt32
+from jaxtyping import Array, ArrayLike, Bool, Float, PyTree, Shaped, UInt32
 
 from pacjax._base.checks import ArrayInput, Fault, as_array, as_real, in_range, is_traced, owned, real_dtype, require
 from pacjax._objectives.discount import Discount
@@ -19,6 +19,9 @@ from pacjax.policies._interface import AbstractPolicy
 if TYPE_CHECKING:
     from pacjax._models.tabular import AbstractTabular
 
+Draws: TypeAlias = Shaped[Array, " draws"]
+"""What a step receives: words of 32 random bits, or the flattened entry of a record."""
+
 
 class Step(NamedTuple):
     """The outcome of one action.
@@ -27,6 +30,7 @@ class Step(NamedTuple):
         state: the next state.
         reward: a scalar, or a vector with one entry for each player.
         done: whether the episode ends here; `None` in a model whose episodes never end.
+        metrics: named scalars, which are summed as the reward is; `None` if there are none.
         action: the action taken, if the model drew it from what the policy handed over.
 
     Example:
@@ -37,6 +41,7 @@ class Step(NamedTuple):
     state: PyTree
     reward: ArrayInput
     done: ArrayInput = None
+    metrics: ArrayInput = None
     action: PyTree = None
 
 
@@ -70,12 +75,12 @@ class RewardBounds(eqx.Module):
     def __init__(
         self, reward_range: ArrayInput = None, return_range: ArrayInput = None, reward_std: ArrayInput = None
     ) -> None:
-        self.reward_range = _as_range("reward_range", reward_range)
-        self.return_range = _as_range("return_range", return_range)
+        self.reward_range = as_range("reward_range", reward_range)
+        self.return_range = as_range("return_range", return_range)
         self.reward_std = _as_std("reward_std", reward_std)
 
 
-def _as_range(name: str, bounds: ArrayInput) -> Float[Array, "2"] | None:
+def as_range(name: str, bounds: ArrayInput) -> Float[Array, "2"] | None:
     if bounds is None:
         return None
     pair = as_array(name, bounds)
@@ -162,16 +167,16 @@ class AbstractModel(eqx.Module):
         """
 
     @abc.abstractmethod
-    def step(self, state: PyTree, action: PyTree, noise: UInt32[Array, " draws"]) -> Step:
+    def step(self, state: PyTree, action: PyTree, noise: Draws) -> Step:
         """Take one action.
 
         Args:
             state: the current state.
             action: what the policy chose.
-            noise: `draws` words of 32 random bits.
+            noise: `draws` words of 32 random bits; or, with `record_shape`, the flattened entry of a record.
 
         Returns:
-            The next state, the reward, and whether the episode ends.
+            The next state, the reward, whether the episode ends, and any metrics.
         """
 
     # Optional answers.
@@ -189,6 +194,11 @@ class AbstractModel(eqx.Module):
     @property
     def time_limit(self) -> int | None:
         """The number of steps after which every episode is cut off, if there is one."""
+        return None
+
+    @property
+    def record_shape(self) -> tuple[int, ...] | None:
+        """The shape of the recorded data that `step` can take in place of noise. Its size must be `draws`."""
         return None
 
     def observe(self, state: PyTree) -> PyTree:
@@ -224,6 +234,14 @@ class AbstractModel(eqx.Module):
             The bounds; by default `None`.
         """
         return None
+
+    def metric_ranges(self) -> Mapping[str, ArrayInput]:
+        """Declare how large metrics can be. Proved bounds on their means and ratios need this.
+
+        Returns:
+            For any of the metrics, bounds `(low, high)` on its value at every step; by default none.
+        """
+        return {}
 
     def tables(self) -> "AbstractTabular | None":
         """Describe the steps by transition tables. Exact values and `solve` need this.

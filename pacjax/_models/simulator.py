@@ -1,7 +1,6 @@
 """A model given by the user's own JAX functions."""
 
-import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Self
 
 import equinox as eqx
@@ -9,14 +8,15 @@ import jax
 from jaxtyping import Array, Bool, Float, PyTree, UInt32
 
 from pacjax._base.checks import ArrayInput, as_count, as_switch, in_range
-from pacjax._base.functions import Pure, as_parameters, as_shape, call, replaced
+from pacjax._base.functions import Pure, as_parameters, call, replaced
 from pacjax._models.built_in import AbstractSummed
-from pacjax._models.interface import RewardBounds, Step
+from pacjax._models.interface import Draws, RewardBounds, Step
+from pacjax._models.metrics import as_metric_ranges
 from pacjax._models.steps import read_step
 from pacjax._objectives.discount import Discount
 from pacjax._objectives.discounted import discounted_sum
 from pacjax._objectives.interface import AbstractObjective
-from pacjax._sampling.scenarios import uniform
+from pacjax._sampling.forms import Form, as_form, draws_of, handed
 from pacjax.policies._indices import is_index
 
 
@@ -27,9 +27,11 @@ class Simulator(AbstractSummed):
 
     Args:
         init: `init(u)` returns the first state.
-        step: `step(state, action, u)` returns `(state, reward)` or `(state, reward, done)`.
+        step: `step(state, action, u)` returns `(state, reward)` or `(state, reward, done)`. A dictionary of named
+            scalars may come last: these metrics are summed over the same steps, with the same weights.
         discount: in [0, 1].
-        noise: the shape of `u`, whose entries are independent and uniform on (0, 1).
+        noise: the shape of `u`, whose entries are independent and uniform on (0, 1). With `"key"`, `u` is a JAX key,
+            the same for all policies at one step of one scenario.
         init_noise: the shape of the `u` that `init` receives; by default the same.
         observe: `observe(state)` returns what the policy sees; by default the state.
         parameters: a pytree passed to all three functions as a first argument, unless it is `None`.
@@ -39,6 +41,8 @@ class Simulator(AbstractSummed):
             `reward_range` then bounds its expectation.
         return_range: in place of `reward_range`, or to tighten it, bounds on the discounted sum of rewards from any
             state over any number of steps. A goal that pays 1 once has `(0, 1)`.
+        metric_ranges: for any of the metrics, bounds `(low, high)` on its value at every step. Proved bounds on
+            their means and ratios need them.
         time_limit: the number of steps after which every episode is cut off.
         num_actions: if actions are the integers from 0 up, their number. Any other action then raises.
         cost: whether the rewards are costs, so that the best policy has the least value.
@@ -69,9 +73,10 @@ class Simulator(AbstractSummed):
     parameters: PyTree
     own_objective: AbstractObjective
     bounds: RewardBounds
+    declared_metrics: dict[str, Float[Array, "2"]]
     num_actions: int | None = eqx.field(static=True)
-    noise: tuple[int, ...] = eqx.field(static=True)
-    init_noise: tuple[int, ...] = eqx.field(static=True)
+    noise: Form = eqx.field(static=True)
+    init_noise: Form = eqx.field(static=True)
     bits: bool = eqx.field(static=True)
 
     def __init__(
@@ -80,13 +85,14 @@ class Simulator(AbstractSummed):
         step: Callable[..., PyTree],
         discount: ArrayInput = 0.95,
         *,
-        noise: int | tuple[int, ...] = (),
-        init_noise: int | tuple[int, ...] | None = None,
+        noise: int | tuple[int, ...] | str = (),
+        init_noise: int | tuple[int, ...] | str | None = None,
         observe: Callable[..., PyTree] | None = None,
         parameters: PyTree = None,
         reward_range: ArrayInput = None,
         reward_std: ArrayInput = None,
         return_range: ArrayInput = None,
+        metric_ranges: Mapping[str, ArrayInput] | None = None,
         time_limit: int | None = None,
         num_actions: int | None = None,
         cost: bool = False,
@@ -98,9 +104,10 @@ class Simulator(AbstractSummed):
         self.parameters = as_parameters(parameters)
         self.own_objective = discounted_sum(Discount.of(discount), cost=cost, time_limit=time_limit)
         self.bounds = RewardBounds(reward_range, return_range, reward_std)
+        self.declared_metrics = as_metric_ranges(metric_ranges)
         self.num_actions = None if num_actions is None else as_count("num_actions", num_actions)
-        self.noise = as_shape("noise", noise)
-        self.init_noise = self.noise if init_noise is None else as_shape("init_noise", init_noise)
+        self.noise = as_form("noise", noise)
+        self.init_noise = self.noise if init_noise is None else as_form("init_noise", init_noise)
         self.bits = as_switch("bits", bits)
 
     def _with_objective(self, objective: AbstractObjective) -> Self:
@@ -126,22 +133,32 @@ class Simulator(AbstractSummed):
             return None
         return self.bounds
 
+    def metric_ranges(self) -> Mapping[str, ArrayInput]:
+        return self.declared_metrics
+
+    @property
+    def record_shape(self) -> tuple[int, ...] | None:
+        return None if self.noise == "key" else self.noise
+
     @property
     def draws(self) -> int:
-        return math.prod(self.noise)
+        return draws_of(self.noise)
 
     @property
     def init_draws(self) -> int:
-        return math.prod(self.init_noise)
+        return draws_of(self.init_noise)
 
     def init(self, noise: UInt32[Array, " init_draws"]) -> PyTree:
-        state = call(self.init_function, self.parameters, self._u(noise, self.init_noise))
+        state = call(self.init_function, self.parameters, handed(noise, self.init_noise, bits=self.bits))
         return as_parameters(state, "The first state")
 
-    def step(self, state: PyTree, action: PyTree, noise: UInt32[Array, " draws"]) -> Step:
-        result = call(self.step_function, self.parameters, state, action, self._u(noise, self.noise))
-        if not isinstance(result, tuple) or len(result) not in (2, 3):
-            raise TypeError("The simulator's step must return (state, reward) or (state, reward, done).")
+    def step(self, state: PyTree, action: PyTree, noise: Draws) -> Step:
+        result = call(self.step_function, self.parameters, state, action, handed(noise, self.noise, bits=self.bits))
+        if not isinstance(result, tuple) or len(result) not in (2, 3, 4):
+            raise TypeError(
+                "The simulator's step must return (state, reward) or (state, reward, done), "
+                "and may add a dictionary of metrics."
+            )
         step = read_step(Step(*result))
         if step.reward.ndim:
             raise ValueError(f"The simulator's reward must be a scalar, not of shape {step.reward.shape}.")
@@ -161,8 +178,3 @@ class Simulator(AbstractSummed):
                 "If the policy returns logits, wrap it in policies.Categorical."
             )
         return in_range(action, self.num_actions)
-
-    def _u(self, noise: UInt32[Array, " draws"], shape: tuple[int, ...]) -> Array:
-        """The noise as the user's functions receive it."""
-        numbers = noise if self.bits else uniform(noise)
-        return numbers.reshape(shape)

@@ -1,32 +1,32 @@
 """Scenarios: all the randomness of a simulation, as a function of a key and counters."""
 
-from typing import NamedTuple
-
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-import numpy as np
-from jaxtyping import Array, Float, PRNGKeyArray, UInt32
+from jaxtyping import Array, PRNGKeyArray, Shaped, UInt32
 
-from pacjax._base.backend import stage
-from pacjax._base.checks import as_count, as_key, as_switch, real_dtype
+from pacjax._base.checks import ArrayInput, as_count, as_key, as_switch, within
+from pacjax._base.functions import assemble, replaced
+from pacjax._sampling.hashing import EXPLORATION as EXPLORATION
+from pacjax._sampling.hashing import REFERENCE as REFERENCE
+from pacjax._sampling.hashing import RESET as RESET
+from pacjax._sampling.hashing import derive as derive
+from pacjax._sampling.hashing import hash_pair as hash_pair
+from pacjax._sampling.hashing import noise as noise
+from pacjax._sampling.hashing import seed_of as seed_of
+from pacjax._sampling.hashing import uniform as uniform
+from pacjax._sampling.records import Bootstrap, Recorded
+from pacjax._sampling.sources import AbstractSource, Threefry
 
-RESET = np.uint32(2**32 - 1)
-"""The step number whose noise draws the first state."""
-
-
-class Noise(NamedTuple):
-    """Words of 32 random bits, with the draws along the first axis."""
-
-    policy: UInt32[Array, "..."]
-    model: UInt32[Array, "..."]
+_THREEFRY = Threefry()
 
 
 class Scenarios(eqx.Module):
-    """`n` independent scenarios of `horizon` steps, t = 0 .. horizon - 1.
+    """`n` scenarios of `horizon` steps, t = 0 .. horizon - 1.
 
     Nothing is stored. The noise of scenario i at step t is a hash of (key, i, t, channel), so
     more scenarios, a longer horizon or other policies never change a trajectory.
+    `Scenarios.recorded` and `Scenarios.bootstrap` replay real data in its place.
 
     Args:
         key: a JAX random key.
@@ -56,12 +56,124 @@ class Scenarios(eqx.Module):
     n: int = eqx.field(static=True)
     horizon: int | None = eqx.field(static=True)
     common: bool = eqx.field(static=True)
+    source: AbstractSource
 
     def __init__(self, key: PRNGKeyArray, n: int, horizon: int | None = None, *, common: bool = True) -> None:
         self.key = as_key(key)
         self.n = as_count("n", n)
         self.horizon = None if horizon is None else as_count("horizon", horizon)
         self.common = as_switch("common", common)
+        self.source = _THREEFRY
+
+    @classmethod
+    def recorded(cls, array: ArrayInput, *, key: PRNGKeyArray | None = None) -> "Scenarios":
+        """Replay history: at step t of scenario i, a simulator's `step` receives `array[i, t]` in place of `u`.
+
+        Args:
+            array: of shape (n, horizon, *noise), where `noise` is the simulator's. Integers stay integers.
+            key: for what the records leave to chance: the `u` of `init`, and the policies' noise. By default
+                `jax.random.key(0)`.
+
+        Returns:
+            One scenario for each row.
+
+        Raises:
+            ValueError: if an entry is NaN or infinite, or the array has fewer than two axes.
+            TypeError: if it does not hold numbers.
+
+        Example:
+            >>> shop = pj.Simulator(lambda u: 0, lambda state, stock, demand: (state, jnp.minimum(stock, demand)), 1.0)
+            >>> pj.returns(shop, lambda state: 4, pj.Scenarios.recorded([[3, 9, 1], [0, 5, 4]])).tolist()
+            [8.0, 8.0]
+        """
+        source = Recorded.of(array)
+        key = jax.random.key(0) if key is None else as_key(key)
+        return assemble(cls, key=key, n=source.available, horizon=source.longest, common=True, source=source)
+
+    @classmethod
+    def bootstrap(
+        cls, series: ArrayInput, key: PRNGKeyArray, n: int, horizon: int | None = None, *, block: int, period: int = 1
+    ) -> "Scenarios":
+        """Make scenarios from one long series, by joining blocks of it that start at random places.
+
+        A block that passes the end goes on from the start. More scenarios tell more about this series, and nothing
+        about how far the series is from the future.
+
+        Args:
+            series: of shape (length, *noise). A simulator's `step` receives its entries in place of `u`.
+            key: a JAX random key.
+            n: the number of scenarios.
+            horizon: their steps; by default the model decides.
+            block: the steps in a block. Make it longer than the series' memory, and than the model's.
+            period: the length of a season, such as 7 for days of the week. Step t then always gets an entry from the
+                same point of the season as entry t.
+
+        Returns:
+            The scenarios.
+
+        Raises:
+            ValueError: if an entry is NaN or infinite, or the series is shorter than two blocks, or is no whole
+                number of periods.
+
+        Example:
+            >>> echo = pj.Simulator(lambda u: 0, lambda state, action, entry: (state, entry))
+            >>> weeks = pj.Scenarios.bootstrap(np.arange(70), key, 1, horizon=9, block=3, period=7)
+            >>> (pj.rollout(echo, lambda state: 0, weeks).rewards % 7).tolist()
+            [[0.0, 1.0, 2.0, 3.0, 4.0, 5.0, 6.0, 0.0, 1.0]]
+        """
+        source = Bootstrap.of(series, as_count("block", block), as_count("period", period))
+        return replaced(cls(key, n, horizon), source=source)
+
+    def like(self, *, key: PRNGKeyArray | None = None, n: int | None = None, horizon: int | None = None) -> "Scenarios":
+        """Make scenarios of the same kind, with whichever of these are given changed.
+
+        Args:
+            key: a JAX random key. Records stay the same under any key.
+            n: the number of scenarios. Fewer are the first of them.
+            horizon: their steps.
+
+        Returns:
+            The scenarios.
+
+        Raises:
+            ValueError: if there are not that many records, or they are too short.
+        """
+        changed = replaced(
+            self,
+            key=self.key if key is None else as_key(key),
+            n=self.n if n is None else as_count("n", n),
+            horizon=self.horizon if horizon is None else as_count("horizon", horizon),
+        )
+        changed._require(changed.n, changed.horizon or 1)
+        return changed
+
+    def split(self, share: float = 0.5) -> tuple["Scenarios", "Scenarios"]:
+        """Cut the scenarios into two sets that share neither data nor noise: one to train on, and one to judge by.
+
+        Records are cut between rows, and a series at a point in time. The first set gets the earlier part.
+
+        Args:
+            share: how much of the data the first set gets.
+
+        Returns:
+            The two sets. Those that are not records each keep the size `n`.
+
+        Raises:
+            ValueError: if the share is not in (0, 1), or leaves a set too little data.
+        """
+        share = float(within("share", share, lambda x: (x > 0) & (x < 1), "between 0 and 1"))
+        parts = zip(self.source.split(share), jax.random.split(self.key), strict=True)
+        first, second = (replaced(self, key=key, n=source.available or self.n, source=source) for source, key in parts)
+        return first, second
+
+    def _require(self, n: int, steps: int) -> None:
+        """Refuse a simulation that needs more data than there is."""
+        available = self.source.available
+        if available is not None and n > available:
+            raise ValueError(f"This needs {n:,} scenarios, but there are only {available:,} records.")
+        longest = self.source.longest
+        if longest is not None and steps > longest:
+            raise ValueError(f"The records are too short: they have {longest:,} steps, and this needs {steps:,}.")
 
     @property
     def steps(self) -> int:
@@ -70,82 +182,37 @@ class Scenarios(eqx.Module):
             raise ValueError("These scenarios leave their horizon to a model. Pass one: Scenarios(key, n, horizon).")
         return self.horizon
 
+    @property
+    def replicates(self) -> int | None:
+        """`None` if scenarios are independent. Otherwise scenario i belongs to the independent set `i % replicates`."""
+        return self.source.replicates
+
+    @property
+    def available(self) -> int | None:
+        """How many records there are; `None` if any number of scenarios can be drawn."""
+        return self.source.available
+
+    @property
+    def assumptions(self) -> tuple[str, ...]:
+        """What a guarantee from these scenarios takes on trust."""
+        return self.source.assumptions
+
     def noise(
         self, *, policy_draws: int = 1, model_draws: int = 1
-    ) -> tuple[UInt32[Array, "n horizon policy_draws"], UInt32[Array, "n horizon model_draws"]]:
+    ) -> tuple[UInt32[Array, "n horizon policy_draws"], Shaped[Array, "n horizon model_draws"]]:
         """The raw bits that the policy and the model receive at each step, under common noise.
 
         Args:
             policy_draws: how many words the policy takes a step.
-            model_draws: how many the model takes.
+            model_draws: how many the model takes. With data, it is the size of an entry.
 
         Returns:
-            The policy's words and the model's, with axes (n, horizon, draws).
+            The policy's words and the model's, or its data, with axes (n, horizon, draws).
 
         Raises:
             ValueError: if no horizon was given.
         """
         i = jnp.arange(self.n, dtype=jnp.uint32)
         t = jnp.arange(self.steps, dtype=jnp.uint32)
-        policy, model = noise(seed_of(self.key), i[:, None], t[None], policy_draws, model_draws)
+        policy, model = self.source.noise(seed_of(self.key), i[:, None], t[None], policy_draws, model_draws)
         return jnp.moveaxis(policy, 0, -1), jnp.moveaxis(model, 0, -1)
-
-
-def seed_of(key: PRNGKeyArray) -> UInt32[Array, "2"]:
-    """The 64 bits that key the hash."""
-    return jax.random.bits(key, (2,), jnp.uint32)
-
-
-@jax.jit
-def hash_pair(seed: UInt32[Array, "2"], first: Array, second: Array) -> tuple[Array, Array]:
-    """Two independent random words for each pair of counters: Threefry-2x32, bit for bit as in JAX.
-
-    On CPU, JAX's primitive is a loop that copies its arrays. Unrolled, it runs two to three times as fast.
-    """
-    keys = (seed[0], seed[1], seed[0] ^ seed[1] ^ np.uint32(0x1BD11BDA))
-    x = first.astype(jnp.uint32) + keys[0]
-    y = second.astype(jnp.uint32) + keys[1]
-    for turn in range(1, 6):
-        for shift in (13, 15, 26, 6) if turn % 2 else (17, 29, 16, 24):
-            x = x + y
-            y = x ^ (y << shift | y >> (32 - shift))
-        x = x + keys[turn % 3]
-        y = y + keys[(turn + 1) % 3] + np.uint32(turn)
-    return stage((x, y))
-
-
-def derive(seed: UInt32[Array, "2"], purpose: int, index: Array) -> UInt32[Array, "2 ..."]:
-    """Independent seeds, one for each `index`."""
-    return jnp.stack(hash_pair(seed, jnp.uint32(purpose), index))
-
-
-CHANNEL, POLICY, REPETITION, REFERENCE, EXPLORATION = range(5)
-"""Purposes for `derive`."""
-
-
-def noise(seed: UInt32[Array, "2"], i: Array, t: Array, policy_draws: int, model_draws: int) -> Noise:
-    """The policy's and the model's words for scenarios `i` at steps `t`, which broadcast together.
-
-    Most simulations need one word on each side, so these two share a hash. Further words come
-    in pairs, from odd channels for the policy and even ones for the model.
-    """
-    shape = jnp.broadcast_shapes(i.shape, t.shape)
-
-    def channel(number: Array) -> Array:
-        return jnp.stack(hash_pair(derive(seed, CHANNEL, number), i, t))
-
-    shared = channel(jnp.uint32(0))
-
-    def side(half: int, draws: int) -> Array:
-        if draws <= 1:
-            return shared[half : half + draws]
-        more = jax.vmap(channel)(1 + half + 2 * jnp.arange(draws // 2, dtype=jnp.uint32))
-        return jnp.concatenate([shared[half][None], more.reshape(-1, *shape)])[:draws]
-
-    return Noise(policy=side(0, policy_draws), model=side(1, model_draws))
-
-
-def uniform(bits: UInt32[Array, "*shape"]) -> Float[Array, "*shape"]:
-    """The midpoint of the bits' cell of (0, 1). In float32, values near 1 resolve only 2^-24."""
-    dtype = real_dtype()
-    return jnp.minimum((bits.astype(dtype) + 0.5) * 2.0**-32, 1 - np.finfo(dtype).epsneg)

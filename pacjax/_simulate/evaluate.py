@@ -8,7 +8,7 @@ from pacjax._sampling.scenarios import Scenarios
 from pacjax._simulate.job import Simulation
 from pacjax._simulate.outputs import PrefixMoments
 from pacjax._simulate.results import Evaluation
-from pacjax._simulate.verbs import Policies, scenarios_for
+from pacjax._simulate.verbs import Policies, matched
 from pacjax.policies._functions import as_policy
 
 
@@ -36,9 +36,9 @@ def evaluate(model: AbstractModel, policies: Policies, scenarios: Scenarios, *, 
         >>> result.value.round().tolist()
         [10.0, 20.0]
     """
-    scenarios = scenarios_for(model, scenarios)
+    model, scenarios = matched(model, scenarios)
     policies = as_policy(policies)
-    output = PrefixMoments(np.array(scenarios.n, np.uint32))
+    output = PrefixMoments(np.array(scenarios.n, np.uint32), scenarios.replicates)
     value, stderr = schedule.run(Simulation(model, policies, scenarios, output), progress=progress)
     return Evaluation(
         value,

@@ -6,13 +6,15 @@ from typing import NamedTuple
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int, PyTree, UInt32
+from jaxtyping import Array, Int, PyTree, UInt32
 
 from pacjax._base.backend import nbytes
-from pacjax._base.checks import Fault, Numbers, refuse_gradient
+from pacjax._base.checks import Fault, Numbers, is_traced, refuse_gradient
 from pacjax._base.jobs import AbstractJob, map_range
 from pacjax._models.interface import AbstractModel, Specialisation
-from pacjax._sampling.scenarios import POLICY, REPETITION, Scenarios, derive, seed_of
+from pacjax._objectives.totals import Totals
+from pacjax._sampling.hashing import POLICY, REPETITION, derive, seed_of
+from pacjax._sampling.scenarios import Scenarios
 from pacjax._simulate.lanes import Keep, Lane, Record, blank_noise, start
 from pacjax._simulate.loop import NO_GRADIENT, Loop, Tile, block_length
 from pacjax._simulate.tiling import Load, Tiling, choose, tile_policies, untile_policies
@@ -35,12 +37,15 @@ class AbstractOutput(eqx.Module):
     @abc.abstractmethod
     def of_tile(
         self,
-        returns: Float[Array, "P N ..."],
+        totals: Totals,
         records: Record | None,
         indices: UInt32[Array, " N"],
         positions: Int[Array, " P"],
     ) -> PyTree:
-        """Summarise a tile, given its scenarios' and its policies' places. Indices of n and above are padding."""
+        """Summarise a tile, given its scenarios' and its policies' places.
+
+        The totals have the axes (P, N). Indices of n and above are padding.
+        """
 
     @abc.abstractmethod
     def join(self, parts: PyTree) -> PyTree:
@@ -81,6 +86,14 @@ class Simulation(AbstractJob):
     purpose: int = eqx.field(static=True, default=REPETITION)
     repetitions: Int[Numbers, " R"] | None = None
     window: Window | None = None
+
+    def __check_init__(self) -> None:
+        if self.scenarios.available is None:
+            return
+        if self.repetitions is not None:
+            raise ValueError("Records cannot be drawn afresh, and this needs several independent sets of scenarios.")
+        if self.window is not None and not is_traced(self.window):
+            self.scenarios._require(int(self.window.first) + int(self.window.scenarios), self.scenarios.steps)
 
     @property
     def _fast(self) -> Specialisation:
@@ -151,7 +164,15 @@ class Simulation(AbstractJob):
         group, positions = tile_policies(policies, item.group, plan.policies)
         group, faults = _ready_to_step(group, fast, keep)
         stepper = fast.for_crowd(plan.policies) if plan.crowd else None
-        loop = Loop(model, stepper or model, fast, horizon=self.scenarios.steps, keep=keep, packing=plan.packing)
+        loop = Loop(
+            model=model,
+            stepper=stepper or model,
+            fast=fast,
+            source=self.scenarios.source,
+            horizon=self.scenarios.steps,
+            keep=keep,
+            packing=plan.packing,
+        )
         seeds = self._seeds(item.repetition, positions)
         offset = 0 if self.window is None else jnp.asarray(self.window.first, jnp.uint32)
 
@@ -160,7 +181,7 @@ class Simulation(AbstractJob):
             indices = first + jnp.arange(plan.scenarios, dtype=jnp.uint32)
             # Padding repeats the last scenario, so that it meets no fault of its own.
             outcome = loop.run(Tile(group, seeds, offset + jnp.minimum(indices, self.scenarios.n - 1)))
-            return self.output.of_tile(outcome.returns, outcome.records, indices, positions), outcome.faults
+            return self.output.of_tile(outcome.totals, outcome.records, indices, positions), outcome.faults
 
         by_tile = map_range(tile, plan.tiles, stop=wanted_tiles)
         parts, misuse = jax.tree.map(lambda x: jnp.moveaxis(x, 0, 1), by_tile)
@@ -197,6 +218,12 @@ def _ready_to_step(group: AbstractPolicy, fast: Specialisation, keep: Keep) -> t
     if keep == Keep.MEMORY:  # A packed policy's memory means something else.
         return tables, faults
     return tables.packed(fast.bind_work), faults
+
+
+def metric_names(model: AbstractModel, policies: AbstractPolicy) -> tuple[str, ...]:
+    """The names of the metrics that the model's steps return, in order."""
+    _, lane = eqx.filter_eval_shape(first_lane, model, policies)
+    return tuple(sorted(lane.metrics))
 
 
 def first_lane(model: AbstractModel, policies: AbstractPolicy) -> tuple[PyTree, Lane]:

@@ -11,7 +11,8 @@ from pacjax._base.checks import real_dtype, require
 from pacjax._base.functions import as_parameters
 from pacjax._models.interface import AbstractModel, Step
 from pacjax._models.steps import NOT_A_FLAG, checked_step
-from pacjax._sampling.scenarios import Noise
+from pacjax._objectives.totals import Totals
+from pacjax._sampling.hashing import Noise
 from pacjax.policies._interface import AbstractPolicy
 
 T = TypeVar("T")
@@ -50,6 +51,17 @@ class Lane(NamedTuple):
     """For each error message, whether it applies."""
     reward: Float[Array, "..."]
     """The weighted rewards of the current block of steps."""
+    metrics: dict[str, Float[Array, "..."]]
+    """The same for each metric."""
+
+    @property
+    def sums(self) -> Totals:
+        return Totals(self.reward, self.metrics)
+
+    def emptied(self) -> "Lane":
+        """The lane at the start of a block."""
+        zeros = jax.tree.map(jnp.zeros_like, self.sums)
+        return self._replace(reward=zeros.returns, metrics=zeros.metrics)
 
 
 class Record(NamedTuple):
@@ -59,6 +71,7 @@ class Record(NamedTuple):
     observation: PyTree
     action: PyTree
     reward: Float[Array, "..."]
+    metrics: dict[str, Float[Array, "..."]]
     alive: Bool[Array, "..."]
     memory: PyTree
     after: tuple[PyTree, PyTree] | None
@@ -119,6 +132,7 @@ def start(model: AbstractModel, checked: bool, policy: AbstractPolicy, noise: tu
         alive=None if first.step.done is None else jnp.ones((), bool),
         misuse={} if checked else dict.fromkeys(first.passed, jnp.zeros((), bool)),
         reward=jnp.zeros(first.step.reward.shape, real_dtype()),
+        metrics=dict.fromkeys(first.step.metrics, jnp.zeros((), real_dtype())),
     )
 
 
@@ -161,6 +175,8 @@ def advance(
 
     counts = _both(lane.alive, tick.due)
     reward = _where(counts, step.reward, 0)
+    _require_same_metrics(lane, step)
+    metrics = {name: _where(counts, value, 0) for name, value in step.metrics.items()}
     if freeze:
         after = _where(counts, after, before)
     failed = {message: _both(~passed[message], counts) for message in lane.misuse}
@@ -170,6 +186,7 @@ def advance(
         alive=None if lane.alive is None else lane.alive & ~step.done,
         misuse=jax.tree.map(jnp.logical_or, lane.misuse, failed),
         reward=lane.reward + tick.weight * reward,
+        metrics={name: total + tick.weight * metrics[name] for name, total in lane.metrics.items()},
     )
     if keep == Keep.NOTHING:
         return next_lane, None
@@ -177,7 +194,26 @@ def advance(
         before = before._replace(memory=None)
         after = after._replace(memory=None)
     alive = jnp.asarray(True) if counts is None else counts
-    return next_lane, Record(before.state, observation, step.action, reward, alive, before.memory, tuple(after))
+    record = Record(
+        state=before.state,
+        observation=observation,
+        action=step.action,
+        reward=reward,
+        metrics=metrics,
+        alive=alive,
+        memory=before.memory,
+        after=tuple(after),
+    )
+    return next_lane, record
+
+
+def _require_same_metrics(lane: Lane, step: Step) -> None:
+    changed = sorted(lane.metrics.keys() ^ step.metrics.keys())
+    if changed:
+        raise ValueError(
+            f"Every step must return the same metrics, but only some return {', '.join(map(repr, changed))}. "
+            "Give a metric the value 0 where it does not apply."
+        )
 
 
 def _both(first: Bool[Array, ""] | None, second: Bool[Array, ""] | None) -> Bool[Array, ""] | None:

@@ -11,13 +11,14 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, PyTree, UInt32
+from jaxtyping import Array, Bool, PyTree, UInt32
 
 from pacjax._base.backend import ceil_div, on_cpu
 from pacjax._base.checks import Fault, find, is_traced, refuse_gradient
 from pacjax._models.interface import AbstractModel, Specialisation
-from pacjax._sampling import scenarios
-from pacjax._sampling.scenarios import Noise
+from pacjax._objectives.totals import Totals
+from pacjax._sampling.hashing import RESET, Noise
+from pacjax._sampling.sources import AbstractSource
 from pacjax._simulate.lanes import Keep, Lane, Record, Tick, acts_discretely, advance, start
 from pacjax._simulate.stragglers import Packing, Places
 from pacjax._stats.moments import compensated_add
@@ -51,9 +52,9 @@ class Tile(NamedTuple):
     def shares_noise(self) -> bool:
         return self.seeds.ndim == 1 and self.indices.ndim == 1
 
-    def noise(self, t: UInt32[Array, "..."], model_draws: int) -> Noise:
+    def noise(self, source: Callable[..., Noise], t: UInt32[Array, "..."], model_draws: int) -> Noise:
         """With axes (draws, *t, N), and one for the policies before N if they do not share it."""
-        draw = partial(scenarios.noise, t=t[..., None], policy_draws=self.policies.draws, model_draws=model_draws)
+        draw = partial(source, t=t[..., None], policy_draws=self.policies.draws, model_draws=model_draws)
         if not self.shares_noise:
             by_policy = tuple(0 if x.ndim == 2 else None for x in (self.seeds, self.indices))
             draw = jax.vmap(draw, by_policy, out_axes=t.ndim + 1)
@@ -79,7 +80,8 @@ class Tile(NamedTuple):
 
 
 class Outcome(NamedTuple):
-    returns: Float[Array, "P N *players"]
+    totals: Totals
+    """With axes (P, N)."""
     records: Record | None
     """With axes (P, N, horizon), if wanted."""
     faults: list[Fault]
@@ -88,9 +90,15 @@ class Outcome(NamedTuple):
 
 class _Sums(NamedTuple):
     lanes: Lane
-    total: Float[Array, "P N *players"]
-    lost: Float[Array, "P N *players"]
+    total: Totals
+    lost: Totals
     """What rounding has taken from the total."""
+
+    def after(self, lanes: Lane) -> "_Sums":
+        """With the sums of one more block added, which these lanes have just run."""
+        pairs = jax.tree.map(compensated_add, self.total, self.lost, lanes.sums)
+        total, lost = jax.tree.transpose(jax.tree.structure(self.total), None, pairs)
+        return _Sums(lanes.emptied(), total, lost)
 
 
 class _Progress(NamedTuple):
@@ -107,6 +115,7 @@ class Loop:
         model: whose returns are wanted.
         stepper: the model, or a faster form of its steps.
         fast: what the model allows for the sake of speed.
+        source: where the noise comes from.
         horizon: the number of steps.
         keep: what to record of every step.
         packing: how to pack the last running episodes into a smaller tile.
@@ -115,6 +124,7 @@ class Loop:
     model: AbstractModel
     stepper: AbstractModel
     fast: Specialisation
+    source: AbstractSource
     horizon: int
     keep: Keep
     packing: Packing
@@ -122,7 +132,7 @@ class Loop:
     def run(self, tile: Tile) -> Outcome:
         lanes = self._first_lanes(tile)
         tile = self._without_false_gradient(tile, lanes)
-        sums = _Sums(lanes, total=lanes.reward, lost=lanes.reward)
+        sums = _Sums(lanes, total=lanes.sums, lost=lanes.sums)
         records = None
         if self.keep or lanes.alive is None:
             sums, records = self._all_blocks(tile, sums)
@@ -148,7 +158,7 @@ class Loop:
         def first(policy: AbstractPolicy, _: None, noise: Noise) -> Lane:
             return start(self.stepper, self.fast.bind is not None, policy, noise)
 
-        return tile.map(first, None, tile.noise(jnp.asarray(scenarios.RESET), self.model.init_draws))
+        return tile.map(first, None, tile.noise(self.source.first_noise, jnp.asarray(RESET), self.model.init_draws))
 
     def _without_false_gradient(self, tile: Tile, lanes: Lane) -> Tile:
         """The gradient through an integer action would be zero in silence."""
@@ -163,7 +173,7 @@ class Loop:
     def _block(self, tile: Tile, sums: _Sums, number: UInt32[Array, ""]) -> tuple[_Sums, Record | None]:
         length = block_length(self._steps)
         t = number * length + jnp.arange(length, dtype=jnp.uint32)
-        noise = jax.tree.map(lambda x: jnp.moveaxis(x, 1, 0), tile.noise(t, self.model.draws))
+        noise = jax.tree.map(lambda x: jnp.moveaxis(x, 1, 0), tile.noise(self.source.noise, t, self.model.draws))
         overruns = self._blocks * length > self._counted_steps
         ticks = Tick(self.model.weights(t, self.horizon), due=t < self._counted_steps if overruns else None)
         # A table can be walked past the end of an episode harmlessly, but a user's function might not.
@@ -174,8 +184,7 @@ class Loop:
             return tile.map(partial(advance, self.stepper, tick=tick, keep=self.keep, freeze=freeze), lanes, noise)
 
         lanes, records = jax.lax.scan(step, sums.lanes, (noise, ticks), unroll=1 if on_cpu() else _UNROLL)
-        total, lost = compensated_add(sums.total, sums.lost, lanes.reward)
-        return _Sums(lanes._replace(reward=jnp.zeros_like(total)), total, lost), records
+        return sums.after(lanes), records
 
     def _all_blocks(self, tile: Tile, sums: _Sums) -> tuple[_Sums, Record | None]:
         sums, records = jax.lax.scan(partial(self._block, tile), sums, jnp.arange(self._blocks, dtype=jnp.uint32))

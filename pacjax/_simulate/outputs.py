@@ -10,6 +10,7 @@ from jaxtyping import Array, Bool, Float, PyTree, UInt32
 from pacjax._base.backend import on_cpu
 from pacjax._base.checks import Numbers
 from pacjax._base.jobs import map_range
+from pacjax._objectives.totals import Totals
 from pacjax._simulate.job import AbstractOutput
 from pacjax._simulate.lanes import Keep, Record
 from pacjax._stats.moments import Moments, pool
@@ -18,25 +19,57 @@ from pacjax._stats.summary import Summary, Tilt, merge, singletons
 
 
 class PrefixMoments(AbstractOutput):
-    """The mean return and its standard error on the first `sizes` scenarios: (P, *sizes, *players)."""
+    """The mean return and its standard error on the first `sizes` scenarios: (P, *sizes, *players).
+
+    Attributes:
+        replicates: those of the scenarios, if they are not independent.
+    """
 
     records: ClassVar[int] = Keep.NOTHING
     reduces: ClassVar[bool] = True
     sizes: UInt32[Numbers, "*sizes"]
+    replicates: int | None = eqx.field(static=True, default=None)
 
-    def of_tile(self, returns: Float[Array, "P N ..."], records: None, indices: Array, positions: Array) -> Moments:
+    def of_tile(self, totals: Totals, records: None, indices: Array, positions: Array) -> Moments:
         size_axes = tuple(range(2, 2 + self.sizes.ndim))
-        returns = jnp.expand_dims(returns, size_axes)
         in_prefix = indices.reshape(-1, *(1,) * self.sizes.ndim) < self.sizes
-        count = _aligned(in_prefix, returns).astype(returns.dtype)
-        moments = pool(Moments(count, returns, jnp.zeros((), returns.dtype)), 1)
-        return moments._replace(count=jnp.broadcast_to(moments.count, moments.mean.shape))
+        return moments_of_tile(jnp.expand_dims(totals.returns, size_axes), in_prefix, indices, self.replicates)
 
     def join(self, parts: Moments) -> Moments:
         return pool(parts, 1)
 
     def final(self, whole: Moments) -> tuple[Array, Array]:
+        return mean_and_stderr(whole, self.replicates)
+
+
+def moments_of_tile(
+    samples: Float[Array, "P N ..."], counted: Bool[Array, "N ..."], indices: UInt32[Array, " N"], replicates: int | None
+) -> Moments:
+    """The moments of the counted samples: (P, ...), or with replicates (P, replicates, ...). `pool` joins them."""
+    count = _aligned(counted, samples).astype(samples.dtype)
+    if replicates is not None:
+        samples = _by_replicate(samples, indices, replicates)
+        count = _by_replicate(count, indices, replicates)
+    moments = pool(Moments(count, samples, jnp.zeros((), samples.dtype)), 1)
+    moments = moments._replace(count=jnp.broadcast_to(moments.count, moments.mean.shape))
+    if replicates is None:
+        return moments
+    return jax.tree.map(lambda x: jnp.roll(x, (indices[0] % replicates).astype(jnp.int32), 1), moments)
+
+
+def _by_replicate(x: Float[Array, "..."], indices: Array, replicates: int) -> Float[Array, "..."]:
+    """Consecutive scenarios in rows, filled with zeros. A column is one replicate, from that of the first scenario."""
+    padding = [(0, 0), (0, -len(indices) % replicates)] + [(0, 0)] * (x.ndim - 2)
+    return jnp.pad(x, padding).reshape(len(x), -1, replicates, *x.shape[2:])
+
+
+def mean_and_stderr(whole: Moments, replicates: int | None) -> tuple[Array, Array]:
+    """The estimate from the joined `moments_of_tile` of all scenarios."""
+    if replicates is None:
         return whole.mean, whole.stderr
+    # The scenarios of one replicate depend on each other, so only the replicates' means tell the error.
+    means = Moments((whole.count > 0).astype(whole.mean.dtype), whole.mean, jnp.zeros((), whole.mean.dtype))
+    return pool(whole, 1).mean, pool(means, 1).stderr
 
 
 class Drawn(NamedTuple):
@@ -62,7 +95,8 @@ class Segments(AbstractOutput):
     """Of shape (policies, *players)."""
     declared: Declaration
 
-    def of_tile(self, returns: Float[Array, "P N ..."], records: None, indices: Array, positions: Array) -> Drawn:
+    def of_tile(self, totals: Totals, records: None, indices: Array, positions: Array) -> Drawn:
+        returns = totals.returns
         count = self.edges[-1]
         evidence = evidence_of(
             returns, _aligned(indices < count, returns), self.declared, jnp.asarray(count, returns.dtype)
@@ -103,20 +137,21 @@ def _aligned(flags: Bool[Array, "N ..."], returns: Float[Array, "P N ..."]) -> B
 
 
 class Everything(AbstractOutput):
-    """The returns on `n` scenarios, and their records if wanted, with the last state and memory appended."""
+    """The totals on `n` scenarios, and their records if wanted, with the last state and memory appended."""
 
     reduces: ClassVar[bool] = False
     n: int = eqx.field(static=True)
     records: int = eqx.field(static=True)
+    metrics: bool = eqx.field(static=True, default=True)
 
-    def of_tile(
-        self, returns: Float[Array, "P N ..."], records: Record | None, indices: Array, positions: Array
-    ) -> PyTree:
+    def of_tile(self, totals: Totals, records: Record | None, indices: Array, positions: Array) -> PyTree:
+        if not self.metrics:
+            totals = totals._replace(metrics={})
         if records is not None:
             first = records.state, records.memory
             state, memory = jax.tree.map(lambda x, y: jnp.concatenate([x[:, :, :1], y], 2), first, records.after)
             records = records._replace(state=state, memory=memory, after=None)
-        return returns, records
+        return totals, records
 
     def join(self, parts: PyTree) -> PyTree:
         return jax.tree.map(lambda x: x.reshape(len(x), x.shape[1] * x.shape[2], *x.shape[3:]), parts)

@@ -14,6 +14,8 @@ class Trajectories(eqx.Module):
         rewards: the undiscounted rewards, which are 0 after the end.
         alive: whether the step belongs to the episode.
         returns: the discounted returns, without a time axis.
+        metrics: each metric at each step, by its name. Like rewards, they are undiscounted, and 0 after the end.
+        metric_totals: their sums, weighted as the returns are.
 
     Example:
         >>> paths = pj.rollout(pj.domains.river_swim(), lambda state: 1, pj.Scenarios(key, 4, horizon=10))
@@ -27,3 +29,5 @@ class Trajectories(eqx.Module):
     rewards: Float[Array, "..."]
     alive: Bool[Array, "*batch n horizon"]
     returns: Float[Array, "..."]
+    metrics: dict[str, Float[Array, "..."]] = eqx.field(default_factory=dict)
+    metric_totals: dict[str, Float[Array, "..."]] = eqx.field(default_factory=dict)

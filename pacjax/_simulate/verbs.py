@@ -1,12 +1,15 @@
 """`returns` and `rollout`, and the arguments that every simulation takes."""
 
 from collections.abc import Callable
-from typing import TypeAlias
+from typing import Literal, TypeAlias, overload
 
 from jaxtyping import Array, Float, PyTree
 
 from pacjax._base import schedule
+from pacjax._base.checks import as_switch
 from pacjax._models.interface import AbstractModel, as_model
+from pacjax._models.replay import fed_by
+from pacjax._objectives.totals import Totals
 from pacjax._sampling.scenarios import Scenarios
 from pacjax._simulate.job import Simulation
 from pacjax._simulate.lanes import Keep, Record
@@ -19,19 +22,33 @@ Policies: TypeAlias = AbstractPolicy | Callable[..., PyTree]
 """A batch of policies, or a function from an observation to an action."""
 
 
+@overload
 def returns(
-    model: AbstractModel, policies: Policies, scenarios: Scenarios, *, progress: bool = True
-) -> Float[Array, "..."]:
+    model: AbstractModel, policies: Policies, scenarios: Scenarios, *, metrics: Literal[False] = False, progress: bool = True
+) -> Float[Array, "..."]: ...
+
+
+@overload
+def returns(
+    model: AbstractModel, policies: Policies, scenarios: Scenarios, *, metrics: Literal[True], progress: bool = True
+) -> Totals: ...
+
+
+def returns(
+    model: AbstractModel, policies: Policies, scenarios: Scenarios, *, metrics: bool = False, progress: bool = True
+) -> Float[Array, "..."] | Totals:
     """Simulate the return of every policy on every scenario.
 
     Args:
         model: any model.
         policies: a batch of policies, or a function from an observation to an action.
         scenarios: how many to simulate, and for how long.
+        metrics: give such a table for each of the model's metrics too.
         progress: show a bar in calls that take more than two seconds.
 
     Returns:
-        The table, with the axes of the batch, then one for the scenarios, and in a game one for the players.
+        The table, with the axes of the batch, then one for the scenarios, and in a game one for the players. With
+        `metrics`, a `Totals` of that table and the metrics'.
 
     Raises:
         ValueError: as `evaluate` does.
@@ -41,8 +58,9 @@ def returns(
         >>> pj.returns(pj.domains.lottery(discount=0.5), lambda state: 0, pj.Scenarios(key, 3)).tolist()
         [2.0, 2.0, 2.0]
     """
-    table, _ = _everything(model, policies, scenarios, Keep.NOTHING, progress)
-    return table
+    metrics = as_switch("metrics", metrics)
+    totals, _ = everything(model, policies, scenarios, Keep.NOTHING, progress=progress, metrics=metrics)
+    return totals if metrics else totals.returns
 
 
 def rollout(model: AbstractModel, policies: Policies, scenarios: Scenarios, *, progress: bool = True) -> Trajectories:
@@ -55,7 +73,7 @@ def rollout(model: AbstractModel, policies: Policies, scenarios: Scenarios, *, p
         progress: show a bar in calls that take more than two seconds.
 
     Returns:
-        Every state, observation, action and reward.
+        Every state, observation, action, reward and metric.
 
     Raises:
         ValueError: as `evaluate` does.
@@ -66,14 +84,16 @@ def rollout(model: AbstractModel, policies: Policies, scenarios: Scenarios, *, p
         >>> pj.rollout(counter, lambda count: 2, pj.Scenarios(key, 1, horizon=3)).states.tolist()
         [[0, 2, 4, 6]]
     """
-    table, steps = recorded(model, policies, scenarios, progress)
+    totals, steps = everything(model, policies, scenarios, Keep.STEPS, progress=progress)
     return Trajectories(
         states=steps.state,
         observations=steps.observation,
         actions=steps.action,
         rewards=steps.reward,
         alive=steps.alive,
-        returns=table,
+        returns=totals.returns,
+        metrics=steps.metrics,
+        metric_totals=totals.metrics,
     )
 
 
@@ -81,20 +101,31 @@ def recorded(
     model: AbstractModel, policies: Policies, scenarios: Scenarios, progress: bool, *, memory: bool = False
 ) -> tuple[Float[Array, "..."], Record]:
     """The returns, and the record of every step, with the policy's memory if wanted."""
-    return _everything(model, policies, scenarios, Keep.MEMORY if memory else Keep.STEPS, progress)
+    totals, steps = everything(model, policies, scenarios, Keep.MEMORY if memory else Keep.STEPS, progress=progress)
+    return totals.returns, steps
 
 
-def _everything(model: AbstractModel, policies: Policies, scenarios: Scenarios, keep: Keep, progress: bool) -> PyTree:
-    scenarios = scenarios_for(model, scenarios)
-    output = Everything(n=scenarios.n, records=keep)
+def everything(
+    model: AbstractModel, policies: Policies, scenarios: Scenarios, keep: Keep, *, progress: bool, metrics: bool = True
+) -> tuple[Totals, PyTree]:
+    """The totals of every policy on every scenario, and the `Record` of their steps if any is kept."""
+    model, scenarios = matched(model, scenarios)
+    output = Everything(n=scenarios.n, records=keep, metrics=metrics)
     return schedule.run(Simulation(model, as_policy(policies), scenarios, output), progress=progress)
 
 
-def scenarios_for(model: object, scenarios: object) -> Scenarios:
-    """A user's scenarios, with the model's horizon if they have none."""
+def matched(model: object, scenarios: object) -> tuple[AbstractModel, Scenarios]:
+    """A user's model and scenarios, fitted to each other: it takes their data, and they have a horizon."""
     model = as_model(model)
     if not isinstance(scenarios, Scenarios):
         raise TypeError(f"Expected Scenarios(key, n, horizon), not {type(scenarios).__name__}.")
-    if scenarios.horizon is not None:
-        return scenarios
-    return Scenarios(scenarios.key, scenarios.n, model.objective.default_horizon(), common=scenarios.common)
+    if scenarios.horizon is None:
+        scenarios = scenarios.like(horizon=model.objective.default_horizon())
+    if scenarios.source.entry is not None:
+        model = fed_by(model, scenarios.source)
+        scenarios._require(scenarios.n, model.time_limit or 1)
+    return model, scenarios
+
+
+def scenarios_for(model: object, scenarios: object) -> Scenarios:
+    return matched(model, scenarios)[1]

@@ -23,6 +23,7 @@ from pacjax._objectives.average import Average
 from pacjax._objectives.discount import Discount
 from pacjax._objectives.discounted import Discounted, TimeLimited
 from pacjax._objectives.interface import AbstractObjective
+from pacjax._sampling.forms import Form
 from pacjax.rewards import Random
 
 FUNCTIONS = {
@@ -84,6 +85,7 @@ def _simulator_fields(model: Simulator) -> dict[str, Any]:
         "parameters": model.parameters,
         "objective": model.own_objective,
         "bounds": model.bounds,
+        "metric_ranges": model.declared_metrics,
         "num_actions": model.num_actions,
         "noise": model.noise,
         "init_noise": model.init_noise,
@@ -99,9 +101,10 @@ def _simulator(
     objective: AbstractObjective,
     bounds: RewardBounds,
     num_actions: int | None,
-    noise: tuple[int, ...],
-    init_noise: tuple[int, ...],
+    noise: Form,
+    init_noise: Form,
     bits: bool,
+    metric_ranges: dict[str, Any] | None = None,
 ) -> Simulator:
     return restored(
         Simulator,
@@ -111,6 +114,7 @@ def _simulator(
         parameters=parameters,
         own_objective=objective,
         bounds=bounds,
+        declared_metrics=metric_ranges or {},
         num_actions=num_actions,
         noise=noise,
         init_noise=init_noise,
