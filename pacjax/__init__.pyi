@@ -1,6 +1,7 @@
 from . import bounds as bounds
 from . import domains as domains
 from . import inverse_cdf as inverse_cdf
+from . import measures as measures
 from . import methods as methods
 from . import policies as policies
 from . import rewards as rewards

@@ -108,7 +108,9 @@ class _Side(NamedTuple):
     @property
     def edges(self) -> Float[np.ndarray, " edges"]:
         halves = np.diff(self.centres) / 2
-        return np.concatenate([self.centres[:1] - halves[:1], self.centres[:-1] + halves, self.centres[-1:] + halves[-1:]])
+        return np.concatenate(
+            [self.centres[:1] - halves[:1], self.centres[:-1] + halves, self.centres[-1:] + halves[-1:]]
+        )
 
     def ticks(self) -> tuple[np.ndarray, list[str]]:
         texts = report.distinct_texts(self.levels, list(range(len(self.levels))))

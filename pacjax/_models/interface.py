@@ -30,8 +30,8 @@ class Step(NamedTuple):
         state: the next state.
         reward: a scalar, or a vector with one entry for each player.
         done: whether the episode ends here; `None` in a model whose episodes never end.
-        metrics: named scalars, which are summed as the reward is; `None` if there are none.
         action: the action taken, if the model drew it from what the policy handed over.
+        metrics: a dictionary of scalars, which are summed as the reward is. Pass them by keyword.
 
     Example:
         >>> pj.Step(state=3, reward=1.0, done=False).reward
@@ -41,8 +41,8 @@ class Step(NamedTuple):
     state: PyTree
     reward: ArrayInput
     done: ArrayInput = None
-    metrics: ArrayInput = None
     action: PyTree = None
+    metrics: ArrayInput = None
 
 
 class RewardBounds(eqx.Module):

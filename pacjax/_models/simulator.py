@@ -154,12 +154,7 @@ class Simulator(AbstractSummed):
 
     def step(self, state: PyTree, action: PyTree, noise: Draws) -> Step:
         result = call(self.step_function, self.parameters, state, action, handed(noise, self.noise, bits=self.bits))
-        if not isinstance(result, tuple) or len(result) not in (2, 3, 4):
-            raise TypeError(
-                "The simulator's step must return (state, reward) or (state, reward, done), "
-                "and may add a dictionary of metrics."
-            )
-        step = read_step(Step(*result))
+        step = read_step(_as_step(result))
         if step.reward.ndim:
             raise ValueError(f"The simulator's reward must be a scalar, not of shape {step.reward.shape}.")
         return step
@@ -178,3 +173,14 @@ class Simulator(AbstractSummed):
                 "If the policy returns logits, wrap it in policies.Categorical."
             )
         return in_range(action, self.num_actions)
+
+
+def _as_step(result: object) -> Step:
+    if isinstance(result, Step):
+        return result
+    if not isinstance(result, tuple) or len(result) not in (2, 3, 4):
+        raise TypeError(
+            "The simulator's step must return (state, reward) or (state, reward, done), "
+            "and may add a dictionary of metrics."
+        )
+    return Step(**dict(zip(("state", "reward", "done", "metrics"), result, strict=False)))

@@ -2,7 +2,9 @@
 
 from typing import NamedTuple
 
-from jaxtyping import Array, Float
+from jaxtyping import Float
+
+from pacjax._base.checks import Numbers
 
 
 class Totals(NamedTuple):
@@ -19,5 +21,5 @@ class Totals(NamedTuple):
         ([3.0, 3.0], [6.0, 6.0])
     """
 
-    returns: Float[Array, "..."]
-    metrics: dict[str, Float[Array, "..."]]
+    returns: Float[Numbers, "..."]
+    metrics: dict[str, Float[Numbers, "..."]]

@@ -43,7 +43,10 @@ class PrefixMoments(AbstractOutput):
 
 
 def moments_of_tile(
-    samples: Float[Array, "P N ..."], counted: Bool[Array, "N ..."], indices: UInt32[Array, " N"], replicates: int | None
+    samples: Float[Array, "P N ..."],
+    counted: Bool[Array, "N ..."],
+    indices: UInt32[Array, " N"],
+    replicates: int | None,
 ) -> Moments:
     """The moments of the counted samples: (P, ...), or with replicates (P, replicates, ...). `pool` joins them."""
     count = _aligned(counted, samples).astype(samples.dtype)

@@ -24,7 +24,12 @@ Policies: TypeAlias = AbstractPolicy | Callable[..., PyTree]
 
 @overload
 def returns(
-    model: AbstractModel, policies: Policies, scenarios: Scenarios, *, metrics: Literal[False] = False, progress: bool = True
+    model: AbstractModel,
+    policies: Policies,
+    scenarios: Scenarios,
+    *,
+    metrics: Literal[False] = False,
+    progress: bool = True,
 ) -> Float[Array, "..."]: ...
 
 

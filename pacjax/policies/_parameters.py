@@ -190,7 +190,7 @@ def _argument_of(code: types.CodeType) -> _Argument:
 def _variables(instruction: dis.Instruction, action: str) -> tuple[str, ...]:
     """The local variables that an instruction loads or stores. From Python 3.13 on, one may do two things."""
     actions = [word for word in instruction.opname.split("_") if word in ("LOAD", "STORE")]
-    if "FAST" not in instruction.opname and "DEREF" not in instruction.opname or not actions:
+    if ("FAST" not in instruction.opname and "DEREF" not in instruction.opname) or not actions:
         return ()
     names = instruction.argval if isinstance(instruction.argval, tuple) else (instruction.argval,)
     return tuple(name for name, done in zip(names, actions, strict=False) if done == action)

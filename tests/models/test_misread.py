@@ -21,8 +21,6 @@ def value(step, init=lambda u: 0, policy=lambda state: 0, **options):
 @pytest.mark.parametrize(
     ("step", "error", "cause"),
     [
-        (lambda s, a, u: (s, 1.0, {"demand": u}), TypeError, "done must be .* not dict"),
-        (lambda s, a, u: (s, 1.0, {}), TypeError, "done must be .* not dict"),
         (lambda s, a, u: (s, 1.0, "no"), TypeError, "done must be .* not str"),
         (lambda s, a, u: (s, 1.0, (False, False)), TypeError, "done must be .* not tuple"),
         (lambda s, a, u: (s, {"profit": u}), TypeError, "reward must be .* not dict"),

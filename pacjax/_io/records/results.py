@@ -13,7 +13,12 @@ KINDS = (
     *certificates.KINDS,
     *selections.KINDS,
     *searches.KINDS,
-    direct("trajectories", Trajectories, "states observations actions rewards alive returns metrics metric_totals", absent={"metrics": {}, "metric_totals": {}}),
+    direct(
+        "trajectories",
+        Trajectories,
+        "states observations actions rewards alive returns metrics metric_totals",
+        absent={"metrics": {}, "metric_totals": {}},
+    ),
     direct("solution", Solution, "value policy q state_values"),
     direct("identification", Identification, "policy index epsilon mismatch differences"),
     direct("error curve", ErrorCurve, "sup_error value sizes horizon reference_size common searched"),
