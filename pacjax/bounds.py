@@ -4,6 +4,7 @@ To write your own, subclass `AbstractBound`. It receives a `History` and a `Goal
 """
 
 from pacjax._guarantees.counting import Counting
+from pacjax._guarantees.normal import Normal
 from pacjax._stats.bounded import Betting, EmpiricalBernstein, Hoeffding
 from pacjax._stats.confidence import AbstractBound, Goal, History, Interval
 from pacjax._stats.robust import Catoni, MedianOfMeans
@@ -20,6 +21,7 @@ __all__ = [
     "Hoeffding",
     "Interval",
     "MedianOfMeans",
+    "Normal",
     "Summary",
     "Tilt",
 ]

@@ -2,9 +2,10 @@
 
 import math
 
-from jaxtyping import Shaped
+from jaxtyping import PRNGKeyArray, Shaped
 
-from pacjax._base.checks import ArrayInput, Numbers, is_traced, within
+from pacjax._base.checks import ArrayInput, Numbers, as_key, is_traced, within
+from pacjax._sampling.scenarios import Scenarios
 from pacjax._stats.confidence import AbstractBound
 
 
@@ -28,3 +29,23 @@ def as_method(method: object) -> AbstractBound | None:
     if method is not None and not isinstance(method, AbstractBound):
         raise TypeError(f"method must be one of pacjax.bounds, such as bounds.Hoeffding(), not {method!r}.")
     return method
+
+
+def as_source(key: object) -> tuple[PRNGKeyArray, Scenarios | None]:
+    """A verb's `key`, and the scenarios if those were given in its place."""
+    if not isinstance(key, Scenarios):
+        return as_key(key), None
+    if not key.common:
+        raise ValueError("A guarantee runs all policies on the same scenarios, so they cannot have common=False.")
+    return key.key, key
+
+
+def require_independent(bound: AbstractBound | None, scenarios: Scenarios | None) -> None:
+    """Refuse dependent scenarios to a bound that assumes independent ones, as the default bounds do."""
+    if getattr(scenarios, "replicates", None) is None or (bound is not None and bound.takes_replicates):
+        return
+    which = "A proved bound" if bound is None else f"The {bound.name} bound"
+    raise ValueError(
+        f"{which} needs independent scenarios, and Sobol' points depend on each other. Leave out sobol=True, or "
+        "pass method=pj.bounds.Normal() for an approximate answer."
+    )

@@ -85,7 +85,7 @@ def certify(
         epsilon = as_epsilon(epsilon)
 
     # What is known before sampling.
-    problem = Problem.of(model, batches)
+    problem = Problem.of(model, batches, method)
     horizon = _horizon(problem, horizon, n, epsilon)
     setup = problem.setup(horizon, method, n or _DEFAULT_N, key, keys.Purpose.CERTIFICATE)
     bound = setup.bound
@@ -97,7 +97,7 @@ def certify(
     # The sample.
     scenarios = Scenarios(setup.key, _capacity(policies, n, horizon, baseline), horizon)
     source = setup.sampler(scenarios, progress=progress and n is not None)
-    subject = problem.objective.subject(horizon)
+    subject = setup.subject
     if baseline is not None:
         source = source.less(baseline)
         subject += ", less the baseline's"
@@ -139,8 +139,7 @@ def _horizon(problem: Problem, given: object, n: int | None, epsilon: float | No
         # A difference has two tails.
         return problem.horizon_for_radius(epsilon / len(problem.batches))
     assert n is not None
-    # No bound is narrower than about 1 / n of the range.
-    return problem.horizon_within(min(1e-3, 1 / n))
+    return problem.horizon_for_size(n)
 
 
 def _capacity(policies: AbstractPolicy, n: int | None, horizon: int, baseline: AbstractPolicy | None) -> int:

@@ -19,15 +19,20 @@ def at_most(number: ArrayLike) -> str:
     return report.rounded_up(as_typed(number), _DIGITS)
 
 
-def confidence(delta: ArrayLike) -> str:
+def confidence(delta: ArrayLike, approximate: bool = False) -> str:
+    """The words that open a claim."""
+    opening = "Approximate, not proved: with probability about" if approximate else "With probability at least"
     if as_typed(delta) < 1e-4:
-        return f"With probability at least 1 - {at_most(delta)}"
+        return f"{opening} 1 - {at_most(delta)}"
     # Twelve places drop only the error of the subtraction, which makes 1 - 0.07 less than 0.93.
-    return f"With probability at least {report.rounded_down(round(1 - as_typed(delta), 12), _DIGITS)}"
+    return f"{opening} {report.rounded_down(round(1 - as_typed(delta), 12), _DIGITS)}"
 
 
 def basis(known: Premises, method: str, n: int, horizon: int) -> str:
     """Two lines on how a statement was reached, and what it assumes."""
+    assumed = f"It assumes that {'; '.join(known.assumptions)}."
+    if not np.isfinite(known.std).all():
+        return f"By {method}, from {n:,} scenarios of {horizon:,} steps, with no range declared.\n{assumed}"
     if known.bounded:
         low = np.min(known.low)
         high = np.max(known.high)
@@ -35,8 +40,8 @@ def basis(known: Premises, method: str, n: int, horizon: int) -> str:
         spread = f"in [{report.rounded_down(low, digits)}, {report.rounded_up(high, digits)}]"
     else:
         spread = f"of standard deviation at most {report.rounded_up(np.max(known.std), 4)}"
-    return (
-        f"By {method}, from {n:,} scenarios of {horizon:,} steps and samples {spread}. "
-        f"Truncation and rounding, at most {report.rounded_up(np.max(known.bias), 2)}, are counted in.\n"
-        f"It assumes that {'; '.join(known.assumptions)}."
-    )
+    sample = f"By {method}, from {n:,} scenarios of {horizon:,} steps and samples {spread}."
+    bias = np.max(known.bias)
+    if bias == 0:
+        return f"{sample}\n{assumed}"
+    return f"{sample} Truncation and rounding, at most {report.rounded_up(bias, 2)}, are counted in.\n{assumed}"

@@ -6,12 +6,15 @@ import math
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
-from pacjax._base.checks import Numbers
+from pacjax._base.checks import Numbers, namespace
 from pacjax._base.functions import replaced
 from pacjax._guarantees import mixing, mixing_check
+from pacjax._guarantees.arguments import require_independent
 from pacjax._guarantees.keys import Purpose, key_for
-from pacjax._guarantees.premises import Premises, derive
+from pacjax._guarantees.premises import Derived, Premises, derive
+from pacjax._guarantees.rewards import Uncertifiable
 from pacjax._guarantees.sampler import Sampler
+from pacjax._guarantees.undeclared import NEGLIGIBLE, sees_all, undeclared
 from pacjax._guarantees.watched import watched
 from pacjax._models.interface import AbstractModel
 from pacjax._objectives.interface import AbstractObjective
@@ -36,6 +39,8 @@ class Setup:
     bound: AbstractBound
     known: Premises
     declared: Declaration
+    subject: str
+    """The value that a guarantee is about, in words."""
 
     @property
     def values(self) -> int:
@@ -46,7 +51,9 @@ class Setup:
         return self.bound.level(delta, self.values)
 
     def sampler(self, scenarios: Scenarios, *, progress: bool) -> Sampler:
-        return Sampler(self.model, self.policies, scenarios, self.declared, progress=progress)
+        require_independent(self.bound, scenarios)
+        shape = self.bound.approximate
+        return Sampler(self.model, self.policies, scenarios, self.declared, progress=progress, shape=shape)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,15 +63,34 @@ class Problem:
     Attributes:
         batches: the batch to be judged, and then its baseline if it has one.
         objective: the model's, with a mixing bound from its tables if it needs one and states none.
+        approximate: whether the bound will be, and so allows for rounding and a negligible tail by itself.
+        rangeless: whether the model may declare nothing of its rewards.
     """
 
     model: AbstractModel
     batches: tuple[AbstractPolicy, ...]
     objective: AbstractObjective
+    approximate: bool = False
+    rangeless: bool = False
 
     @classmethod
-    def of(cls, model: AbstractModel, batches: tuple[AbstractPolicy, ...]) -> "Problem":
-        return cls(model, batches, mixing.with_mixing(model, batches))
+    def of(
+        cls,
+        model: AbstractModel,
+        batches: tuple[AbstractPolicy, ...],
+        method: AbstractBound | None = None,
+        *,
+        rangeless: bool = False,
+    ) -> "Problem":
+        approximate = method is not None and method.approximate
+        rangeless = rangeless or approximate
+        try:
+            objective = mixing.with_mixing(model, batches)
+        except Uncertifiable:
+            if not rangeless:
+                raise
+            objective = model.objective
+        return cls(model, batches, objective, approximate, rangeless)
 
     def horizon_within(self, share: float) -> int:
         """Steps that leave at most this share of the range of values unseen."""
@@ -72,8 +98,22 @@ class Problem:
         steps = 16 * math.ceil(self.objective.horizon(share) / 16)
         return min(steps, self.objective.time_limit or 2**31 - 1)
 
+    def horizon_for_size(self, n: int) -> int:
+        """Steps whose tail is small beside the width that `n` scenarios give."""
+        if self.rangeless:
+            return self._whole_horizon()
+        # No proved bound is narrower than about 1 / n of the range.
+        return self.horizon_within(min(1e-3, 1 / n))
+
+    def _whole_horizon(self) -> int:
+        """Steps that leave less unseen than rounding does, whatever the size of the values."""
+        # The share that an average leaves unseen may fall only as one over the horizon.
+        return min(self.horizon_within(NEGLIGIBLE), 2 * self.horizon_within(1e-4))
+
     def horizon_for_radius(self, radius: float) -> int:
         """Steps whose tail takes about a thirtieth of `radius`."""
+        if self.rangeless:
+            return self._whole_horizon()
         rough = self.horizon_within(0.5)
         known = derive(self.model, self.objective, self.batches, rough, work=0, any_policy=False).checked()
         low, high, bias = (np.asarray(x, float) for x in (known.low, known.high, known.bias))
@@ -93,22 +133,43 @@ class Problem:
         work = policies.size * n * horizon
         whole_class = method is not None and method.whole_class
         any_policy = whole_class or purpose is None
-        derived = derive(self.model, self.objective, self.batches, horizon, work=work, any_policy=any_policy)
+        derived, subject = self.derived(horizon, work, any_policy=any_policy)
         # The device works on the premises meanwhile.
         if purpose is not None:
             key = key_for(purpose, key, self.model, self.batches)
         sampled_model = watched(self.model)
 
         known = mixing_check.checked(derived.checked(), self.model, self.batches, horizon, work)
+        known = self.allowing(known, horizon)
         if method is None:
             method = _FOR_BOUNDED if known.bounded else _FOR_UNBOUNDED
         bound = fitted(method, self.model, policies, horizon, known)
         known = replaced(known, assumptions=(bound.assumption, *known.assumptions))
-        if (
-            whole_class
-        ):  # Its margins are applied to other policies' plain mean returns, so its estimates are those too.
+        # The margins of a class are applied to other policies' plain mean returns, so its estimates are those too.
+        if whole_class:
             known = known.without_shift()
-        return Setup(sampled_model, policies, key, bound, known, derived.declared)
+        return Setup(sampled_model, policies, key, bound, known, derived.declared, subject)
+
+    def derived(self, horizon: int, work: int, *, any_policy: bool) -> tuple[Derived, str]:
+        """The premises before they are checked, and in words the value that they are about."""
+        subject = self.objective.subject(horizon)
+        try:
+            if self.rangeless:
+                mixing.with_mixing(self.model, self.batches)
+            return derive(self.model, self.objective, self.batches, horizon, work=work, any_policy=any_policy), subject
+        except Uncertifiable:
+            if not self.rangeless:
+                raise
+        if not sees_all(self.objective, horizon):
+            subject = f"the expected {self.objective.quantity} of {horizon:,} steps, and not of any later ones"
+        return undeclared(self.model, self.batches[0]), subject
+
+    def allowing(self, known: Premises, horizon: int) -> Premises:
+        """The premises for this bound. A loose range overstates a bias that an approximate one can judge by itself."""
+        if not self.approximate or not sees_all(self.objective, horizon):
+            return known
+        nothing = namespace(known.below).zeros_like(known.below)
+        return replaced(known, below=nothing, above=nothing)
 
 
 def fitted(

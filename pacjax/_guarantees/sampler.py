@@ -43,6 +43,7 @@ class Sampler:
         declared: every return is checked against this.
         reference: if given, the samples are the policies' returns less these.
         progress: whether each simulation may show a bar.
+        shape: whether to summarise the samples for an approximate bound.
     """
 
     model: AbstractModel
@@ -51,6 +52,7 @@ class Sampler:
     declared: Declaration
     reference: Reference | None = None
     progress: bool = False
+    shape: bool = False
 
     def returns_of(self, policy: AbstractPolicy, window: Window, owner: str) -> Float[Array, "n *players"]:
         """One other policy's returns in a window, checked like the rest."""
@@ -87,6 +89,7 @@ class Sampler:
                 reference=None if self.reference is None else self.reference(window),
                 tilt=flat_tilt,
                 declared=self.declared,
+                shape=self.shape,
             )
             job = Simulation(self.model, self.policies, self.scenarios, output, window=window)
             part = schedule.run(job, progress=self.progress)

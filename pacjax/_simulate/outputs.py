@@ -15,7 +15,7 @@ from pacjax._simulate.job import AbstractOutput
 from pacjax._simulate.lanes import Keep, Record
 from pacjax._stats.moments import Moments, pool
 from pacjax._stats.refutation import Declaration, Evidence, evidence_of
-from pacjax._stats.summary import Summary, Tilt, merge, singletons
+from pacjax._stats.summary import Summary, Tilt, merge, singletons, with_shape
 
 
 class PrefixMoments(AbstractOutput):
@@ -94,6 +94,8 @@ class Segments(AbstractOutput):
     reduces: ClassVar[bool] = True
     edges: UInt32[Numbers, " edges"]
     reference: Float[Numbers, "n *players"] | None
+    shape: bool = eqx.field(static=True, default=False, kw_only=True)
+    """Whether to keep what an approximate bound needs as well."""
     tilt: Tilt | None
     """Of shape (policies, *players)."""
     declared: Declaration
@@ -107,16 +109,23 @@ class Segments(AbstractOutput):
         samples = returns
         if self.reference is not None:
             samples = returns - self.reference[jnp.minimum(indices, len(self.reference) - 1)]
-        return Drawn(self._summaries(samples, indices, positions), evidence.merged(1))
+        return Drawn(self._summaries(samples, returns, indices, positions), evidence.merged(1))
 
-    def _summaries(self, samples: Float[Array, "P N ..."], indices: Array, positions: Array) -> Summary:
+    def _summaries(
+        self, samples: Float[Array, "P N ..."], returns: Float[Array, "P N ..."], indices: Array, positions: Array
+    ) -> Summary:
         tilt = jax.tree.map(lambda x: x[positions, None], self.tilt)
         starts = self.edges[:-1]
         stops = self.edges[1:]
 
         def segment(number: Array) -> Summary:
             inside = (starts[number] <= indices) & (indices < stops[number])
-            return merge(singletons(samples, _aligned(inside, samples), tilt), 1)
+            each = singletons(samples, _aligned(inside, samples), tilt)
+            if self.shape:
+                each = with_shape(each)
+            if self.shape and self.reference is not None:
+                each = each._replace(floor=returns, ceiling=returns)
+            return merge(each, 1)
 
         segments = len(starts)
         if segments == 1 or not on_cpu():

@@ -94,9 +94,9 @@ class Interval(NamedTuple):
         1.5
     """
 
-    value: Float[Array, "..."]
-    lower: Float[Array, "..."]
-    upper: Float[Array, "..."]
+    value: Float[Numbers, "..."]
+    lower: Float[Numbers, "..."]
+    upper: Float[Numbers, "..."]
 
     @classmethod
     def around(cls, value: Float[Array, "..."], radius: Float[Array, "..."]) -> "Interval":
@@ -124,6 +124,10 @@ class AbstractBound(eqx.Module):
         anytime: whether, for one `Goal` with a `radius`, the intervals of a growing sample all hold at once. A verb
             may then stop as soon as they are narrow, and `select` needs that. Otherwise `radius` fixes the size.
         adapts: whether the width follows the samples' own standard deviation, and not a bound on it.
+        approximate: whether its intervals hold only in the limit of a large sample. Results then say so, the model
+            need declare nothing, and each `Summary` has a `skew` and a `kurtosis`.
+        takes_replicates: whether it may be given scenarios that are independent only from one replicate to the next,
+            as Sobol' points are. It must then take its variance from `History.groups`.
         whole_class: whether the margins hold for a class of policies beyond the batch.
         standing: what `plan` says of the sample size.
         scope: what a certificate says of the policies that it covers.
@@ -150,6 +154,8 @@ class AbstractBound(eqx.Module):
     needs_range: ClassVar[bool] = True
     anytime: ClassVar[bool] = False
     adapts: ClassVar[bool] = False
+    approximate: ClassVar[bool] = False
+    takes_replicates: ClassVar[bool] = False
     whole_class: ClassVar[bool] = False
     standing: ClassVar[str] = "valid"
     scope: ClassVar[str] = "It says nothing of policies outside the batch."

@@ -4,7 +4,10 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
+
+from pacjax._base.checks import Numbers
 
 
 class Moments(NamedTuple):
@@ -13,9 +16,9 @@ class Moments(NamedTuple):
     No square is stored, because in float32 the square of 1e-20 is zero and that of 1e20 is infinite.
     """
 
-    count: Float[Array, "..."]  # pyright: ignore[reportIncompatibleMethodOverride]
-    mean: Float[Array, "..."]
-    std: Float[Array, "..."]
+    count: Float[Numbers, "..."]  # pyright: ignore[reportIncompatibleMethodOverride]
+    mean: Float[Numbers, "..."]
+    std: Float[Numbers, "..."]
     """The root mean square of the deviations from `mean`."""
 
     @property
@@ -49,6 +52,22 @@ def pool(parts: Moments, axis: int) -> Moments:
     mean = rough + jax.lax.stop_gradient(unit * correction)
     std = unit * _root(variance)
     return Moments(count.squeeze(axis), mean.squeeze(axis), std.squeeze(axis))
+
+
+@np.errstate(invalid="ignore")
+def pool_on_host(parts: Moments, axis: int) -> Moments:
+    """The same in NumPy, which compiles nothing."""
+    size, mean, std = np.broadcast_arrays(*(np.asarray(x, float) for x in parts))
+    count = size.sum(axis, keepdims=True)
+    share = size / np.maximum(count, 1)
+
+    def average(x: np.ndarray) -> np.ndarray:
+        return np.where(size > 0, share * x, 0).sum(axis, keepdims=True)
+
+    rough = average(mean)
+    centre = rough + average(mean - rough)
+    deviation = np.sqrt(average(std**2 + (mean - centre) ** 2))
+    return Moments(count.squeeze(axis), centre.squeeze(axis), deviation.squeeze(axis))
 
 
 def unit_of(sizes: Float[Array, "..."], axis: int) -> Float[Array, "..."]:

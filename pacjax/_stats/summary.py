@@ -1,11 +1,14 @@
 """What confidence bounds keep of a sample: a few numbers that merge in any order."""
 
+from types import ModuleType
 from typing import NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from pacjax._stats.moments import Moments, pool
+from pacjax._base.checks import Numbers
+from pacjax._stats.moments import Moments, pool, pool_on_host
 
 
 class Tilt(NamedTuple):
@@ -35,6 +38,10 @@ class Summary(NamedTuple):
         most: the largest.
         influence: under a `Tilt`, the sum of `psi(rate * (x - centre))`, with
             `psi(z) = sign(z) * log(1 + |z| + z^2 / 2)`.
+        skew: for an `approximate` bound, the mean cube of the deviations in units of `std`. It is 0 if `std` is.
+        kurtosis: their mean fourth power, likewise.
+        floor: for an `approximate` bound on differences, the least of the returns that they were taken from.
+        ceiling: the largest of those.
 
     Example:
         >>> size, mean, std, least, most = jnp.array([4, 0.5, 0.5, 0, 1])
@@ -42,15 +49,19 @@ class Summary(NamedTuple):
         1.0
     """
 
-    size: Float[Array, "..."]
-    mean: Float[Array, "..."]
-    std: Float[Array, "..."]
-    least: Float[Array, "..."]
-    most: Float[Array, "..."]
-    influence: Float[Array, "..."] | None = None
+    size: Float[Numbers, "..."]
+    mean: Float[Numbers, "..."]
+    std: Float[Numbers, "..."]
+    least: Float[Numbers, "..."]
+    most: Float[Numbers, "..."]
+    influence: Float[Numbers, "..."] | None = None
+    skew: Float[Numbers, "..."] | None = None
+    kurtosis: Float[Numbers, "..."] | None = None
+    floor: Float[Numbers, "..."] | None = None
+    ceiling: Float[Numbers, "..."] | None = None
 
     @property
-    def squares(self) -> Float[Array, "..."]:
+    def squares(self) -> Float[Numbers, "..."]:
         """The sum of squared deviations. In a very large or small unit it overflows or vanishes: prefer `std`."""
         return self.size * self.std**2
 
@@ -73,15 +84,71 @@ def singletons(values: Float[Array, "..."], counted: Bool[Array, "..."], tilt: T
     )
 
 
+def with_shape(each: Summary) -> Summary:
+    """Single values, whose `skew` and `kurtosis` are wanted once they are merged."""
+    return each._replace(skew=each.std, kurtosis=each.std)
+
+
+def of_samples(values: Float[Numbers, "..."], axis: int = -1) -> Summary:
+    """The summary of the values along an axis, with their shape. NumPy's are summarised by NumPy, in float64."""
+    xp = _module_of(values)
+    if xp is np:
+        values = np.asarray(values, float)
+    each = Summary(size=xp.ones_like(values), mean=values, std=xp.zeros((), values.dtype), least=values, most=values)
+    return merge(with_shape(each), axis)
+
+
 def merge(parts: Summary, axis: int) -> Summary:
-    """The samples along an axis as one."""
-    whole = pool(Moments(parts.size, parts.mean, parts.std), axis)
+    """The samples along an axis as one. NumPy's are merged by NumPy."""
+    xp = _module_of(parts.mean)
+    moments = Moments(parts.size, parts.mean, parts.std)
+    whole = pool_on_host(moments, axis) if xp is np else pool(moments, axis)
     filled = parts.size > 0
+
+    def least(values: Numbers | None) -> Numbers | None:
+        return None if values is None else xp.where(filled, values, np.inf).min(axis)
+
+    def most(values: Numbers | None) -> Numbers | None:
+        return None if values is None else xp.where(filled, values, -np.inf).max(axis)
+
+    skew, kurtosis = _merged_shape(parts, whole, axis)
     return Summary(
-        size=jnp.broadcast_to(whole.count, whole.mean.shape),
+        size=xp.broadcast_to(whole.count, whole.mean.shape),
         mean=whole.mean,
         std=whole.std,
-        least=jnp.where(filled, parts.least, jnp.inf).min(axis),
-        most=jnp.where(filled, parts.most, -jnp.inf).max(axis),
-        influence=None if parts.influence is None else jnp.where(filled, parts.influence, 0).sum(axis),
+        least=least(parts.least),  # pyright: ignore[reportArgumentType]
+        most=most(parts.most),  # pyright: ignore[reportArgumentType]
+        influence=None if parts.influence is None else xp.where(filled, parts.influence, 0).sum(axis),
+        skew=skew,
+        kurtosis=kurtosis,
+        floor=least(parts.floor),
+        ceiling=most(parts.ceiling),
     )
+
+
+@np.errstate(invalid="ignore", over="ignore")
+def _merged_shape(parts: Summary, whole: Moments, axis: int) -> tuple[Numbers | None, Numbers | None]:
+    """Skew and kurtosis. Every power is taken in units of the whole's deviation, so that none overflows."""
+    if parts.skew is None or parts.kurtosis is None:
+        return None, None
+    xp = _module_of(parts.mean)
+    count, mean, std = (xp.expand_dims(x, axis) for x in whole)
+    unit = xp.where(std > 0, std, 1)
+    offset = (parts.mean - mean) / unit
+    spread = parts.std / unit
+
+    def average(x: Numbers) -> Numbers:
+        return xp.where((parts.size > 0) & (std > 0), parts.size / xp.maximum(count, 1) * x, 0).sum(axis)
+
+    # The binomial expansions of (offset + deviation)^3 and ^4, where the deviations within a part sum to zero.
+    second = spread * spread
+    third = second * spread * parts.skew
+    fourth = second * second * parts.kurtosis
+    square = offset * offset
+    cubes = third + offset * (3 * second + square)
+    fourth_powers = fourth + 4 * third * offset + square * (6 * second + square)
+    return average(cubes), average(fourth_powers)
+
+
+def _module_of(values: Numbers) -> ModuleType:
+    return np if isinstance(values, np.ndarray | np.generic) else jnp

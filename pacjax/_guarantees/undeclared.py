@@ -1,0 +1,50 @@
+"""The premises of a model that declares nothing of its rewards, for the bounds that need nothing."""
+
+import equinox as eqx
+import numpy as np
+
+from pacjax._base.checks import real_dtype
+from pacjax._base.compiling import compiled
+from pacjax._guarantees.premises import Derived, Premises
+from pacjax._models.interface import AbstractModel
+from pacjax._objectives.interface import AbstractObjective
+from pacjax._simulate.job import first_lane
+from pacjax._stats.refutation import Declaration
+from pacjax.policies._interface import AbstractPolicy
+
+NEGLIGIBLE = 1e-7
+"""A share of the discount's weight. Even if rewards grow in proportion to time, it holds less than rounding can add."""
+
+
+def sees_all(objective: AbstractObjective, horizon: int) -> bool:
+    """Whether the steps beyond the horizon are known to be negligible, whatever the size of the rewards."""
+    try:
+        return objective.needs_horizon or horizon >= objective.horizon(NEGLIGIBLE)
+    except (ValueError, TypeError):  # an average with no mixing bound, or a traced discount
+        return False
+
+
+def undeclared(model: AbstractModel, policies: AbstractPolicy) -> Derived:
+    """Any finite return is possible, and the value is taken to be the mean simulated return."""
+    players = _players(model, policies)
+    nothing = np.zeros(players, real_dtype())
+    unknown = np.full(players, np.inf, real_dtype())
+    low = np.full(players, -np.inf, real_dtype())
+    known = Premises(
+        low=low,
+        high=unknown,
+        std=unknown,
+        below=nothing,
+        above=nothing,
+        sensitivity=unknown,
+        bounded=False,
+        assumptions=model.assumptions(),
+    )
+    yes = np.ones((), bool)
+    return Derived(known, Declaration(low, unknown, None), is_finite=yes, is_consistent=yes)
+
+
+@compiled
+def _players(model: AbstractModel, policies: AbstractPolicy) -> tuple[int, ...]:
+    _, lane = eqx.filter_eval_shape(first_lane, model, policies)
+    return lane.reward.shape
