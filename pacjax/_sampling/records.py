@@ -7,7 +7,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, DTypeLike, Shaped, UInt32
+from jaxtyping import Array, DTypeLike, PRNGKeyArray, Shaped, UInt32
 
 from pacjax._base.backend import rows
 from pacjax._base.checks import ArrayInput, as_array, as_jax, namespace, real_dtype, require
@@ -71,6 +71,12 @@ class Recorded(AbstractData):
     def assumptions(self) -> tuple[str, ...]:
         return ("the records are independent draws from the law that the future will follow",)
 
+    def worth(self, horizon: int) -> float:
+        return float(self.available)
+
+    def resampled(self, key: PRNGKeyArray, n: int) -> "Recorded":
+        return Recorded(rows(self.data, jax.random.randint(key, (n,), 0, self.available)))
+
     def split(self, share: float) -> tuple["Recorded", "Recorded"]:
         cut = round(share * self.available)
         if not 0 < cut < self.available:
@@ -121,6 +127,9 @@ class Bootstrap(AbstractData):
             f"the future is made of independent blocks of {self.block:,} steps from these {len(self.data):,} "
             "entries, so that the chance in the series itself is not counted",
         )
+
+    def worth(self, horizon: int) -> float:
+        return len(self.data) / horizon
 
     def split(self, share: float) -> tuple["Bootstrap", "Bootstrap"]:
         cut = round(share * len(self.data) / self.period) * self.period

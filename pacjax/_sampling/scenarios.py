@@ -166,6 +166,10 @@ class Scenarios(eqx.Module):
         first, second = (replaced(self, key=key, n=source.available or self.n, source=source) for source, key in parts)
         return first, second
 
+    def _resampled(self, key: PRNGKeyArray, n: int) -> "Scenarios":
+        """`n` scenarios that are new for each key, which may be traced. Records are drawn with replacement."""
+        return replaced(self, key=key, n=n, source=self.source.resampled(jax.random.fold_in(key, 0), n))
+
     def _require(self, n: int, steps: int) -> None:
         """Refuse a simulation that needs more data than there is."""
         available = self.source.available

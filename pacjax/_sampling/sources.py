@@ -1,9 +1,10 @@
 """Where the noise of scenarios comes from. The loop does not know which source it reads."""
 
 import abc
+import math
 
 import equinox as eqx
-from jaxtyping import Array, DTypeLike, UInt32
+from jaxtyping import Array, DTypeLike, PRNGKeyArray, UInt32
 
 from pacjax._sampling import hashing
 from pacjax._sampling.hashing import Noise
@@ -44,6 +45,14 @@ class AbstractSource(eqx.Module):
     def assumptions(self) -> tuple[str, ...]:
         """What a guarantee from these scenarios takes on trust, as clauses to print."""
         return ()
+
+    def worth(self, horizon: int) -> float:
+        """How many independent scenarios of this horizon the data holds. More draws than that add no knowledge."""
+        return math.inf
+
+    def resampled(self, key: PRNGKeyArray, n: int) -> "AbstractSource":
+        """A source whose first `n` scenarios, under this key, are a random sample of this one's."""
+        return self
 
     def split(self, share: float) -> tuple["AbstractSource", "AbstractSource"]:
         """Two sources that share no data. The first has about this share of it."""
