@@ -16,9 +16,11 @@ from pacjax._sampling.hashing import noise as noise
 from pacjax._sampling.hashing import seed_of as seed_of
 from pacjax._sampling.hashing import uniform as uniform
 from pacjax._sampling.records import Bootstrap, Recorded
+from pacjax._sampling.sobol import Sobol
 from pacjax._sampling.sources import AbstractSource, Threefry
 
 _THREEFRY = Threefry()
+_SOBOL = Sobol()
 
 
 class Scenarios(eqx.Module):
@@ -35,6 +37,9 @@ class Scenarios(eqx.Module):
             hold all but 1e-4 of its discount's weight, and no fewer than 100. A result tells what it used.
         common: whether all policies meet the same noise. If false, each position in the batch of
             policies gets independent noise.
+        sobol: take the noise from scrambled Sobol' points, which cover the unit cube more evenly and so often give
+            much smaller errors. The scenarios then form independent sets, across which standard errors are taken.
+            Proved bounds refuse them.
 
     Attributes:
         key: the key.
@@ -58,12 +63,14 @@ class Scenarios(eqx.Module):
     common: bool = eqx.field(static=True)
     source: AbstractSource
 
-    def __init__(self, key: PRNGKeyArray, n: int, horizon: int | None = None, *, common: bool = True) -> None:
+    def __init__(
+        self, key: PRNGKeyArray, n: int, horizon: int | None = None, *, common: bool = True, sobol: bool = False
+    ) -> None:
         self.key = as_key(key)
         self.n = as_count("n", n)
         self.horizon = None if horizon is None else as_count("horizon", horizon)
         self.common = as_switch("common", common)
-        self.source = _THREEFRY
+        self.source = _SOBOL if as_switch("sobol", sobol) else _THREEFRY
 
     @classmethod
     def recorded(cls, array: ArrayInput, *, key: PRNGKeyArray | None = None) -> "Scenarios":
