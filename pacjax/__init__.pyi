@@ -56,6 +56,7 @@ from ._models.interface import Step as Step
 from ._models.mdp import MDP as MDP
 from ._models.pomdp import POMDP as POMDP
 from ._models.simulator import Simulator as Simulator
+from ._models.windowed import Windowed as Windowed
 from ._objectives.totals import Totals as Totals
 from ._sampling.scenarios import Scenarios as Scenarios
 from ._search.loop import Search as Search

@@ -9,11 +9,11 @@ import jax.numpy as jnp
 from pacjax._base.checks import Fault
 from pacjax._exact import discounted, finite
 from pacjax._exact.chain import DENSE_UP_TO, GAINS_DENSE_UP_TO, Flags, Values
-from pacjax._exact.finite import ChainAt
+from pacjax._exact.finite import ChainAt, Span
 from pacjax._exact.gains import gains
-from pacjax._objectives.average import Average
 from pacjax._objectives.discount import Discount
 from pacjax._objectives.interface import AbstractObjective
+from pacjax._objectives.mean import AbstractMean
 
 
 class AbstractEvaluator(eqx.Module):
@@ -66,38 +66,49 @@ class Gain(AbstractEvaluator):
         return finite.step_back(chain_at, later, steps=settled, first_paid=settled), converged
 
 
-class Window(AbstractEvaluator):
-    """The discounted sum of the rewards from step `first_paid` until step `steps`, over `divisor`."""
+class Finite(AbstractEvaluator):
+    """The rewards of a span of steps."""
 
     objective: AbstractObjective
     max_iterations: int = eqx.field(static=True)
-    steps: int = eqx.field(static=True)
-    first_paid: int = eqx.field(static=True, default=0)
-    divisor: int = eqx.field(static=True, default=1)
+    span: Span = eqx.field(static=True)
 
     @property
     def sweeps(self) -> int:
-        return self.steps
+        return self.span.steps
 
     def values(self, chain_at: ChainAt, settled: int) -> tuple[Values, Flags]:
+        steps, first_paid, divisor = self.span
         # From this step on, the same chain is paid at every step.
-        regular = min(max(settled, self.first_paid), self.steps)
-        later = finite.total(chain_at(settled), self.steps - regular)
-        values = finite.step_back(chain_at, later, steps=regular, first_paid=self.first_paid)
-        return values / self.divisor, jnp.ones(values.shape[1], bool)
+        regular = min(max(settled, first_paid), steps)
+        later = finite.total(chain_at(settled), steps - regular)
+        values = finite.step_back(chain_at, later, steps=regular, first_paid=first_paid)
+        return values / divisor, jnp.ones(values.shape[1], bool)
 
 
 def evaluator_for(objective: AbstractObjective, horizon: int | None, max_iterations: int) -> AbstractEvaluator:
     """The evaluator of an objective, over a horizon or over all the steps that the objective has."""
-    if isinstance(objective, Average):
-        if horizon is None:
-            return Gain(objective, max_iterations)
-        burn_in = objective.burn_in(horizon)
-        return Window(objective, max_iterations, horizon, first_paid=burn_in, divisor=horizon - burn_in)
-    steps = counted_steps(objective, horizon)
-    if steps is None or finite.outlasts_discount(steps, objective.discount):
+    return evaluator_over(objective, span_of(objective, horizon), max_iterations)
+
+
+def evaluator_over(objective: AbstractObjective, span: Span | None, max_iterations: int) -> AbstractEvaluator:
+    """The same over a span, or with `None` over steps without end."""
+    if span is None and isinstance(objective, AbstractMean):
+        return Gain(objective, max_iterations)
+    if span is None or finite.outlasts_discount(span.steps, objective.discount):
         return Endless(objective, max_iterations)
-    return Window(objective, max_iterations, steps)
+    return Finite(objective, max_iterations, span)
+
+
+def span_of(objective: AbstractObjective, horizon: int | None) -> Span | None:
+    """The steps that an objective counts within a horizon; `None` if they have no end."""
+    steps = counted_steps(objective, horizon)
+    if steps is None:
+        return None
+    if isinstance(objective, AbstractMean):
+        counted = objective.counted(steps)
+        return Span(counted.stop, first_paid=counted.start, divisor=len(counted))
+    return Span(steps)
 
 
 def counted_steps(objective: AbstractObjective, horizon: int | None) -> int | None:

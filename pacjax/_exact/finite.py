@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -19,6 +20,18 @@ _LONG = 4096
 
 ChainAt = Callable[[Int[Array, ""] | int], AbstractChain]
 """The chain of step t."""
+
+
+class Span(NamedTuple):
+    """A return of finitely many steps: the discounted sum of the rewards from step `first_paid` on, over `divisor`."""
+
+    steps: int
+    first_paid: int = 0
+    divisor: int = 1
+
+    def after_one_step(self) -> "Span":
+        """What is left of it, with steps counted from there."""
+        return Span(self.steps - 1, max(self.first_paid - 1, 0), self.divisor)
 
 
 def outlasts_discount(steps: int, discount: Discount) -> bool:

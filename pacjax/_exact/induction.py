@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int
 
-from pacjax._exact.finite import FEW_STEPS, is_leap
+from pacjax._exact.finite import FEW_STEPS, Span, is_leap
 from pacjax._exact.optimum import ActionValues, Optimum, Problem, StateValues, greedy
 from pacjax._exact.precise import Precise
 
@@ -20,16 +20,19 @@ class _Stage(NamedTuple):
     """The values one step after these."""
 
 
-def backward_induction(problem: Problem, steps: int) -> Optimum:
-    """The best action for each step and state, and the values at the first step."""
+def backward_induction(problem: Problem, span: Span) -> Optimum:
+    """The best action for each step and state, and the values at the first step before the span's divisor."""
 
-    def back(stage: _Stage, _: None) -> tuple[_Stage, Int[Array, " S"]]:
-        values, scores = _step_back(problem, stage.values, steps)
+    def at(t: Int[Array, ""] | int) -> Problem:
+        return problem.paid_if(t >= span.first_paid) if span.first_paid else problem
+
+    def back(stage: _Stage, t: Int[Array, ""]) -> tuple[_Stage, Int[Array, " S"]]:
+        values, scores = _step_back(at(t), stage.values, span.steps)
         return _Stage(values, later=stage.values.rounded), greedy(scores)
 
     zero = jnp.zeros_like(problem.reward[:, 0])
-    first, actions = jax.lax.scan(back, _Stage(Precise.of(zero), zero), length=steps, reverse=True)
-    return Optimum(actions=actions, values=first.values.rounded, q=problem.q(first.later))
+    first, actions = jax.lax.scan(back, _Stage(Precise.of(zero), zero), jnp.arange(span.steps), reverse=True)
+    return Optimum(actions=actions, values=first.values.rounded, q=at(0).q(first.later))
 
 
 class _Progress(NamedTuple):

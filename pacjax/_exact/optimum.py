@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, ArrayLike, Float, Int
 
 from pacjax._exact.chain import action_drift, action_expectation, over_outcomes
 from pacjax._exact.precise import Precise
@@ -20,6 +20,10 @@ class Problem(NamedTuple):
     mdp: MDP
     reward: ActionValues
     discount: Discount
+
+    def paid_if(self, is_paid: ArrayLike) -> "Problem":
+        """This problem, or else the same with rewards of zero."""
+        return self._replace(reward=jnp.where(is_paid | ~self.mdp.available, self.reward, 0))
 
     def expect(self, values: StateValues) -> ActionValues:
         """The expectation of `values` after each action."""

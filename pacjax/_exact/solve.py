@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -10,10 +11,12 @@ from jaxtyping import Array, Bool, Float
 from pacjax._base import report
 from pacjax._base.checks import Fault, as_count, find, is_traced, raise_faults
 from pacjax._base.compiling import compiled
+from pacjax._base.functions import replaced
 from pacjax._exact import discounted, finite, scales
 from pacjax._exact.chain import from_start
 from pacjax._exact.evaluation import Evaluation, gross_values
-from pacjax._exact.evaluators import counted_steps, evaluator_for
+from pacjax._exact.evaluators import counted_steps, evaluator_over, span_of
+from pacjax._exact.finite import Span
 from pacjax._exact.improvement import policy_iteration
 from pacjax._exact.induction import backward_induction, optimal_values
 from pacjax._exact.optimum import Optimum, Problem, of_actions
@@ -21,9 +24,9 @@ from pacjax._exact.value import MAX_ITERATIONS
 from pacjax._models.capabilities import mdp_of
 from pacjax._models.interface import AbstractModel
 from pacjax._models.mdp import MDP
-from pacjax._objectives.average import Average
 from pacjax._objectives.discount import Discount
 from pacjax._objectives.interface import AbstractObjective
+from pacjax._objectives.mean import AbstractMean
 from pacjax.policies._combined import NonStationary
 from pacjax.policies._tables import Deterministic
 
@@ -42,6 +45,7 @@ class Solution(report.AbstractReport):
         q: optimal action values at the first step, of shape `(S, A)`. Masked actions have `-inf`, or `inf` in a cost
             model.
         state_values: the optimal value of each state.
+        quantity: for `Windowed`, what the values are the expectations of; else `None`.
 
     Example:
         >>> solution = pj.solve(pj.MDP(np.ones((1, 2, 1)), [[1.0, 3.0]], 0.5))
@@ -53,12 +57,15 @@ class Solution(report.AbstractReport):
     policy: Deterministic | NonStationary
     q: Float[Array, "*models S A"]
     state_values: Float[Array, "*models S"]
+    quantity: str | None = eqx.field(static=True, default=None)
 
     __repr__ = report.AbstractReport.__repr__
 
     def summary(self) -> str:
         """The optimal value, and how many steps it counts if not all."""
         value = np.array2string(np.asarray(self.value), precision=6)
+        if self.quantity is not None:
+            return f"Optimal {self.quantity}, from the start: {value}."
         if isinstance(self.policy, NonStationary):
             steps = self.policy.stages.batch_shape[-1]
             return f"Optimal value of episodes cut off at step {steps:,}, from the start: {value}."
@@ -88,8 +95,9 @@ class Solution(report.AbstractReport):
 def solve(model: AbstractModel, horizon: int | None = None, *, max_iterations: int = MAX_ITERATIONS) -> Solution:
     """Find the optimal policy of a tabular MDP.
 
-    It uses policy iteration, or backward induction if there is a horizon or a time limit. The policy is optimal from
-    every state, and the values are as accurate as those of `exact_value`. It works under `jit`, `vmap` and `grad`.
+    It uses policy iteration, or backward induction if there is a horizon, a time limit or a window. The policy is
+    optimal from every state, and the values are as accurate as those of `exact_value`. It works under `jit`, `vmap`
+    and `grad`.
 
     Args:
         model: a model whose tables are an MDP. To ignore its time limit, pass `model.with_time_limit(None)`.
@@ -112,47 +120,48 @@ def solve(model: AbstractModel, horizon: int | None = None, *, max_iterations: i
     """
     mdp = mdp_of(model, "solve")
     objective = model.objective
-    if isinstance(objective, Average):
-        raise TypeError("solve is for discounted returns, not AverageReward.")
+    if isinstance(objective, AbstractMean) and objective.time_limit is None:
+        raise TypeError("solve is for discounted returns and Windowed, not AverageReward.")
     most = as_count("max_iterations", max_iterations)
-    steps = _steps_to_plan(mdp, objective, None if horizon is None else as_count("horizon", horizon))
-    if steps is None:
+    span = _span_to_plan(mdp, objective, None if horizon is None else as_count("horizon", horizon))
+    if span is None:
         solution = _solve_endless(mdp, objective, most).solution
     else:
-        solution = raise_faults(*_solve_finite(mdp, objective, steps))
-    return _unless_cancelled(solution, mdp, objective, steps, most)
+        solution = raise_faults(*_solve_finite(mdp, objective, span))
+    return _unless_cancelled(solution, mdp, objective, span, most)
 
 
-def shortfalls(model: AbstractModel) -> Float[Array, "S A"]:
-    """How much worse each action is than the best, with no time limit. It is `inf` where masked.
+def solve_with_shortfalls(mdp: MDP) -> tuple[Solution, Float[Array, "S A"]]:
+    """`solve` with no time limit, and how much worse each action is than the best: `inf` where it is masked.
 
-    This is `|state_values - q|`, with the digits that the subtraction would lose.
+    That is `|state_values - q|`, with the digits that the subtraction would lose.
     """
-    return _solve_endless(mdp_of(model, "solve"), model.objective, MAX_ITERATIONS).shortfalls
+    endless = _solve_endless(mdp, mdp.objective, MAX_ITERATIONS)
+    return _unless_cancelled(endless.solution, mdp, mdp.objective, None, MAX_ITERATIONS), endless.shortfalls
 
 
-def optimal_value(model: AbstractModel, horizon: int | None = None) -> Float[Array, ""]:
-    """`solve(model, horizon).value`, with no table of actions and no check for rewards that cancel."""
-    mdp = mdp_of(model, "solve")
-    objective = model.objective
+def optimal_value(mdp: MDP, horizon: int | None = None) -> Float[Array, ""]:
+    """`solve(mdp, horizon).value`, with no table of actions and no check for rewards that cancel."""
+    objective = mdp.objective
     steps = counted_steps(objective, horizon)
     if steps is None or finite.outlasts_discount(steps, objective.discount):
         return _solve_endless(mdp, objective, MAX_ITERATIONS).solution.value
     return raise_faults(*_finite_value(mdp, objective, steps))
 
 
-def _steps_to_plan(mdp: MDP, objective: AbstractObjective, horizon: int | None) -> int | None:
+def _span_to_plan(mdp: MDP, objective: AbstractObjective, horizon: int | None) -> Span | None:
     """The steps that need a table of actions each; `None` if one table serves for all."""
-    steps = counted_steps(objective, horizon)
-    if steps is None or (horizon is None and finite.outlasts_discount(steps, objective.discount)):
+    span = span_of(objective, horizon)
+    if span is None or (horizon is None and finite.outlasts_discount(span.steps, objective.discount)):
         return None
+    steps = span.steps
     actions = steps * mdp.num_states
     cause = f"An action for each of {steps:,} steps and {mdp.num_states:,} states takes {actions / 2**28:.3g} GiB."
     if actions > _MOST_ACTIONS:
         raise ValueError(f"{cause} Give a shorter horizon, or solve the model with neither a horizon nor a time limit.")
     if horizon is None and actions > _MOST_ACTIONS_UNASKED:
         raise ValueError(f"{cause} Pass horizon={steps} to go ahead, or solve model.with_time_limit(None).")
-    return steps
+    return span
 
 
 class _Units(NamedTuple):
@@ -169,11 +178,10 @@ class _Units(NamedTuple):
         reward = jnp.where(self.mdp.available, self.factor * self.mdp.expected_reward, -jnp.inf)
         return Problem(self.mdp, reward, discount)
 
-    def solution(self, optimum: Optimum, policy: Deterministic | NonStationary) -> Solution:
-        values = optimum.values / self.factor
-        return Solution(
-            value=from_start(self.mdp, values), policy=policy, q=optimum.q / self.factor, state_values=values
-        )
+    def solution(self, optimum: Optimum, policy: Deterministic | NonStationary, divisor: int = 1) -> Solution:
+        values = optimum.values / divisor / self.factor
+        q = optimum.q / divisor / self.factor
+        return Solution(value=from_start(self.mdp, values), policy=policy, q=q, state_values=values)
 
 
 class _Endless(NamedTuple):
@@ -207,11 +215,13 @@ def _iterate(mdp: MDP, objective: AbstractObjective, most: int, *, differentiabl
 
 
 @compiled
-def _solve_finite(mdp: MDP, objective: AbstractObjective, steps: int) -> tuple[Solution, list[Fault]]:
+def _solve_finite(mdp: MDP, objective: AbstractObjective, span: Span) -> tuple[Solution, list[Fault]]:
     units = _Units.of(mdp, objective)
-    optimum = backward_induction(units.problem(objective.discount), steps)
-    policy = NonStationary(Deterministic(optimum.actions))
-    return units.solution(optimum, policy), [scales.overflow(optimum.values)]
+    optimum = backward_induction(units.problem(objective.discount), span)
+    solution = units.solution(optimum, NonStationary(Deterministic(optimum.actions)), span.divisor)
+    if isinstance(objective, AbstractMean):
+        solution = replaced(solution, quantity=objective.quantity)
+    return solution, [scales.overflow(optimum.values)]
 
 
 @compiled
@@ -222,7 +232,7 @@ def _finite_value(mdp: MDP, objective: AbstractObjective, steps: int) -> tuple[F
 
 
 def _unless_cancelled(
-    solution: Solution, mdp: MDP, objective: AbstractObjective, steps: int | None, most: int
+    solution: Solution, mdp: MDP, objective: AbstractObjective, span: Span | None, most: int
 ) -> Solution:
     """Return the solution, or raise if large rewards cancel in one of its values."""
     spread = scales.spread_of(mdp)
@@ -234,9 +244,9 @@ def _unless_cancelled(
     policy = fixed.policy
     if isinstance(policy, NonStationary) and len(policy.stages) > 1:
         policy = NonStationary(policy.stages[1:])
-    evaluator = evaluator_for(objective, None if steps is None else steps - 1, most)
+    evaluator = evaluator_over(objective, None if span is None else span.after_one_step(), most)
     later = gross_values(Evaluation(mdp, policy, evaluator, per_state=True), spread, fixed.state_values)
-    gross_q, gross_value = _gross_at_start(mdp, objective.discount, fixed.policy.actions, later)
+    gross_q, gross_value = _gross_at_start(mdp, objective.discount, fixed.policy.actions, later, span or Span(1))
     faults = [
         spread.cancellation(fixed.q, gross_q, "the value of state {} and action {}"),
         spread.cancellation(fixed.value, gross_value, "the value from the start"),
@@ -246,7 +256,8 @@ def _unless_cancelled(
 
 @compiled
 def _gross_at_start(
-    mdp: MDP, discount: Discount, actions: Array, later: Float[Array, " S"]
+    mdp: MDP, discount: Discount, actions: Array, later: Float[Array, " S"], span: Span
 ) -> tuple[Float[Array, "S A"], Float[Array, ""]]:
-    gross_q = Problem(mdp, scales.gross_rewards(mdp)[..., 0], discount).q(later)
+    first_weight = (span.first_paid == 0) / span.divisor
+    gross_q = Problem(mdp, first_weight * scales.gross_rewards(mdp)[..., 0], discount).q(later)
     return gross_q, from_start(mdp, of_actions(gross_q, actions))

@@ -15,8 +15,8 @@ from pacjax._models.average import ENDS
 from pacjax._models.capabilities import tables_of
 from pacjax._models.interface import AbstractModel
 from pacjax._models.mdp import MDP
-from pacjax._objectives.average import Average
 from pacjax._objectives.interface import AbstractObjective
+from pacjax._objectives.mean import AbstractMean
 from pacjax._simulate.verbs import Policies
 from pacjax.policies._functions import as_policy
 from pacjax.policies._interface import AbstractPolicy
@@ -44,6 +44,7 @@ def exact_value(
     Args:
         model: a model with tables. Its time limit, if it has one, ends the return. For `AverageReward` and no horizon
             the result is the gain. Beyond 512 states that converges only if the gain is the same from every state.
+            For `Windowed` it is the expected mean over the window.
         policies: a batch of policies with finite memory. For those with memory, or a hidden state, the system is over
             pairs of a state and a node.
         horizon: the most rewards to count. `None` counts all, which needs a discount below 1 or a time limit.
@@ -87,7 +88,7 @@ def _evaluation(
 ) -> Evaluation:
     tables = tables_of(model, "exact_value")
     objective = model.objective
-    if isinstance(objective, Average) and tables.dynamics.terminates:
+    if isinstance(objective, AbstractMean) and tables.dynamics.terminates:
         raise ValueError(ENDS)
     if horizon is not None:
         horizon = as_count("horizon", horizon, least=0)

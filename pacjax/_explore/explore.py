@@ -4,7 +4,7 @@ from pacjax._base import schedule
 from pacjax._base.checks import ArrayInput, as_count, as_key, is_traced, require
 from pacjax._base.compiling import compiled, one_call
 from pacjax._explore.agent import METHODS, AbstractAgent, AbstractTabularAgent, refuse_overrides
-from pacjax._explore.optimum import NEGLIGIBLE_SHARE, optimum_of
+from pacjax._explore.optimum import optimum_of
 from pacjax._explore.problem import Problem, discount_of
 from pacjax._explore.result import Exploration
 from pacjax._explore.runs import Runs
@@ -12,6 +12,7 @@ from pacjax._explore.walk import Episodes, example_observation
 from pacjax._models.capabilities import num_actions_of, require_usual_weights, tables_of
 from pacjax._models.interface import AbstractModel, as_model
 from pacjax._models.tabular import AbstractTabular
+from pacjax._objectives.discount import NEGLIGIBLE_SHARE
 from pacjax._objectives.interface import AbstractObjective
 
 _USUAL_LENGTH = 1000
@@ -64,8 +65,8 @@ def explore(
         The return of every episode, and what each run has learnt.
 
     Raises:
-        TypeError: for a game or `AverageReward`, if a size is unknown, or if the agent is of a subclass that overrides
-            a method such as `act`.
+        TypeError: for a game, `AverageReward` or `Windowed`, if a size is unknown, or if the agent is of a subclass
+            that overrides a method such as `act`.
         ValueError: if the discount is 1, the model's steps do not fit the sizes, or value iteration does not converge.
 
     Example:

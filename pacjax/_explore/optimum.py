@@ -8,14 +8,11 @@ from jaxtyping import Array, Float
 from pacjax._base.checks import is_traced
 from pacjax._base.compiling import compiled
 from pacjax._base.functions import replaced
-from pacjax._exact.solve import optimal_value, shortfalls, solve
+from pacjax._exact.solve import optimal_value, solve_with_shortfalls
 from pacjax._models.mdp import MDP
-from pacjax._objectives.discount import Discount
+from pacjax._objectives.discount import NEGLIGIBLE_SHARE, Discount
 from pacjax._objectives.discounted import Discounted
 from pacjax._objectives.interface import AbstractObjective
-
-NEGLIGIBLE_SHARE = 1e-4
-"""The share of a value that an episode may leave out and still count as whole."""
 
 
 class Optimum(NamedTuple):
@@ -32,8 +29,9 @@ class Optimum(NamedTuple):
 def optimum_of(mdp: MDP, objective: AbstractObjective, episode_length: int) -> Optimum:
     """For episodes that are cut off at the time limit or before."""
     model = endless(mdp, objective.discount, objective.cost)
-    # `solve` raises if rewards cancel so far that any figure from them would be rounding error.
-    endless_value = solve(model).value
+    # This raises if rewards cancel so far that any figure from them would be rounding error.
+    solution, shortfall = solve_with_shortfalls(model)
+    endless_value = solution.value
 
     def value_of(steps: int | None) -> Float[Array, ""]:
         if steps is None or _rest_is_negligible(model, steps, endless_value):
@@ -41,7 +39,6 @@ def optimum_of(mdp: MDP, objective: AbstractObjective, episode_length: int) -> O
         return optimal_value(model, steps)
 
     value = value_of(objective.time_limit)
-    shortfall = shortfalls(model)
     if model.mask is not None:
         shortfall = jnp.where(model.mask, shortfall, 0)
     return Optimum(

@@ -76,7 +76,10 @@ def discount_of(model: AbstractModel) -> Discount:
     """The discount of the values that an agent would learn."""
     objective = model.objective
     if not isinstance(objective, AbstractSum):
-        raise TypeError("The agents learn discounted values, so they do not take AverageReward.")
+        raise TypeError(
+            "The agents learn discounted values, so they do not take AverageReward or Windowed. Pass the model that it "
+            "wraps. What they learn there can then be evaluated on the wrapper."
+        )
     return objective.discount
 
 

@@ -8,8 +8,8 @@ from jaxtyping import Array, Float
 
 from pacjax._base import report
 from pacjax._base.checks import Numbers
-from pacjax._explore.optimum import NEGLIGIBLE_SHARE
 from pacjax._explore.tabular import greedy_policy
+from pacjax._objectives.discount import NEGLIGIBLE_SHARE
 from pacjax.policies._interface import AbstractPolicy
 
 _AXIS_LABELS = {

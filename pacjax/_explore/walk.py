@@ -19,7 +19,7 @@ from pacjax._explore.learner import Failures, Learner, Sample, noting
 from pacjax._models.interface import AbstractModel, Step
 from pacjax._models.steps import NOT_A_FLAG, checked_step
 from pacjax._objectives.interface import AbstractObjective
-from pacjax._sampling import scenarios
+from pacjax._sampling import hashing
 from pacjax._simulate.lanes import blank_noise, start
 from pacjax._stats.moments import compensated_add
 from pacjax.policies._functions import Function
@@ -98,9 +98,7 @@ class Walker:
     @classmethod
     def of_runs(cls, episodes: Episodes, run: Int[Array, " L"]) -> "Walker":
         """A run's noise depends only on the key and its number."""
-        step_seed, start_seed = scenarios.derive(
-            scenarios.seed_of(episodes.key), scenarios.EXPLORATION, jnp.arange(2)
-        ).T
+        step_seed, start_seed = hashing.derive(hashing.seed_of(episodes.key), hashing.EXPLORATION, jnp.arange(2)).T
         return cls(episodes, run.astype(jnp.uint32), step_seed, start_seed)
 
     def start(self) -> Walk:
@@ -130,7 +128,7 @@ class Walker:
         state, alive = jax.tree.map(lambda x: _of_agent(x, agent), (walk.state, walk.alive))
         acts = ready & alive
 
-        tie_noise, noise = scenarios.noise(self.step_seed, self.run, walk.clock, 1, model.draws)
+        tie_noise, noise = hashing.noise(self.step_seed, self.run, walk.clock, 1, model.draws)
         observation = _observe_lanes(model, state)
         action = learner.choose(observation, tie_noise[0])
         step, failures = self._step(state, action, noise)
@@ -215,7 +213,7 @@ class Walker:
         """For each agent, drawn from the noise of its first turn."""
         model = self.episodes.model
         turns = clock + jnp.arange(self.episodes.agents, dtype=jnp.uint32)[:, None]
-        _, noise = scenarios.noise(self.start_seed, self.run[None], turns, 0, model.init_draws)
+        _, noise = hashing.noise(self.start_seed, self.run[None], turns, 0, model.init_draws)
         states = jax.vmap(jax.vmap(lambda words: as_parameters(model.init(words), "The state"), 1), 1)(noise)
         return jax.tree.map(lambda x, like: x.astype(like.dtype), states, _example_state(model))
 

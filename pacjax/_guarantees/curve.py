@@ -16,7 +16,8 @@ from pacjax._base.functions import replaced
 from pacjax._exact.value import exact_value, has_exact_value
 from pacjax._guarantees.worst import Worst, search_mixtures
 from pacjax._models.interface import AbstractModel, as_model
-from pacjax._sampling.scenarios import REFERENCE, Scenarios
+from pacjax._sampling.hashing import REFERENCE
+from pacjax._sampling.scenarios import Scenarios
 from pacjax._simulate.job import Simulation
 from pacjax._simulate.outputs import PrefixMoments
 from pacjax._simulate.verbs import Policies
@@ -45,6 +46,7 @@ class ErrorCurve(report.AbstractReport):
         reference_size: `None` if `value` is exact, else the size of the independent sample behind it.
         common: whether the policies shared their noise.
         searched: whether other mixtures were searched for a larger error.
+        sobol: whether the scenarios were Sobol' points.
 
     Example:
         >>> noise = pj.MDP(np.ones((1, 1, 1)), pj.rewards.normal(0, 1), 0.0)
@@ -60,6 +62,7 @@ class ErrorCurve(report.AbstractReport):
     reference_size: int | None = eqx.field(static=True)
     common: bool = eqx.field(static=True)
     searched: bool = eqx.field(static=True)
+    sobol: bool = eqx.field(static=True, default=False)
 
     __repr__ = report.AbstractReport.__repr__
 
@@ -93,7 +96,8 @@ class ErrorCurve(report.AbstractReport):
 
     @property
     def _noise(self) -> str:
-        return "common noise" if self.common else "independent noise"
+        sharing = "common" if self.common else "independent"
+        return f"{sharing} Sobol' noise" if self.sobol else f"{sharing} noise"
 
     def _stack_shape(self) -> tuple[int, ...]:
         return self.sup_error.shape[:-2]
@@ -160,6 +164,7 @@ def error_curve(
     *,
     horizon: ArrayInput | None = None,
     common: bool = True,
+    sobol: bool = False,
     reference_size: ArrayInput | None = None,
     search_rounds: ArrayInput = 0,
     progress: bool = True,
@@ -177,6 +182,7 @@ def error_curve(
         repetitions: how many independent sets of scenarios to draw.
         horizon: by default, the steps that hold 99.9% of the discount's weight. It stops at the model's time limit.
         common: whether the policies share their noise.
+        sobol: use Sobol' points, as `Scenarios` does. Their error falls faster. The reference sample has them too.
         reference_size: where no exact values exist, the size of the independent sample that stands in
             for them. The default, 32 times the largest size, inflates the last error by about 2%.
         search_rounds: for a `Mixture` on a tabular model, rounds of a search over all weights for the mixture
@@ -203,7 +209,7 @@ def error_curve(
     rounds = as_count("search_rounds", search_rounds, least=0)
     steps = model.objective.horizon(_UNSEEN) if horizon is None else as_count("horizon", horizon)
     steps = min(steps, model.time_limit or steps)
-    scenarios = Scenarios(key, max(sizes), steps, common=common)
+    scenarios = Scenarios(key, max(sizes), steps, common=common, sobol=sobol)
     is_exact = has_exact_value(model, policies)
     if rounds and not (isinstance(policies, Mixture) and is_exact and common):
         raise ValueError("Searching for the worst policy needs a Mixture, a tabular model and common noise.")
@@ -214,14 +220,24 @@ def error_curve(
     else:
         reference_size = 32 * scenarios.n if reference_size is None else reference_size
         reference_size = as_count("reference_size", reference_size, least=scenarios.n + 1)
-        value = _reference_value(model, policies, Scenarios(key, reference_size, steps), progress)
+        value = _reference_value(model, policies, Scenarios(key, reference_size, steps, sobol=sobol), progress)
 
+    # Only the means are read, and these do not depend on how the scenarios depend on each other.
     prefixes = PrefixMoments(np.array(sizes, np.uint32))
     worst = _worst_of_batch(Simulation(model, policies, scenarios, prefixes), value, len(sizes), repetitions, progress)
     sup_error = worst.error
     if rounds and isinstance(policies, Mixture):
         sup_error = search_mixtures(model, policies, scenarios, prefixes, worst, rounds=rounds, progress=progress)
-    return ErrorCurve(sup_error, value, sizes, steps, reference_size, scenarios.common, searched=rounds > 0)
+    return ErrorCurve(
+        sup_error=sup_error,
+        value=value,
+        sizes=sizes,
+        horizon=steps,
+        reference_size=reference_size,
+        common=scenarios.common,
+        searched=rounds > 0,
+        sobol=scenarios.replicates is not None,
+    )
 
 
 def _as_sizes(sizes: ArrayInput) -> tuple[int, ...]:

@@ -1,5 +1,6 @@
 """The average reward a step, in place of the discounted sum."""
 
+import abc
 import math
 
 from jaxtyping import Array, Float, PyTree
@@ -10,11 +11,35 @@ from pacjax._models.interface import AbstractModel, Draws, Step, as_model
 from pacjax._models.steps import read_step
 from pacjax._objectives.average import Average
 from pacjax._objectives.interface import AbstractObjective
+from pacjax._objectives.mean import AbstractMean
 
 ENDS = "The average reward is for episodes that never end, but this model's can."
 
 
-class AverageReward(AbstractWrapper):
+class AbstractAveraged(AbstractWrapper):
+    """A model whose return is a mean over steps. An episode that ended early would have no such mean."""
+
+    @property
+    @abc.abstractmethod
+    def _why_no_end(self) -> str:
+        """The error for a model whose episodes can end."""
+
+    def step(self, state: PyTree, action: PyTree, noise: Draws) -> Step:
+        step = read_step(self.model.step(state, action, noise))
+        if step.done is not None:
+            raise ValueError(self._why_no_end)
+        return step
+
+
+def as_summed(model: object) -> AbstractModel:
+    """A user's model, whose return must not be a mean yet."""
+    model = as_model(model)
+    if isinstance(model.objective, AbstractMean):
+        raise TypeError(f"This model already has the {model.objective.quantity} as its return. Pass the one it wraps.")
+    return model
+
+
+class AverageReward(AbstractAveraged):
     """A model whose return is the mean reward a step, after a burn-in. Use it in place of `model`.
 
     `evaluate` estimates that mean over its horizon. `exact_value`, `certify` and `select` refer to the gain,
@@ -32,7 +57,7 @@ class AverageReward(AbstractWrapper):
 
     Raises:
         ValueError: if the model has a time limit, or `mixing` is no such pair.
-        TypeError: if the model is an `AverageReward` already.
+        TypeError: if the model's return is a mean already.
 
     Example:
         >>> lottery = pj.AverageReward(pj.domains.lottery(jackpot=100, chance=0.02))
@@ -44,11 +69,9 @@ class AverageReward(AbstractWrapper):
     average: Average
 
     def __init__(self, model: AbstractModel, *, burn_in: int | None = None, mixing: ArrayInput = None) -> None:
-        if isinstance(as_model(model).objective, Average):
-            raise TypeError("This model already has the average reward as its return.")
+        self.model = as_summed(model)
         if model.time_limit is not None:
             raise ValueError(f"{ENDS} Remove its time limit: for Gymnasium, pass env.unwrapped.")
-        self.model = model
         self.average = Average(  # pyright: ignore[reportCallIssue]
             mixing=None if mixing is None else _as_mixing(mixing),
             fixed_burn_in=None if burn_in is None else as_count("burn_in", burn_in, least=0),
@@ -79,11 +102,9 @@ class AverageReward(AbstractWrapper):
         """
         return self.average.burn_in(horizon)
 
-    def step(self, state: PyTree, action: PyTree, noise: Draws) -> Step:
-        step = read_step(self.model.step(state, action, noise))
-        if step.done is not None:
-            raise ValueError(ENDS)
-        return step
+    @property
+    def _why_no_end(self) -> str:
+        return ENDS
 
 
 def _as_mixing(mixing: ArrayInput) -> Float[Array, "2"]:

@@ -2,6 +2,7 @@
 
 from typing import cast
 
+from pacjax._base.functions import overrides
 from pacjax._models.built_in import has_own_steps
 from pacjax._models.game import MarkovGame
 from pacjax._models.interface import AbstractModel, RewardBounds, as_model
@@ -68,7 +69,7 @@ def require_one_reward(model: AbstractModel) -> None:
 
 def require_usual_weights(model: AbstractModel, purpose: str) -> None:
     """Refuse a model whose returns are not those of its objective."""
-    if type(model).weights is not AbstractModel.weights:
+    if overrides(model, AbstractModel, "weights"):
         raise TypeError(
             f"{purpose} needs rewards weighed by the discount, but {type(model).__name__} overrides weights. "
             "Keep the time in the state, and weigh the rewards in step."

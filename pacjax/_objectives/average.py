@@ -5,17 +5,15 @@ import math
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float, Int, UInt32
+from jaxtyping import Array, ArrayLike, Float
 
-from pacjax._base.checks import is_traced, real_dtype
-from pacjax._objectives.discount import Discount
-from pacjax._objectives.interface import AbstractObjective
-from pacjax._objectives.ranges import Range, RewardRanges, Scales
-
-_DEFAULT_SHARE = 1e-4
+from pacjax._base.checks import is_traced
+from pacjax._objectives.discount import NEGLIGIBLE_SHARE
+from pacjax._objectives.mean import AbstractMean, range_of_one
+from pacjax._objectives.ranges import Range, RewardRanges
 
 
-class Average(AbstractObjective):
+class Average(AbstractMean):
     """The mean of the rewards after a burn-in. Its limit as the horizon grows is the gain.
 
     Attributes:
@@ -28,20 +26,8 @@ class Average(AbstractObjective):
     cost: bool = eqx.field(static=True)
 
     @property
-    def discount(self) -> Discount:
-        return Discount.of(1.0)
-
-    @property
     def time_limit(self) -> None:
         return None
-
-    @property
-    def quantity(self) -> str:
-        return "cost a step" if self.cost else "reward a step"
-
-    @property
-    def needs_horizon(self) -> bool:
-        return False
 
     def burn_in(self, horizon: int) -> int:
         """How many first steps of the horizon are left out."""
@@ -50,9 +36,8 @@ class Average(AbstractObjective):
             raise ValueError(f"A burn-in of {steps} steps leaves nothing of a horizon of {horizon}.")
         return steps
 
-    def weights(self, t: UInt32[Array, " steps"], horizon: int) -> Float[Array, " steps"]:
-        burn_in = self.burn_in(horizon)
-        return (t >= burn_in).astype(real_dtype()) / (horizon - burn_in)
+    def counted(self, horizon: int) -> range:
+        return range(self.burn_in(horizon), horizon)
 
     def horizon(self, share: float) -> int:
         if self.mixing is None:
@@ -74,35 +59,21 @@ class Average(AbstractObjective):
         return horizon
 
     def default_horizon(self) -> int:
-        return self.horizon(_DEFAULT_SHARE)
+        return self.horizon(NEGLIGIBLE_SHARE)
 
     def subject(self, horizon: int) -> str:
         return f"the long-run {self.quantity}"
-
-    def remainder(self, rewards: RewardRanges, start: int | Int[Array, ""], horizon: int) -> Range:
-        burn_in = self.burn_in(horizon)
-        counted = horizon - jnp.maximum(start, burn_in)
-        return _each(rewards).times(counted / (horizon - burn_in))
 
     def tail(self, rewards: RewardRanges, horizon: int) -> Range:
         burn_in = self.burn_in(horizon)
         # The mean reward of step t is within span * C * rho^t of the gain.
         share = jnp.minimum(self._distances_from(burn_in) / (horizon - burn_in), 1)
-        return Range.zero().widened(share * _each(rewards).span)
+        return Range.zero().widened(share * range_of_one(rewards).span)
 
-    def scales(self, rewards: RewardRanges, horizon: int) -> Scales:
-        each = _each(rewards)
-        counted = horizon - self.burn_in(horizon)
+    def _sensitivity(self, span: Float[Array, "..."]) -> Float[Array, "..."]:
         # How much more one state can earn than another, over all time.
-        relative_values = 2 * each.span * self._distances_from(0)
-        return Scales(
-            absolute_sum=each.size,
-            weight=jnp.ones((), real_dtype()),
-            noise_gain=jnp.asarray(1 / math.sqrt(counted), real_dtype()),
-            span=each.span,
-            drift=jnp.asarray(horizon, real_dtype()),
-            sensitivity=each.span + relative_values,
-        )
+        relative_values = 2 * span * self._distances_from(0)
+        return span + relative_values
 
     @property
     def assumptions(self) -> tuple[str, ...]:
@@ -124,9 +95,3 @@ class Average(AbstractObjective):
         constant, rate = self.mixing
         floats = jnp.finfo(rate.dtype)
         return constant, jnp.minimum(rate * (1 + floats.eps), 1 - floats.epsneg)
-
-
-def _each(rewards: RewardRanges) -> Range:
-    """The range of one reward. Episodes never end, so it is that of a step which goes on."""
-    assert rewards.going is not None
-    return rewards.going

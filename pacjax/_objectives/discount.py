@@ -10,6 +10,9 @@ from jaxtyping import Array, ArrayLike, Float
 
 from pacjax._base.checks import ArrayInput, is_traced, real_dtype, within
 
+NEGLIGIBLE_SHARE = 1e-4
+"""The share of the range of values that a default horizon may leave out."""
+
 _CLOSEST_IN_FLOAT32 = 1e-10
 """The least distance from 1 that two float32 numbers hold to four digits."""
 _NEAR_ONE = 0.9

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from pacjax._exact.chain import DENSE_UP_TO, PolicyChain, from_start
+from pacjax._exact.evaluators import span_of
 from pacjax._models.capabilities import mdp_of
 from pacjax._models.interface import AbstractModel
 from pacjax.policies._interface import AbstractPolicy, behaves_as
@@ -32,21 +33,32 @@ def suits_doubling(model: AbstractModel, policies: AbstractPolicy) -> bool:
 
 
 def value_by_doubling(model: AbstractModel, policies: Softmax | Tabular, steps: int) -> Float[Array, "*batch"]:
-    """The expected discounted sum of `steps` rewards."""
+    """The expected return of `steps` steps."""
     mdp = mdp_of(model, "An exact gradient")
     discount = model.objective.discount
     probabilities = jnp.asarray(policies.reshape(-1).probabilities)
     chain = PolicyChain(mdp, probabilities, mdp.expected_reward, discount)
-    # A block is a run of steps. It pays `reward`, and `moves` is the discounted law of the state after it.
     moves = discount.value * chain.transitions()
     reward = chain.reward.T
-    values = jnp.zeros_like(reward)
+    zero = jnp.zeros_like(reward)
+    span = span_of(model.objective, steps)
+    assert span is not None
+    paid = _earlier(zero, reward, moves, span.steps - span.first_paid)
+    values = _earlier(paid, zero, moves, span.first_paid) / span.divisor
+    return from_start(mdp, values.T).reshape(policies.batch_shape)
+
+
+def _earlier(
+    values: Float[Array, "P S"], reward: Float[Array, "P S"], moves: Float[Array, "P S S"], blocks: int
+) -> Float[Array, "P S"]:
+    """The values this many blocks of steps earlier.
+
+    A block pays `reward`, and `moves` is the discounted law of the state after it.
+    """
 
     def before(later: Float[Array, "P S"]) -> Float[Array, "P S"]:
-        """The values one block earlier."""
         return reward + (moves * later[:, None]).sum(-1)
 
-    blocks = steps
     while blocks > _FEW_BLOCKS:
         blocks, odd = divmod(blocks, 2)
         if odd:
@@ -55,4 +67,4 @@ def value_by_doubling(model: AbstractModel, policies: Softmax | Tabular, steps: 
         moves = jnp.matmul(moves, moves, precision="highest")
     for _ in range(blocks):
         values = before(values)
-    return from_start(mdp, values.T).reshape(policies.batch_shape)
+    return values

@@ -5,7 +5,7 @@ from exact.badly_scaled import LARGE, SMALL, assert_accurate, badly_scaled, opti
 from reference import assert_agrees, assert_refused, problem
 
 import pacjax as pj
-from pacjax._exact.solve import optimal_value, shortfalls
+from pacjax._exact.solve import optimal_value, solve_with_shortfalls
 
 slow = pytest.mark.slow
 
@@ -95,7 +95,8 @@ def test_the_gradient_of_the_optimum(horizon):
 def test_shortfalls_keep_their_digits(states):
     case = badly_scaled(spikes, states, 0.999999)
     q = optimal_q(case)[: states // 2]
-    np.testing.assert_allclose(shortfalls(case.model())[: states // 2], q.max(-1, keepdims=True) - q, atol=1e-5)
+    _, shortfalls = solve_with_shortfalls(case.model())
+    np.testing.assert_allclose(shortfalls[: states // 2], q.max(-1, keepdims=True) - q, atol=1e-5)
 
 
 def test_taxi_with_a_discount_near_one():

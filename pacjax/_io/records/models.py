@@ -19,10 +19,12 @@ from pacjax._models.sensor import Sensor
 from pacjax._models.simulator import Simulator
 from pacjax._models.tabular import Seats
 from pacjax._models.wide import WideRows
+from pacjax._models.windowed import Windowed
 from pacjax._objectives.average import Average
 from pacjax._objectives.discount import Discount
 from pacjax._objectives.discounted import Discounted, TimeLimited
 from pacjax._objectives.interface import AbstractObjective
+from pacjax._objectives.windowed import WindowMean
 from pacjax._sampling.forms import Form
 from pacjax.rewards import Random
 
@@ -127,6 +129,7 @@ KINDS = (
     direct("discounted", Discounted, "discount cost"),
     direct("time-limited", TimeLimited, "discount cost time_limit"),
     direct("average", Average, "mixing burn_in cost", attributes={"burn_in": "fixed_burn_in"}),
+    direct("window mean", WindowMean, "steps warm_up cost"),
     direct("reward bounds", RewardBounds, "reward_range return_range reward_std"),
     # A successor's sign bit is set if the outcome ends the episode.
     direct(
@@ -142,6 +145,7 @@ KINDS = (
     direct("seats", Seats, "actions observations shared action_names observation_names"),
     direct("game", MarkovGame, "joint payoffs seats"),
     direct("average reward", AverageReward, "model average"),
+    direct("windowed", Windowed, "model window"),
     direct("induced chain", InducedChain, "mdp order"),
     Kind("random reward", Random, _random_fields, _random),
     Kind("pomdp", POMDP, _pomdp_fields, _pomdp),

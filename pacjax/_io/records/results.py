@@ -19,9 +19,14 @@ KINDS = (
         "states observations actions rewards alive returns metrics metric_totals",
         absent={"metrics": {}, "metric_totals": {}},
     ),
-    direct("solution", Solution, "value policy q state_values"),
+    direct("solution", Solution, "value policy q state_values quantity", absent={"quantity": None}),
     direct("identification", Identification, "policy index epsilon mismatch differences"),
-    direct("error curve", ErrorCurve, "sup_error value sizes horizon reference_size common searched"),
+    direct(
+        "error curve",
+        ErrorCurve,
+        "sup_error value sizes horizon reference_size common searched sobol",
+        absent={"sobol": False},
+    ),
     direct(
         "exploration",
         Exploration,

@@ -1,0 +1,66 @@
+"""What the objectives that take a mean over steps share."""
+
+import abc
+import math
+
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int, UInt32
+
+from pacjax._base.checks import real_dtype
+from pacjax._objectives.discount import Discount
+from pacjax._objectives.interface import AbstractObjective
+from pacjax._objectives.ranges import Range, RewardRanges, Scales
+
+
+class AbstractMean(AbstractObjective):
+    """The mean of the rewards of some consecutive steps, in an episode that never ends."""
+
+    @abc.abstractmethod
+    def counted(self, horizon: int) -> range:
+        """The steps that count in a simulation of `horizon` steps. It raises if that is too short."""
+
+    @abc.abstractmethod
+    def _sensitivity(self, span: Float[Array, "..."]) -> Float[Array, "..."]:
+        """`Scales.sensitivity`, for rewards of this span."""
+
+    @property
+    def discount(self) -> Discount:
+        return Discount.of(1.0)
+
+    @property
+    def quantity(self) -> str:
+        return "cost a step" if self.cost else "reward a step"
+
+    @property
+    def needs_horizon(self) -> bool:
+        return False
+
+    def weights(self, t: UInt32[Array, " steps"], horizon: int) -> Float[Array, " steps"]:
+        counted = self.counted(horizon)
+        counts = (counted.start <= t) & (t < counted.stop)
+        return counts.astype(real_dtype()) / len(counted)
+
+    def remainder(self, rewards: RewardRanges, start: int | Int[Array, ""], horizon: int) -> Range:
+        counted = self.counted(horizon)
+        left = counted.stop - jnp.clip(start, counted.start, counted.stop)
+        return range_of_one(rewards).times(left / len(counted))
+
+    def scales(self, rewards: RewardRanges, horizon: int) -> Scales:
+        each = range_of_one(rewards)
+        counted = self.counted(horizon)
+        return Scales(
+            absolute_sum=each.size,
+            weight=jnp.ones((), real_dtype()),
+            noise_gain=jnp.asarray(1 / math.sqrt(len(counted)), real_dtype()),
+            span=each.span,
+            # Two coupled episodes can part at any step, counted or not.
+            drift=jnp.asarray(counted.stop, real_dtype()),
+            sensitivity=self._sensitivity(each.span),
+        )
+
+
+def range_of_one(rewards: RewardRanges) -> Range:
+    """The range of one reward: that of a step which goes on, or else that of sums, since it is a sum over one step."""
+    each = rewards.sums if rewards.going is None else rewards.going
+    assert each is not None
+    return each
