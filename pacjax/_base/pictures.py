@@ -86,7 +86,22 @@ def draw_map(ax: Axes, points: Points, parameters: Table, quantity: str) -> None
         _mark_infeasible(ax, points, x, y)
     ax.figure.colorbar(colours, ax=ax, label=literal(quantity))
     ax.set(xlabel=literal(x_name), ylabel=literal(y_name))
-    _finish(ax, points, x, y)
+    _finish(ax, points, x, y, _emptiest_corner(x, y, points.winner))
+
+
+def _emptiest_corner(x: np.ndarray, y: np.ndarray, winner: int | None) -> str:
+    """Where a legend hides least. Matplotlib's own choice does not see a heat map's cells."""
+    x, y = x.astype(float), y.astype(float)
+    right = x > (x.min() + x.max()) / 2
+    upper = y > (y.min() + y.max()) / 2
+    corners = {
+        "upper right": upper & right,
+        "lower right": ~upper & right,
+        "upper left": upper & ~right,
+        "lower left": ~upper & ~right,
+    }
+    free = [corner for corner, inside in corners.items() if winner is None or not inside[winner]]
+    return min(free, key=lambda corner: corners[corner].sum())
 
 
 class _Side(NamedTuple):
@@ -101,16 +116,14 @@ class _Side(NamedTuple):
         levels, cell = np.unique(column, return_inverse=True)
         centres = levels.astype(float)
         # At their own coordinates, levels such as 1, 10 and 100 would leave the first cells too thin to see.
-        if not np.isfinite(centres).all() or np.diff(centres).max() > 3 * np.diff(centres).min():
+        if np.diff(centres).max() > 3 * np.diff(centres).min():
             centres = np.arange(len(levels), dtype=float)
         return cls(levels, centres, cell)
 
     @property
     def edges(self) -> Float[np.ndarray, " edges"]:
         halves = np.diff(self.centres) / 2
-        return np.concatenate(
-            [self.centres[:1] - halves[:1], self.centres[:-1] + halves, self.centres[-1:] + halves[-1:]]
-        )
+        return np.array([self.centres[0] - halves[0], *(self.centres[:-1] + halves), self.centres[-1] + halves[-1]])
 
     def ticks(self) -> tuple[np.ndarray, list[str]]:
         texts = report.distinct_texts(self.levels, list(range(len(self.levels))))
@@ -172,11 +185,11 @@ def _hatch_infeasible(ax: Axes, points: Points, across: _Side, up: _Side) -> Non
     ax.add_artist(PathPatch(path, label="infeasible", **style))
 
 
-def _finish(ax: Axes, points: Points, x: np.ndarray, y: np.ndarray) -> None:
+def _finish(ax: Axes, points: Points, x: np.ndarray, y: np.ndarray, corner: str = "best") -> None:
     """Mark the winner, and give a legend to whatever has a name."""
     if points.winner is not None:
         label = literal(textwrap.fill(f"selected: {points.winner_name}", _NAME_WIDTH))
         style = {"marker": "*", "s": 220, "color": "white", "edgecolors": "black", "zorder": 4, "clip_on": False}
         ax.scatter(x[points.winner], y[points.winner], label=label, **style)
     if ax.get_legend_handles_labels()[0]:
-        ax.legend()
+        ax.legend(loc=corner, markerscale=0.7, framealpha=0.9, fontsize="small")

@@ -94,19 +94,19 @@ class AbstractReport(eqx.Module):
             return eqx.tree_pformat(self)
         if self._stack_shape():
             return self._stack_text()
-        return as_text(self.summary(), self._printed(), self._limits())
+        return as_text(self.summary(), self._printed(self.table()), self._limits())
 
     def _repr_html_(self) -> str | None:
         if not self._is_concrete() or self._stack_shape():
             return None  # A notebook then shows the text.
-        table = self._printed()
+        table = self._printed(self.table())
         lines = "<br>".join(map(html.escape, _marked_summary(self.summary(), table).splitlines()))
         return f"<p>{lines}</p>\n{render(table, 'html', self._limits())}"
 
-    def _printed(self) -> Table:
+    def _printed(self, table: Table) -> Table:
         """The table as it is shown. A result that has `names` for its policies shows those in place of indices."""
         names = getattr(self, "names", None)
-        return self.table() if names is None else names.printed(self.table())
+        return table if names is None else names.printed(table)
 
     def _is_concrete(self) -> bool:
         leaves = jax.tree.leaves(self)
@@ -150,7 +150,7 @@ def digits_between(lower: SupportsFloat, upper: SupportsFloat) -> int:
 
 
 def distinct_texts(column: np.ndarray, rows: Sequence[int]) -> list[str]:
-    """Text for some entries of a column, in enough digits to tell its values apart."""
+    """Text for some entries of a column, in enough digits to tell its values apart. NaN is left blank."""
     if column.dtype.kind != "f":
         return [str(column[row]) for row in rows]
     levels = np.unique(column[np.isfinite(column)]).astype(float)
@@ -161,7 +161,7 @@ def distinct_texts(column: np.ndarray, rows: Sequence[int]) -> list[str]:
         whole = len(f"{abs(levels).max():.0f}")
         digits = int(max(needed.max(initial=_DIGITS), whole if whole < 10 else 0))
     # From the shortest text, so that a float32's 0.1 stays 0.1 at any number of digits.
-    return [f"{float(str(column[row])):.{digits}g}" for row in rows]
+    return ["" if np.isnan(column[row]) else f"{float(str(column[row])):.{digits}g}" for row in rows]
 
 
 def _rounded(x: SupportsFloat, digits: int, rounding: Rounding | None) -> str:

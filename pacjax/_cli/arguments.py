@@ -3,14 +3,17 @@
 from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError
 from pathlib import Path
 
+from pacjax._cli.references import reference
+
 BOUNDS = {
     "betting": "Betting",
     "bernstein": "EmpiricalBernstein",
     "hoeffding": "Hoeffding",
     "catoni": "Catoni",
     "median": "MedianOfMeans",
+    "normal": "Normal",
 }
-"""The class in `pacjax.bounds` for each choice of `certify --method`."""
+"""The class in `pacjax.bounds` for each choice of `--bound`."""
 METHODS = {"exact": "Exact", "score": "ScoreFunction", "cross-entropy": "CrossEntropy"}
 """The class in `pacjax.methods` for each choice of `search --method`."""
 AGENTS = "median", "average", "rmax", "mbie", "random"
@@ -19,6 +22,9 @@ WHOLE_RESULT = ".npz"
 TABLES = ".csv", ".json"
 PICTURES = ".png", ".pdf", ".svg"
 
+_MEASURE = 'a metric, "sold/demand", "quantile(0.95, wait)", "cvar(0.95)" or FILE.py:NAME'
+_SOBOL = "use scrambled Sobol' points, for less variance"
+
 
 def count(text: str) -> int:
     """A positive whole number, which may be written as 1e5 or 100_000."""
@@ -26,6 +32,10 @@ def count(text: str) -> int:
     if not (value.is_integer() and value >= 1):
         raise ArgumentTypeError(f"{text} is not a positive whole number")
     return int(value)
+
+
+def count_or_file(text: str) -> int | str:
+    return text if reference(text) else count(text)
 
 
 def limit(text: str) -> int | None:
@@ -63,7 +73,11 @@ def parser() -> ArgumentParser:
 
 def _model_and_files(command: ArgumentParser) -> None:
     add = command.add_argument
-    add("model", help="a .POMDP, .mdp or .dpomdp file, gzipped or not; a built-in domain such as tiger; a Gymnasium id")
+    add(
+        "model",
+        help="FILE.py:NAME for your own; a .POMDP, .mdp or .dpomdp file, gzipped or not; a built-in domain such as "
+        "tiger; a Gymnasium id",
+    )
     add("--discount", type=float, help="default: the model's own, or 0.99 for Gymnasium")
     add(
         "--time-limit",
@@ -85,9 +99,23 @@ def _model_and_files(command: ArgumentParser) -> None:
     add("--checkpoint", type=Path, metavar="FOLDER", help="save progress here, and resume from it")
 
 
-def _policies(command: ArgumentParser) -> None:
+def _rules(command: ArgumentParser) -> None:
+    command.add_argument(
+        "--rules", metavar="FILE.py:NAME", help="your own policies; default: `rules` in the model's file, if it has any"
+    )
+
+
+def _window(command: ArgumentParser) -> None:
     add = command.add_argument
-    add("--policies", type=count, default=100, help="how many random policies (default: 100)")
+    add("--window", type=count, metavar="STEPS", help="count the mean reward a step over this many steps")
+    add("--warm-up", type=int, default=0, metavar="STEPS", help="steps before the window (default: 0)")
+
+
+def _policies(command: ArgumentParser) -> None:
+    _rules(command)
+    _window(command)
+    add = command.add_argument
+    add("--policies", type=count_or_file, help="how many random policies (default: 100)")
     add("--policy", help="in place of those: a .npz, .pg, .alpha or .policy file, 'optimal' or 'uniform'")
     add("--start-node", type=int, help="run a .pg file as it stands, from this node")
     add("--nodes", type=count, help="draw controllers of this size, not memoryless policies")
@@ -105,6 +133,34 @@ def _delta(command: ArgumentParser) -> None:
     command.add_argument("--delta", type=float, default=0.05, help="the chance that the claim is false (default: 0.05)")
 
 
+def _bound(command: ArgumentParser, *flags: str) -> None:
+    about = "default: betting, or catoni for unbounded rewards; normal is approximate, and needs no range"
+    command.add_argument(*flags, dest="bound", choices=list(BOUNDS), type=str.lower, help=about)
+
+
+def _scenarios(command: ArgumentParser) -> None:
+    source = command.add_mutually_exclusive_group()
+    source.add_argument("--sobol", action="store_true", help=_SOBOL)
+    source.add_argument("--recorded", metavar="DATA", help="replay a .npy or .csv file with a row for each scenario")
+    source.add_argument("--bootstrap", metavar="DATA", help="resample one long series, with a row for each step")
+    command.add_argument("--block", type=count, metavar="STEPS", help="the length of the bootstrap's blocks")
+    command.add_argument("--period", type=count, metavar="STEPS", help="the length of a season in that series")
+
+
+def _aim(command: ArgumentParser) -> None:
+    aim = command.add_mutually_exclusive_group()
+    aim.add_argument("--minimize", metavar="MEASURE", help=_MEASURE)
+    aim.add_argument("--maximize", metavar="MEASURE", help="likewise; default: the model's own objective")
+    command.add_argument(
+        "--subject-to",
+        nargs="+",
+        action="extend",
+        metavar="CONSTRAINT",
+        help='such as "sold/demand>=0.97", with "+-0.002" after it for a tolerance, or FILE.py:NAME; '
+        "the exit status is 3 if no policy is found to meet them",
+    )
+
+
 # Each command's own
 
 
@@ -116,33 +172,50 @@ def _curve(command: ArgumentParser) -> None:
     )
     add("--repetitions", type=count, default=12, help="default: 12")
     add("--noise", choices=["common", "independent", "both"], default="common", help="default: common")
+    add("--sobol", action="store_true", help=_SOBOL)
 
 
 def _evaluate(command: ArgumentParser) -> None:
     _policies(command)
-    command.add_argument("-n", "--n", type=count, default=10_000, help="scenarios (default: 10000)")
+    _scenarios(command)
+    add = command.add_argument
+    add("-n", "--n", type=count, help="scenarios (default: 10000, or all the records)")
+    add("--measure", "--measures", nargs="+", action="extend", metavar="MEASURE", help=f"estimate also {_MEASURE}")
+    add("--tradeoff", nargs=2, metavar=("X", "Y"), help="plot one measure against another, with their frontier")
 
 
 def _certify(command: ArgumentParser) -> None:
     _policies(command)
+    _scenarios(command)
     _delta(command)
+    _bound(command, "--method", "--bound")
     size = command.add_mutually_exclusive_group()
-    size.add_argument("-n", "--n", type=count, help="scenarios (default: 10000)")
+    size.add_argument("-n", "--n", type=count, help="scenarios (default: 10000, or all the records)")
     size.add_argument("--epsilon", type=float, help="sample until every limit is within this of its estimate")
     command.add_argument("--baseline", metavar="POLICY", help="certify differences from this one, named like --policy")
-    command.add_argument("--method", choices=list(BOUNDS), help="default: betting, or catoni for unbounded rewards")
+    command.add_argument("--measure", help=f"in place of the mean return, {_MEASURE}")
 
 
 def _select(command: ArgumentParser) -> None:
     _policies(command)
+    _scenarios(command)
+    _aim(command)
     _delta(command)
-    command.add_argument("--epsilon", type=float, default=0.1, help="default: 0.1")
+    _bound(command, "--method", "--bound")
+    add = command.add_argument
+    add("--epsilon", type=float, help="how much worse than the best the winner may be (default: 0.1)")
+    add("--budget", type=count, metavar="N", help="spend at most this many replications, and report the gap shown")
 
 
 def _search(command: ArgumentParser) -> None:
+    _rules(command)
+    _window(command)
+    _scenarios(command)
+    _aim(command)
     _delta(command)
+    _bound(command, "--bound")
     add = command.add_argument
-    add("--policy", help="where to start, named as for evaluate; default: a random policy")
+    add("--policy", help="where to start, named as for evaluate; default: the rules, or a random policy")
     add("--nodes", type=count, help="the size of a controller (default: 8 if the state is hidden, 3 in a game)")
     add("--method", choices=list(METHODS), help="default: exact where possible")
     add("--restarts", type=count, help="default: the method's own")
@@ -151,7 +224,7 @@ def _search(command: ArgumentParser) -> None:
     add("--horizon", type=count, help="steps; default: the time limit, or those with 99.9%% of the discount's weight")
     add("--fixed", action="store_true", help="train on one fixed set of scenarios")
     add("--held-out", type=count, default=10_000, help="scenarios to certify on (default: 10000)")
-    command.set_defaults(policies=1, start_node=None, deterministic=False)
+    command.set_defaults(policies=None, start_node=None, deterministic=False)
 
 
 def _explore(command: ArgumentParser) -> None:
@@ -168,3 +241,4 @@ def _explore(command: ArgumentParser) -> None:
     add("--runs", type=count, default=100, help="default: 100")
     add("--agents", type=count, default=1, help="concurrent agents sharing a learner (default: 1)")
     add("--delay", type=int, default=0, help="further steps between updates (default: 0)")
+    command.set_defaults(window=None, warm_up=0)

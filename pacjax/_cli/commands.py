@@ -1,9 +1,10 @@
 """What each command does."""
 
 import contextlib
+import dataclasses
 from argparse import Namespace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -11,34 +12,66 @@ from jaxtyping import PRNGKeyArray
 
 import pacjax as pj
 from pacjax._base import report
-from pacjax._cli import inputs
+from pacjax._cli import aims, inputs
 from pacjax._cli.arguments import BOUNDS, METHODS, WHOLE_RESULT
 from pacjax._cli.outputs import Outcome, side_by_side, unused_names, write_all
+from pacjax._cli.scenarios import AMPLE_SIZE, USUAL_SIZE, special_scenarios
+from pacjax._cli.user_files import UserFiles, user_files
 from pacjax._exact.value import has_exact_value
 from pacjax._explore.agent import AbstractAgent
-from pacjax._models.built_in import AbstractSummed
 from pacjax._models.capabilities import tables_of
 from pacjax._models.interface import AbstractModel
+from pacjax._sampling.scenarios import Scenarios
+from pacjax._stats.confidence import AbstractBound
 from pacjax.policies._interface import AbstractPolicy
 
 _CONTROLLER_NODES = 8
 _PLAYER_NODES = 3
 
 
-class _Keys(NamedTuple):
-    policies: PRNGKeyArray
-    simulation: PRNGKeyArray
+class _Call(NamedTuple):
+    """What every command starts from."""
+
+    options: Namespace
+    files: UserFiles
+    model: AbstractModel
+    key: PRNGKeyArray
+    policy_key: PRNGKeyArray
+
+    def policies(self, count: int = 100) -> AbstractPolicy:
+        return inputs.load_policies(self.options, self.model, self.files, self.policy_key, count)
+
+    def scenarios(self, n: int | None, usual: int) -> Scenarios | None:
+        return special_scenarios(self.options, self.model, self.key, n, usual)
+
+    def horizon(self, scenarios: Scenarios | None = None) -> int | None:
+        """The `horizon` for a verb. Scenarios that it is given have their own."""
+        return inputs.given_horizon(self.options, self.model) if scenarios is None else None
+
+    @property
+    def sampled(self) -> AbstractModel:
+        return inputs.sampled(self.options, self.model)
+
+    @property
+    def bound(self) -> AbstractBound | None:
+        return getattr(pj.bounds, BOUNDS[self.options.bound])() if self.options.bound else None
 
 
-def run(options: Namespace) -> None:
-    """Run a command, write its files and print its table."""
+def run(options: Namespace) -> bool:
+    """Run a command, write its files and print its table. Returns false if it found no feasible policy."""
     if _compares_several(options) and any(path.suffix.lower() == WHOLE_RESULT for path in options.out or ()):
         raise ValueError("A .npz file holds one result, and this command compares several. Write .csv or .json.")
-    model = inputs.load_model(options)
-    keys = _Keys(*jax.random.split(inputs.key_for(options.seed)))
-    with pj.checkpoint(options.checkpoint) if options.checkpoint else contextlib.nullcontext():
-        outcome = _COMMANDS[options.command](options, model, keys)
+    with user_files() as files:
+        model = inputs.load_model(options, files)  # First, since the user's file may configure JAX.
+        policy_key, key = jax.random.split(inputs.key_for(options.seed))
+        call = _Call(options, files, model, key, policy_key)
+        with pj.checkpoint(options.checkpoint) if options.checkpoint else contextlib.nullcontext():
+            outcome = _COMMANDS[options.command](call)
+        _deliver(outcome, options)
+    return outcome.is_feasible
 
+
+def _deliver(outcome: Outcome, options: Namespace) -> None:
     paths = options.out or unused_names(options.command)
     failures = {}
     try:
@@ -60,19 +93,26 @@ def _compares_several(options: Namespace) -> bool:
     return options.command == "explore" and len(set(options.agent)) > 1
 
 
-def _curve(options: Namespace, model: AbstractSummed, keys: _Keys) -> Outcome:
-    horizon = inputs.given_horizon(options, model)
-    policies = inputs.load_policies(options, model, keys.policies)
+def _given(**keywords: Any) -> dict[str, Any]:
+    """Those that have a value, so that the verb's own defaults stand for the others."""
+    return {name: value for name, value in keywords.items() if value is not None}
+
+
+def _curve(call: _Call) -> Outcome:
+    options = call.options
+    horizon = call.horizon()
+    policies = call.policies()
     curves = {}
     for noise in ["common", "independent"] if options.noise == "both" else [options.noise]:
         curves[noise] = pj.error_curve(
-            inputs.sampled(options, model),
+            call.sampled,
             policies,
-            keys.simulation,
+            call.key,
             sizes=options.sizes,
             repetitions=options.repetitions,
             horizon=horizon,
             common=noise == "common",
+            **_given(sobol=options.sobol or None),
         )
     return Outcome(
         reports={f"{noise} noise, slope {curve.slope:.2f}": curve for noise, curve in curves.items()},
@@ -81,11 +121,19 @@ def _curve(options: Namespace, model: AbstractSummed, keys: _Keys) -> Outcome:
     )
 
 
-def _evaluate(options: Namespace, model: AbstractSummed, keys: _Keys) -> Outcome:
-    scenarios = pj.Scenarios(keys.simulation, options.n, inputs.given_horizon(options, model))
-    policies = inputs.load_policies(options, model, keys.policies)
-    result = pj.evaluate(inputs.sampled(options, model), policies, scenarios)
+def _evaluate(call: _Call) -> Outcome:
+    options = call.options
+    model = call.model
+    scenarios = call.scenarios(options.n, USUAL_SIZE)
+    if scenarios is None:
+        scenarios = pj.Scenarios(call.key, options.n or USUAL_SIZE, call.horizon())
+    policies = call.policies()
+    tradeoff = [aims.measure(text, call.files) for text in options.tradeoff or ()]
+    measures = aims.measures(options.measure, call.files) + tradeoff
+    result = pj.evaluate(call.sampled, policies, scenarios, **_given(measures=measures or None))
     outcome = Outcome.of(result)
+    if tradeoff:
+        outcome.picture = lambda ax: result.plot_tradeoff(*tradeoff, ax=ax)
     if has_exact_value(model, policies):
         _add_exact_values(outcome, "exact", model, policies, result.horizon)
         if not model.objective.needs_horizon:
@@ -97,58 +145,66 @@ def _add_exact_values(
     outcome: Outcome, column: str, model: AbstractModel, policies: AbstractPolicy, horizon: int | None
 ) -> None:
     try:
-        outcome.table[column] = np.ravel(pj.exact_value(model, policies, horizon))
+        outcome.table[report.unused(column, outcome.table, "return")] = np.ravel(pj.exact_value(model, policies, horizon))
     except ValueError as error:  # The estimates stand without them.
         outcome.summary += f"\nThe column {column} is left out. {error}"
 
 
-def _certify(options: Namespace, model: AbstractSummed, keys: _Keys) -> Outcome:
-    horizon = inputs.given_horizon(options, model)
-    baseline = inputs.named_policy(options.baseline, options, model) if options.baseline else None
-    method = getattr(pj.bounds, BOUNDS[options.method])() if options.method else None
+def _certify(call: _Call) -> Outcome:
+    options = call.options
+    scenarios = call.scenarios(options.n, USUAL_SIZE if options.epsilon is None else AMPLE_SIZE)
+    horizon = call.horizon(scenarios)
+    baseline = inputs.named_policy(options.baseline, options, call.model, call.files) if options.baseline else None
     certificate = pj.certify(
-        inputs.sampled(options, model),
-        inputs.load_policies(options, model, keys.policies),
-        keys.simulation,
-        n=options.n,
+        call.sampled,
+        call.policies(),
+        scenarios or call.key,
+        n=options.n if scenarios is None else None,
         delta=options.delta,
         epsilon=options.epsilon,
         baseline=baseline,
-        method=method,
+        method=call.bound,
         horizon=horizon,
+        **_given(measure=aims.measure(options.measure, call.files)),
     )
     return Outcome.of(certificate)
 
 
-def _select(options: Namespace, model: AbstractSummed, keys: _Keys) -> Outcome:
+def _select(call: _Call) -> Outcome:
+    options = call.options
+    scenarios = call.scenarios(None, AMPLE_SIZE)
     selection = pj.select(
-        inputs.sampled(options, model),
-        inputs.load_policies(options, model, keys.policies),
-        keys.simulation,
-        epsilon=options.epsilon,
+        call.sampled,
+        call.policies(),
+        scenarios or call.key,
         delta=options.delta,
-        horizon=inputs.given_horizon(options, model),
+        method=call.bound,
+        horizon=call.horizon(scenarios),
+        **_given(epsilon=options.epsilon, budget=options.budget, **aims.aim(options, call.files)),
     )
-    return Outcome.of(selection)
+    return dataclasses.replace(Outcome.of(selection), is_feasible=bool(getattr(selection, "feasible", True)))
 
 
-def _search(options: Namespace, model: AbstractSummed, keys: _Keys) -> Outcome:
-    options.nodes = options.nodes or _default_nodes(model)
+def _search(call: _Call) -> Outcome:
+    options = call.options
+    options.nodes = options.nodes or _default_nodes(call.model)
     method = getattr(pj.methods, METHODS[options.method])() if options.method else None
+    scenarios = call.scenarios(None, USUAL_SIZE)
     found = pj.search(
-        model,
-        inputs.load_policies(options, model, keys.policies),
-        keys.simulation,
+        call.model,
+        call.policies(count=1),
+        scenarios or call.key,
         method=method,
         restarts=options.restarts,
         steps=options.steps,
         n=options.n,
-        horizon=inputs.given_horizon(options, model),
+        horizon=call.horizon(scenarios),
         fresh=not options.fixed,
         held_out=options.held_out,
         delta=options.delta,
+        **_given(bound=call.bound, **aims.aim(options, call.files)),
     )
-    return Outcome.of(found)
+    return dataclasses.replace(Outcome.of(found), is_feasible=bool(getattr(found, "feasible", True)))
 
 
 def _default_nodes(model: AbstractModel) -> int | None:
@@ -171,15 +227,16 @@ class _AgentSettings(NamedTuple):
         return f"k={self.k}, k_m={self.k_m}, q_max={self.q_max:.6g}, {tolerances}."
 
 
-def _explore(options: Namespace, model: AbstractSummed, keys: _Keys) -> Outcome:
-    settings = _agent_settings(options, model)
+def _explore(call: _Call) -> Outcome:
+    options = call.options
+    settings = _agent_settings(options, call.model)
     agents = {name: _agent(name, settings, accumulate=not options.fresh) for name in options.agent}
     results: dict[str, report.AbstractReport] = {}
     for name, agent in agents.items():
         results[name] = pj.explore(
-            model,
+            call.model,
             agent,
-            keys.simulation,
+            call.key,
             episodes=options.episodes,
             episode_length=options.episode_length,
             runs=options.runs,

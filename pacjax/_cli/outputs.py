@@ -4,7 +4,7 @@ import dataclasses
 import itertools
 import os
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import pacjax as pj
@@ -19,19 +19,24 @@ class Outcome:
     Attributes:
         reports: drawn on one pair of axes, by their labels in the legend.
         limits: the columns of `table` that must not be rounded inward.
+        picture: draws in place of the reports' own plots.
+        is_feasible: false if it looked for a policy that meets constraints, and found none.
     """
 
     reports: Mapping[str | None, report.AbstractReport]
     summary: str
     table: report.Table
     limits: Mapping[str, report.Rounding] = dataclasses.field(default_factory=dict)
+    picture: Callable[[report.Axes], object] | None = None
+    is_feasible: bool = True
 
     @classmethod
     def of(cls, result: report.AbstractReport) -> "Outcome":
         return cls({None: result}, result.summary(), result.table(), result._limits())
 
     def text(self) -> str:
-        return f"{self.summary}\n{report.render(self.table, 'simple', self.limits)}"
+        first = next(iter(self.reports.values()))
+        return report.as_text(self.summary, first._printed(self.table), self.limits)
 
 
 def side_by_side(reports: Mapping[str, report.AbstractReport], shared: str) -> report.Table:
@@ -89,8 +94,11 @@ def _draw(outcome: Outcome, path: Path, title: str) -> None:
     figure = Figure(layout="constrained")
     figure.suptitle(report.literal(title))
     ax = figure.add_subplot()
-    for label, result in outcome.reports.items():
-        result.plot(ax, label=label)
+    if outcome.picture is not None:
+        outcome.picture(ax)
+    else:
+        for label, result in outcome.reports.items():
+            result.plot(ax, label=label)
     with archive.replacing(path) as file:
         figure.savefig(file, format=path.suffix[1:].lower(), dpi=130)
 

@@ -25,38 +25,44 @@ class Names(eqx.Module):
         arrays: each starts with the batch axes.
         ndims: how many axes of each follow those.
         labels: for each array, the name of every number that a policy has in it.
+        texts: for each array, the words that its numbers stand for, if they do.
     """
 
     arrays: tuple[Numbers, ...] = ()
     ndims: tuple[int, ...] = eqx.field(static=True, default=())
     labels: tuple[tuple[str, ...], ...] = eqx.field(static=True, default=())
+    texts: tuple[tuple[str, ...], ...] = eqx.field(static=True, default=())
 
     @classmethod
     def of(cls, policies: AbstractPolicy) -> "Names":
-        return cls(*zip(*parameters_of(policies), strict=True))
+        parameters = parameters_of(policies)
+        if not parameters:
+            return cls()
+        arrays, ndims, labels, texts = zip(*parameters, strict=True)
+        # A user's own class may hold NumPy's arrays, and change them later.
+        arrays = tuple(array.copy() if isinstance(array, np.ndarray) else array for array in arrays)
+        return cls(arrays, ndims, labels, texts)
 
     # Words
 
     def words(self, index: Index = ()) -> str:
         """One policy's parameters, such as "s=12, S=26", or "" if it has none."""
-        return self._words([self._flat(index)])[0] if self.arrays else ""
+        if not self.arrays:
+            return ""
+        place = _flat(index, self._shape)
+        texts = {label: report.distinct_texts(column, [place])[0] for label, column in self._columns().items()}
+        return ", ".join(f"{label}={text}" for label, text in texts.items() if text)
 
     def name(self, index: Index = ()) -> str:
         """Its parameters, with its index only if they do not tell it from the others."""
-        return self._named(_numbered(index), self.words(index))
+        words = self.words(index)
+        if self._are_distinct():
+            return words
+        return f"{_numbered(index)} ({words})" if words else _numbered(index)
 
     def phrase(self, index: Index = ()) -> str:
         """Its name, as the subject of a sentence."""
         return f"the policy with {self.words(index)}" if self._are_distinct() else self.name(index)
-
-    def _named(self, number: str, words: str) -> str:
-        if self._are_distinct():
-            return words
-        return f"{number} ({words})" if words else number
-
-    def _words(self, places: list[int]) -> list[str]:
-        texts = {label: report.distinct_texts(column, places) for label, column in self._columns().items()}
-        return [", ".join(f"{label}={text[row]}" for label, text in texts.items()) for row in range(len(places))]
 
     # Tables
 
@@ -81,18 +87,12 @@ class Names(eqx.Module):
 
     def printed(self, table: report.Table) -> report.Table:
         """A result's table for the eye: no index where the parameters do its work, and these in enough digits."""
-        shown = dict(table)
-        indices = list(report.numbered("policy", self._shape))
-        columns = self._columns()
-        if list(table)[: len(indices)] != indices or len(table) <= len(indices) + len(columns):
-            return shown
-        for name, label in zip(list(table)[len(indices) :], columns, strict=False):
-            if not name.endswith(label):
-                return dict(table)  # The table is not one of policies.
-            shown[name] = report.as_printed(table[name])
-        if self._are_distinct():
-            return {name: column for name, column in shown.items() if name not in indices}
-        return shown
+        headings = [_heading(label, table) for label in self._columns()]
+        if not all(heading in table for heading in headings):
+            return table  # Its rows are not the policies.
+        indices = report.numbered("policy", self._shape) if self._are_distinct() else {}
+        shown = {name: column for name, column in table.items() if name not in indices}
+        return shown | {heading: report.as_printed(table[heading]) for heading in headings}
 
     # Pictures
 
@@ -139,16 +139,22 @@ class Names(eqx.Module):
         )
         ax = report.axes(ax)
         ylabel = f"{quantity} {band}".strip()
-        varying = {} if is_game or not names._are_distinct() else _varying(names._columns())
+        varying = {} if is_game else names._coordinates()
         if len(varying) == 1:
             pictures.draw_curve(ax, points, varying, ylabel, label)
         elif len(varying) == 2 and label is None and pictures.suits_map(varying):
             pictures.draw_map(ax, points, varying, quantity)
-        elif names.arrays and len(points.value) <= pictures.MOST_NAMED:
+        elif names._columns() and len(points.value) <= pictures.MOST_NAMED:
             pictures.draw_named(ax, points, names._each(shape, is_game), ylabel, label)
         else:
             pictures.draw_ranked(ax, points, ylabel, label)
         return report.mark(ax, approximate)
+
+    def _coordinates(self) -> report.Table:
+        """The parameters that vary, if they give each policy a point of its own."""
+        varying = _varying(self._columns())
+        are_numbers = all(column.dtype.kind != "U" and np.isfinite(column).all() for column in varying.values())
+        return varying if are_numbers and self._are_distinct() else {}
 
     def _each(self, shape: tuple[int, ...], is_game: bool) -> list[str]:
         """A name for each entry of an array of values."""
@@ -168,15 +174,14 @@ class Names(eqx.Module):
         """These names, unless the values have been rearranged without them."""
         return self if self._shape == batch_shape else Names()
 
-    def _flat(self, index: Index) -> int:
-        return _flat(index, self._shape)
-
     def _columns(self) -> report.Table:
         """Each parameter over the flattened batch. Of many, only those that vary."""
         columns: report.Table = {}
-        for array, labels in zip(self.arrays, self.labels, strict=True):
+        for array, labels, texts in zip(self.arrays, self.labels, self.texts, strict=True):
             entries = np.asarray(array).reshape(-1, len(labels))
-            if entries.dtype.kind not in "biuf":
+            if texts:
+                entries = np.array(texts)[entries]
+            elif entries.dtype.kind not in "biuf":
                 entries = entries.astype(np.float32)  # NumPy cannot sort or print bfloat16.
             for label, column in zip(labels, entries.T, strict=True):
                 columns[report.unused(label, columns, "parameter")] = column
@@ -188,9 +193,16 @@ class Names(eqx.Module):
         columns = list(self._columns().values())
         if not columns:
             return False
-        order = np.lexsort(columns)
-        differs = [column[order][1:] != column[order][:-1] for column in columns]
-        return bool(np.any(differs, 0).all())
+        # As places among its values, a column of text or with NaN compares like any other.
+        places = np.array([np.unique(column, return_inverse=True)[1] for column in columns])
+        return bool(np.diff(places[:, np.lexsort(places)]).any(0).all())
+
+
+def _heading(label: str, table: report.Table) -> str:
+    """The column that a parameter got, after giving way to others."""
+    while f"parameter_{label}" in table:
+        label = f"parameter_{label}"
+    return label
 
 
 def _varying(columns: report.Table) -> report.Table:

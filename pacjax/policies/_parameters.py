@@ -4,6 +4,7 @@ import dis
 import functools
 import inspect
 import math
+import re
 import types
 from typing import Any, NamedTuple
 
@@ -13,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PyTree
 
-from pacjax._base.checks import Numbers, namespace
+from pacjax._base.checks import Numbers, namespace, real_dtype
 from pacjax.policies._belief import AlphaVectors
 from pacjax.policies._combined import Mixture, NonStationary, OneOf
 from pacjax.policies._controller import Controller
@@ -25,6 +26,8 @@ from pacjax.policies._tables import Deterministic, Softmax, Tabular
 FEW = 8
 """The most numbers that make a name."""
 _MOST_SCALARS = 64
+_HOLDER = re.compile(r"^(\.(params|keywords)(?=\.))?\.")
+"""How a path starts. Flax and `Partial` keep all their arrays under one name, which tells none from another."""
 
 
 class Parameter(NamedTuple):
@@ -34,6 +37,8 @@ class Parameter(NamedTuple):
     ndim: int
     """The axes that follow the batch's."""
     labels: tuple[str, ...]
+    texts: tuple[str, ...] = ()
+    """If there are any, the numbers are places among them."""
 
 
 @functools.singledispatch
@@ -42,7 +47,7 @@ def parameters_of(policies: AbstractPolicy) -> list[Parameter]:
     return _labelled(_few(_arrays(policies), len(policies.batch_shape)), len(policies.batch_shape))
 
 
-@parameters_of.register(Tabular | Deterministic | Softmax | Controller | AlphaVectors | NonStationary | OneOf)
+@parameters_of.register(Tabular | Deterministic | Softmax | Controller | AlphaVectors | NonStationary)
 def _of_tables(policies: AbstractPolicy) -> list[Parameter]:
     return []
 
@@ -74,11 +79,38 @@ def _of_mixture(policies: Mixture) -> list[Parameter]:
 def _of_profile(policies: Profile) -> list[Parameter]:
     parameters = []
     for seat, batch in enumerate(policies.classes.value):
-        for array, ndim, labels in parameters_of(batch):
-            xp = namespace(array, policies.index)
-            chosen = xp.asarray(array)[xp.asarray(policies.index)[..., seat]]
-            parameters.append(Parameter(chosen, ndim, tuple(f"player{seat}.{label}" for label in labels)))
+        for parameter in parameters_of(batch):
+            xp = namespace(parameter.array, policies.index)
+            chosen = xp.asarray(parameter.array)[xp.asarray(policies.index)[..., seat]]
+            labels = tuple(f"player{seat}.{label}" for label in parameter.labels)
+            parameters.append(parameter._replace(array=chosen, labels=labels))
     return parameters
+
+
+@parameters_of.register(OneOf)
+def _of_several_kinds(policies: OneOf) -> list[Parameter]:
+    """The name of each policy's rule, and the parameters of all the rules, with NaN where a rule has no such one."""
+    options = policies.options.value
+    if any(option.batch_shape for option in options):
+        return []
+    xp = namespace(policies)
+    entries: dict[str, list[Any]] = {}
+    for place, option in enumerate(options):
+        for parameter in parameters_of(option):
+            for label, number in zip(parameter.labels, xp.asarray(parameter.array).ravel(), strict=True):
+                entries.setdefault(label, [np.nan] * len(options))[place] = number
+    index = xp.asarray(policies.index)
+    parameters = [Parameter(xp.asarray(row, real_dtype())[index], 0, (label,)) for label, row in entries.items()]
+    rules = tuple(map(_rule, options))
+    if len(set(rules)) > 1:
+        parameters.insert(0, Parameter(policies.index, 0, ("rule",), rules))
+    return parameters
+
+
+def _rule(policy: AbstractPolicy) -> str:
+    function = getattr(policy, "function", policy)
+    function = getattr(function, "func", function)  # of a partial
+    return getattr(function, "__name__", type(function).__name__).strip("<>")
 
 
 class _Argument(NamedTuple):
@@ -105,7 +137,7 @@ def _arrays(tree: PyTree, argument: _Argument | None = None) -> list[_Found]:
         if not path:
             found.append(_Found(argument.name, leaf, argument.parts))
         elif not isinstance(path[0], jax.tree_util.SequenceKey):
-            found.append(_Found(_dotted(path).removeprefix("."), leaf))
+            found.append(_Found(_HOLDER.sub("", _dotted(path)), leaf))
         elif len(argument.parts) == len(tree):
             found.append(_Found(argument.parts[path[0].idx] + _dotted(path[1:]), leaf))
         else:
@@ -190,7 +222,7 @@ def _argument_of(code: types.CodeType) -> _Argument:
 def _variables(instruction: dis.Instruction, action: str) -> tuple[str, ...]:
     """The local variables that an instruction loads or stores. From Python 3.13 on, one may do two things."""
     actions = [word for word in instruction.opname.split("_") if word in ("LOAD", "STORE")]
-    if ("FAST" not in instruction.opname and "DEREF" not in instruction.opname) or not actions:
+    if "FAST" not in instruction.opname and "DEREF" not in instruction.opname:
         return ()
     names = instruction.argval if isinstance(instruction.argval, tuple) else (instruction.argval,)
     return tuple(name for name, done in zip(names, actions, strict=False) if done == action)

@@ -3,4 +3,4 @@
 from pacjax._io.records.kind import direct
 from pacjax.policies._names import Names
 
-KINDS = (direct("names", Names, "arrays ndims labels"),)
+KINDS = (direct("names", Names, "arrays ndims labels texts"),)

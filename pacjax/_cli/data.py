@@ -1,0 +1,169 @@
+"""Recorded data in `.npy` and `.csv` files, as NumPy, pandas, R and spreadsheets write them."""
+
+import codecs
+import csv
+import io
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+_ARGUMENT = re.compile(r"(?P<path>.+\.(?:csv|tsv|txt|npy))(?::(?P<columns>.+))?", re.IGNORECASE)
+_MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none"}
+_FEWEST_NUMBERED = 4
+"""A first row of 0, 1, 2, ... is taken for a header if it is this long. A shorter one may well be data."""
+
+
+class Data(NamedTuple):
+    """The numbers in a file, and what was read, so that a user can see a misreading."""
+
+    array: np.ndarray
+    account: str
+
+
+def read_data(argument: str) -> Data:
+    """Read `FILE`, or of a table only `FILE:COLUMN,COLUMN`. A table of one column gives a vector."""
+    match = _ARGUMENT.fullmatch(argument)
+    if match is None:
+        raise ValueError(f"Cannot tell the format of {argument}: data must be in a .npy, .csv, .tsv or .txt file.")
+    path = Path(match["path"]).expanduser()
+    wanted = [name.strip() for name in match["columns"].split(",")] if match["columns"] else []
+    if path.suffix.lower() != ".npy":
+        return _read_table(path, wanted)
+    if wanted:
+        raise ValueError(f"{path} has no named columns to choose from.")
+    return _read_array(path)
+
+
+def _read_array(path: Path) -> Data:
+    try:
+        with path.open("rb") as file:
+            array = np.lib.format.read_array(file, allow_pickle=False)
+    except ValueError as error:
+        raise ValueError(f"{path} is not an array of numbers that numpy.save wrote: {error}") from None
+    if array.dtype.kind not in "biuf":
+        raise ValueError(f"{path} holds {array.dtype}, not numbers.")
+    bad = np.argwhere(~np.isfinite(array))
+    if len(bad):
+        raise ValueError(f"Entry {bad[0].tolist()} of {path} is {array[tuple(bad[0])]}, not a finite number.")
+    native = array.astype(array.dtype.newbyteorder("="), copy=False)
+    return Data(native, f"Read an array of shape {array.shape} from {path}.")
+
+
+def _read_table(path: Path, wanted: list[str]) -> Data:
+    lines, cells = _cells(path)
+    has_header = _is_header(cells[0].tolist())
+    names = cells[0].tolist() if has_header else [str(place + 1) for place in range(cells.shape[1])]
+    if has_header:
+        lines = lines[1:]
+        cells = cells[1:]
+    if not len(cells):
+        raise ValueError(f"{path} has a header and no data.")
+
+    for name in wanted:
+        if name not in names:
+            raise ValueError(f"{path} has no column {name!r}. It has {_listing(names)}.")
+    kept = [names.index(name) for name in wanted] or _data_columns(names, cells, has_header)
+    if not kept:
+        raise ValueError(f"{path} has no column of numbers. Its first row of data is {_listing(cells[0].tolist())}.")
+
+    array = _numbers(cells[:, kept])
+    if array is None:
+        row, place = next(at for at, cell in np.ndenumerate(cells[:, kept]) if not _is_number(cell))
+        column = names[kept[place]]
+        raise ValueError(
+            f"{path}, line {lines[row]}, column {column}: {str(cells[row, kept[place]])!r} is not a finite number."
+        )
+    columns = _listing([names[place] for place in kept])
+    after = ", after a header," if has_header else ""
+    account = f"Read {len(array):,} rows{after} from {path}: column{'s' * (len(kept) > 1)} {columns}."
+    return Data(array[:, 0] if len(kept) == 1 else array, account)
+
+
+def _cells(path: Path) -> tuple[list[int], np.ndarray]:
+    """The number of each line that is not blank, and a table of their cells as text."""
+    text = _text(path)
+    # `numpy.savetxt` puts "# " before a header, and spaces between numbers.
+    text = re.sub(r"\A(\s*)# +", r"\1", text)
+    first = text.lstrip("\r\n ").partition("\n")[0]
+    delimiter = next((mark for mark in "\t;," if mark in re.sub(r'"[^"]*"', "", first)), None)
+    if delimiter is None:
+        last = text.strip().rpartition("\n")[2].split()
+        delimiter = " " if len(last) > 1 and all(map(_is_number, last)) else ","
+    if delimiter == " ":
+        text = re.sub(r"(?m) +(?=\r?$)", "", text)
+    if delimiter == ";":  # Where semicolons part the cells, commas mark the decimals.
+        text = re.sub(r"(?<=\d),(?=\d)", ".", text)
+
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
+    try:
+        rows = {reader.line_num: row for row in reader if row}
+    except csv.Error as error:
+        raise ValueError(f"{path}, line {reader.line_num}: {error}") from None
+    while rows and len(last := rows[next(reversed(rows))]) > 1 and not any(last):
+        rows.popitem()  # A spreadsheet ends with rows of commas where cells were once filled.
+    if not rows:
+        raise ValueError(f"{path} is empty.")
+    width = len(next(iter(rows.values())))
+    for line, row in rows.items():
+        if len(row) != width:
+            raise ValueError(f"{path}, line {line}: there are {len(row)} entries, and {width} in the first row.")
+    return list(rows), np.char.strip(np.array(list(rows.values())))
+
+
+def _text(path: Path) -> str:
+    data = path.read_bytes()
+    is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    # A header in another encoding is no reason to refuse the numbers.
+    text = data.decode("utf-16" if is_wide else "utf-8-sig", errors="replace")
+    return re.sub(r"(?m)^[ \t]+(?=\r?$)", "", text)
+
+
+def _is_header(row: list[str]) -> bool:
+    numbers = [cell for cell in row if _is_float(cell)]
+    if not numbers:
+        return any(cell.lower() not in _MISSING for cell in row)
+    # pandas numbers columns that have no names, and leaves the cell above its index empty.
+    is_numbered = any(numbers == [str(first + place) for place in range(len(numbers))] for first in (0, 1))
+    return is_numbered and (len(numbers) >= _FEWEST_NUMBERED or row[0] == "")
+
+
+def _data_columns(names: list[str], cells: np.ndarray, has_header: bool) -> list[int]:
+    """All but an index, which has no name, and labels such as dates. With no header only the first can be labels."""
+
+    def is_label(place: int) -> bool:
+        column = cells[:, place]
+        is_text = not any(map(_is_float, column)) and any(cell.lower() not in _MISSING for cell in column)
+        return is_text and (has_header or place == 0)
+
+    return [place for place, name in enumerate(names) if name and not is_label(place)]
+
+
+def _numbers(cells: np.ndarray) -> np.ndarray | None:
+    """Integers if all are written so, and else floats. `None` if one is no finite number."""
+    for dtype in np.int64, np.float64:
+        try:
+            array = cells.astype(dtype)
+        except (ValueError, OverflowError):
+            continue
+        return array if np.isfinite(array).all() else None
+    return None
+
+
+def _is_float(cell: str) -> bool:
+    try:
+        float(cell)
+    except ValueError:
+        return False
+    return cell.lower() not in _MISSING
+
+
+def _is_number(cell: str) -> bool:
+    return _is_float(cell) and bool(np.isfinite(float(cell)))
+
+
+def _listing(names: list[str]) -> str:
+    if len(names) > 6:
+        return f"{', '.join(names[:3])}, ..., {names[-1]} ({len(names):,} in all)"
+    return ", ".join(names)
