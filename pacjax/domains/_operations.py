@@ -62,15 +62,15 @@ def inventory(
     lead_time = as_count("lead_time", lead_time, least=0, most=100)
     capacity = as_count("capacity", capacity, most=10**6)
     # Demand above the capacity sells no more than the capacity does.
-    at_most = special.pdtr(np.arange(capacity), _amount("demand", demand))
+    at_most = special.pdtr(np.arange(capacity), amount("demand", demand))
     shop = {
         "demand": inverse_cdf.Table(np.diff(at_most, prepend=0, append=1)),
         "empty": Shelf(stock=0, on_order=(0,) * lead_time),
         "capacity": capacity,
-        "price": _amount("price", price),
-        "unit_cost": _amount("unit_cost", unit_cost),
-        "order_cost": _amount("order_cost", order_cost),
-        "holding_cost": _amount("holding_cost", holding_cost),
+        "price": amount("price", price),
+        "unit_cost": amount("unit_cost", unit_cost),
+        "order_cost": amount("order_cost", order_cost),
+        "holding_cost": amount("holding_cost", holding_cost),
     }
     worst = -shop["order_cost"] - capacity * (shop["unit_cost"] + shop["holding_cost"])
     best = capacity * shop["price"]
@@ -146,8 +146,8 @@ def queue_admission(
         >>> print(pj.domains.queue_admission(fee=5).reward_range)
         [-5.  5.]
     """
-    odds = _amount("load", load)
-    queue = _Queue(odds / (1 + odds), _amount("fee", fee), _amount("waiting_cost", waiting_cost))
+    odds = amount("load", load)
+    queue = _Queue(odds / (1 + odds), amount("fee", fee), _amount("waiting_cost", waiting_cost))
     reward_range = -queue.fee, queue.fee
     return Simulator(_open_queue, _serve, discount, parameters=queue, reward_range=reward_range, num_actions=2)
 
@@ -182,6 +182,6 @@ def admission_rule(limit: ArrayLike, length: ArrayLike) -> Bool[Array, "..."]:
     return jnp.less(length, limit)
 
 
-def _amount(name: str, value: ArrayInput) -> Numbers:
+def amount(name: str, value: ArrayInput) -> Numbers:
     """As a float, so that its product with a count cannot wrap."""
     return 1.0 * within(name, value, lambda x: (x >= 0) & (x < math.inf), "finite and at least 0")
