@@ -10,7 +10,7 @@ from pacjax._stats.refutation import Declaration, Evidence, evidence_of, refutin
 
 _NOT_FINITE = (
     " had a return that is outside any range, so no interval would hold: one of its rewards was outside the declared "
-    "reward_range, or was not a finite number."
+    "reward_range, a metric was outside its metric_ranges, or one of these was not a finite number."
 )
 _OUTSIDE = " had a return that is outside the declared range by {value:g}, so no interval would hold."
 _REFUTED = " had returns that refute what is declared of the rewards, so no interval would hold. "

@@ -17,6 +17,7 @@ from pacjax.policies._interface import AbstractPolicy
 from pacjax.policies._tables import is_markov
 
 _RATE_ROUNDING = 1e-6
+_APPROXIMATE = "For an approximate answer that needs none, pass method=pj.bounds.Normal()."
 
 
 def mixing_rate(mdp: AbstractModel) -> float:
@@ -60,7 +61,7 @@ def with_mixing(model: AbstractModel, batches: tuple[AbstractPolicy, ...]) -> Ab
     tables = model.tables()
     declared = bounds_of(model)
     if tables is None and (declared is None or declared.reward_range is None):
-        raise Uncertifiable("A certificate of the average reward needs the Simulator's reward_range.")
+        raise Uncertifiable(f"A certificate of the average reward needs the Simulator's reward_range. {_APPROXIMATE}")
     if objective.mixing is not None:
         return objective
     if tables is not None and tables.shows_state and not is_traced(tables) and all(map(is_markov, batches)):
@@ -70,5 +71,6 @@ def with_mixing(model: AbstractModel, batches: tuple[AbstractPolicy, ...]) -> Ab
                 return replaced(objective, mixing=jnp.array([1.0, rate]))
     raise Uncertifiable(
         "A rare trap can lie beyond any horizon, so a certificate of the average reward needs a mixing bound, and "
-        "none follows from this model: pass AverageReward(model, mixing=(C, rho))."
+        "none follows from this model: pass AverageReward(model, mixing=(C, rho)). The mean over a fixed number of "
+        f"steps, Windowed(model, steps, warm_up), needs no mixing bound. {_APPROXIMATE}"
     )

@@ -8,15 +8,15 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from pacjax._base import schedule
-from pacjax._base.checks import Fault, Numbers, find, raise_faults
+from pacjax._base.checks import Fault, find, raise_faults
 from pacjax._base.compiling import compiled
 from pacjax._base.functions import replaced
 from pacjax._exact.chain import GAINS_DENSE_UP_TO
 from pacjax._exact.evaluation import Evaluation, chains_of, dimensions
 from pacjax._exact.evaluators import evaluator_for
 from pacjax._exact.value import MAX_ITERATIONS
-from pacjax._guarantees import paths
 from pacjax._guarantees.premises import Premises
+from pacjax._guarantees.reach import reach_of
 from pacjax._models.interface import AbstractModel
 from pacjax._models.tabular import AbstractTabular
 from pacjax._objectives.average import Average
@@ -41,7 +41,8 @@ def checked(
     tables = model.tables()
     if tables is None:
         return known
-    first_states = _first_states(tables, batches, paths.allowance(work))
+    # The bound need not hold from a state that no policy reaches.
+    first_states = jnp.asarray(reach_of(model, batches, work).by_any).any(-1)
     for batch in batches:
         if not batch.is_discrete:
             continue
@@ -61,14 +62,6 @@ def checked(
 
 
 _dimensions = compiled(dimensions)
-
-
-@compiled
-def _first_states(
-    tables: AbstractTabular, batches: tuple[AbstractPolicy, ...], entries: Int[Numbers, ""]
-) -> Bool[Array, " S"]:
-    """The bound need not hold from a state that no policy reaches."""
-    return paths.reachable_states(tables.dynamics, paths.used_actions(tables, batches), jnp.asarray(entries))
 
 
 # What the certificate needs of the bound.

@@ -1,18 +1,22 @@
 """What is known before sampling: the range of a return, and how far its mean can be from the value.
 
-`_derive` follows "From returns to values" in docs/guarantees.md, step by step and under the same numbers.
+`_steps` follows "From returns to values" in docs/guarantees.md, step by step and under the same numbers.
 """
 
 import dataclasses
+import itertools
+from collections.abc import Callable
 from typing import NamedTuple
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from pacjax._base.checks import Numbers, is_traced, real_dtype, require
+from pacjax._base.checks import Numbers, is_traced, namespace, real_dtype, require
 from pacjax._base.compiling import compiled
-from pacjax._guarantees.paths import allowance
+from pacjax._guarantees.reach import Reach, allowance, chunks, reach_of
 from pacjax._guarantees.rewards import Rewards, Uncertifiable, from_declarations, from_tables
 from pacjax._models.capabilities import require_usual_weights, tables_of
 from pacjax._models.interface import AbstractModel
@@ -40,44 +44,82 @@ class Premises(eqx.Module):
         above: and by at most this.
         sensitivity: the most that a value changes for each unit of total variation between two policies' actions.
         assumptions: what is taken on trust, as clauses to print.
+        declarations: the names of the user's declarations that the range and `std` come from.
+        own: on tables, narrower premises for each policy: one for the batch, and one for its baseline if it has one.
+            Their arrays have the batch's axes first. The other attributes hold for all these policies at once.
     """
 
-    low: Float[Array, "*players"]
-    high: Float[Array, "*players"]
-    std: Float[Array, "*players"]
-    below: Float[Array, "*players"]
-    above: Float[Array, "*players"]
-    sensitivity: Float[Array, "*players"]
+    low: Float[Numbers, "*players"]
+    high: Float[Numbers, "*players"]
+    std: Float[Numbers, "*players"]
+    below: Float[Numbers, "*players"]
+    above: Float[Numbers, "*players"]
+    sensitivity: Float[Numbers, "*players"]
     bounded: bool = eqx.field(static=True)
     assumptions: tuple[str, ...] = eqx.field(static=True)
+    declarations: tuple[str, ...] = eqx.field(static=True, default=())
+    own: tuple["Premises", ...] = ()
+
+    @property
+    def each(self) -> "Premises":
+        """The narrowest that is known of each policy. Its arrays broadcast to the axes of the batch and the players."""
+        return self.own[0] if self.own else self
 
     def of_differences(self) -> "Premises":
-        """The same for the difference between two policies."""
-        span = self.high - self.low
-        gap = self.above - self.below
-        return dataclasses.replace(self, low=-span, high=span, std=2 * self.std, below=-gap, above=gap)
+        """The same for the difference between any two policies. `each` is then for each one less the baseline."""
+        return _of_differences(self)
+
+    def against(self, leader: int) -> "Premises":
+        """For each policy of the flattened batch less one of them, in NumPy. If all are alike, the first axis is 1."""
+        each = jax.tree.map(lambda x: np.reshape(np.asarray(x), (-1, *self.low.shape)), self.each)
+        return _less(each, jax.tree.map(lambda x: x[leader % len(x)][None], each))
 
     def without_shift(self) -> "Premises":
         """Looser premises, under which the mean simulated return is itself the estimate."""
         return dataclasses.replace(self, below=jnp.minimum(self.below, 0), above=jnp.maximum(self.above, 0))
 
     @property
-    def shift(self) -> Float[Array, "*players"]:
+    def shift(self) -> Float[Numbers, "*players"]:
         """The least that the value is known to differ from the mean simulated return by."""
-        return jnp.clip(0, self.below, self.above)
+        xp = namespace(self.below)
+        return xp.asarray(xp.clip(xp.zeros((), self.below.dtype), xp.asarray(self.below), xp.asarray(self.above)))
 
     @property
-    def bias(self) -> Float[Array, "*players"]:
+    def bias(self) -> Float[Numbers, "*players"]:
         """The most that it may differ by, after that shift."""
-        return jnp.maximum(self.above - self.shift, self.shift - self.below)
+        xp = namespace(self.below)
+        return xp.asarray(xp.maximum(xp.asarray(self.above) - self.shift, self.shift - xp.asarray(self.below)))
+
+
+def _less(one: Premises, other: Premises) -> Premises:
+    """For a policy of which `one` is known, less a policy of which `other` is."""
+    return dataclasses.replace(
+        one,
+        low=one.low - other.high,
+        high=one.high - other.low,
+        std=one.std + other.std,
+        below=one.below - other.above,
+        above=one.above - other.below,
+        own=(),
+    )
+
+
+@compiled
+def _of_differences(known: Premises) -> Premises:
+    shared = _less(known, known)
+    if len(known.own) < 2:
+        return shared
+    policies, baseline = known.own
+    baseline = jax.tree.map(lambda x: jnp.broadcast_to(x, policies.low.shape), baseline)
+    return dataclasses.replace(shared, own=(_less(policies, baseline),))
 
 
 class Derived(NamedTuple):
     known: Premises
     declared: Declaration
     """What the samples must bear out."""
-    is_finite: Bool[Array, ""]
-    is_consistent: Bool[Array, ""]
+    is_finite: Bool[Numbers, ""]
+    is_consistent: Bool[Numbers, ""]
 
     def checked(self) -> Premises:
         """The premises, if they can bear a certificate. This waits for the device."""
@@ -99,8 +141,15 @@ def derive(
     work: int,
     any_policy: bool,
 ) -> Derived:
-    """The premises for these batches, or for `any_policy`. It costs a small share of `work` simulated steps."""
-    return _derive(model, objective, batches, horizon, allowance(work), any_policy)
+    """The premises for these batches, or for `any_policy`. It costs a small share of `work` simulated steps.
+
+    With no `work`, nothing will be simulated, so no policy gets premises of its own.
+    """
+    require_usual_weights(model, "A certificate")
+    reach = reach_of(model, () if any_policy else batches, work) if model.is_tabular else None
+    if reach is not None and not work:
+        reach = reach._replace(by_each=None)
+    return _derive(model, objective, batches, horizon, reach, allowance(work))
 
 
 @compiled
@@ -109,18 +158,61 @@ def _derive(
     objective: AbstractObjective,
     batches: tuple[AbstractPolicy, ...],
     horizon: int,
+    reach: Reach | None,
     entries: Int[Numbers, ""],
-    any_policy: bool,
 ) -> Derived:
-    require_usual_weights(model, "A certificate")
     _, lane = eqx.filter_eval_shape(first_lane, model, batches[0])
+    trusted = (*model.assumptions(), *objective.assumptions)
 
+    def derived(rewards: Rewards) -> Derived:
+        return _steps(rewards, objective, horizon, lane.reward.shape, trusted)
+
+    if reach is None:
+        return derived(from_declarations(model, objective, horizon, can_end=lane.alive is not None))
+    tables = tables_of(model, "A certificate")
+    on_paths = from_tables(tables, objective, batches, horizon)
+    shared = derived(on_paths(jnp.asarray(reach.by_any), jnp.asarray(entries)))
+    if reach.by_each is None:
+        return shared
+
+    def of_policy(taken: Bool[Array, "S A"]) -> Premises:
+        share = jnp.asarray(entries) // sum(batch.size for batch in batches)
+        return _narrower(derived(on_paths(taken & reach.by_any, share)).known, shared.known)
+
+    own = _by_batch(of_policy, jnp.asarray(reach.by_each), batches, tables.dynamics.successor.size)
+    return shared._replace(known=dataclasses.replace(shared.known, own=own))
+
+
+def _narrower(one: Premises, other: Premises) -> Premises:
+    """What follows if both hold."""
+    return dataclasses.replace(
+        one,
+        low=jnp.maximum(one.low, other.low),
+        high=jnp.minimum(one.high, other.high),
+        std=jnp.minimum(one.std, other.std),
+        below=jnp.maximum(one.below, other.below),
+        above=jnp.minimum(one.above, other.above),
+    )
+
+
+def _by_batch(
+    of_policy: Callable[[Array], Premises], taken: Bool[Array, "P S A"], batches: tuple[AbstractPolicy, ...], cost: int
+) -> tuple[Premises, ...]:
+    """The premises of each policy, found a chunk at a time and laid out as the batches are."""
+    by_chunk = jax.lax.map(lambda places: jax.vmap(of_policy)(taken[places]), chunks(len(taken), cost))
+    flat = jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), by_chunk)
+
+    def part(first: int, batch: AbstractPolicy) -> Premises:
+        return jax.tree.map(lambda x: x[first : first + batch.size].reshape(batch.batch_shape + x.shape[1:]), flat)
+
+    firsts = itertools.accumulate((batch.size for batch in batches), initial=0)
+    return tuple(map(part, firsts, batches))
+
+
+def _steps(
+    rewards: Rewards, objective: AbstractObjective, horizon: int, players: tuple[int, ...], trusted: tuple[str, ...]
+) -> Derived:
     # 1. Rewards, and the range of their weighted sum.
-    if model.is_tabular:
-        tables = tables_of(model, "A certificate")
-        rewards = from_tables(tables, objective, batches, horizon, entries=jnp.asarray(entries), any_policy=any_policy)
-    else:
-        rewards = from_declarations(model, objective, horizon, can_end=lane.alive is not None)
     scales = objective.scales(rewards.ranges, horizon)
 
     # 2. Noise.
@@ -148,7 +240,6 @@ def _derive(
     sensitivity = objective.scales(rewards.ranges_anywhere, horizon).sensitivity
 
     def per_player(x: ArrayLike) -> Float[Array, "*players"]:
-        players = lane.reward.shape
         return jnp.broadcast_to(jnp.asarray(x, real_dtype()), players or (1,)).reshape(players)
 
     known = Premises(
@@ -159,7 +250,8 @@ def _derive(
         above=per_player(gap.high),
         sensitivity=per_player(sensitivity),
         bounded=rewards.noise is None,
-        assumptions=(*rewards.assumptions, *model.assumptions(), *objective.assumptions),
+        assumptions=(*rewards.assumptions, *trusted),
+        declarations=rewards.declarations,
     )
     declared = Declaration(known.low, known.high, None if known.bounded else per_player(noise))
     is_finite = jnp.isfinite(std + gap.span).all()

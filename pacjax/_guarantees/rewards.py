@@ -1,20 +1,24 @@
 """What a model's tables or declarations say about its rewards, and about how faithfully they are drawn."""
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int, UInt32
 
 from pacjax._base.checks import real_dtype
+from pacjax._base.functions import Pure, replaced
 from pacjax._guarantees import paths
+from pacjax._guarantees.watched import paid_metrics
 from pacjax._models.capabilities import bounds_of
 from pacjax._models.interface import AbstractModel
 from pacjax._models.tables import per_outcome
 from pacjax._models.tabular import AbstractTabular
 from pacjax._objectives.interface import AbstractObjective
 from pacjax._objectives.ranges import Range, RewardRanges
+from pacjax._stats.confidence import AbstractBound
 from pacjax.policies._controller import Controller
 from pacjax.policies._interface import AbstractPolicy
 from pacjax.rewards import Random
@@ -24,11 +28,16 @@ _OUTCOME_ERROR = 2.0**-31
 _CELL_OF_BITS = 2.0**-32
 _CELL_OF_FLOATS = 2.0**-23
 """The most probability that one value of the noise stands for."""
+NEEDS_NO_RANGE = (
+    "Two answers need no range: method=pj.bounds.Normal() gives an approximate one, and "
+    "measure=pj.measures.Quantile(0.5) a proved one for the median, or for another quantile."
+)
 _UNDECLARED = (
     "A certificate needs to know how large rewards can be. Give the Simulator a reward_range or a return_range; "
     "for unbounded rewards, give it a reward_range for their mean and a reward_std. A model of your own declares "
-    "these in reward_bounds()."
+    f"these in reward_bounds(). {NEEDS_NO_RANGE}"
 )
+_MEANS = "each random reward has its stated mean, which was simulated in its place"
 
 
 class Uncertifiable(ValueError):
@@ -61,6 +70,8 @@ class Rewards(NamedTuple):
     """Whether the path is independent of that noise."""
     resolution: Resolution
     assumptions: tuple[str, ...]
+    declarations: tuple[str, ...] = ()
+    """The names of the user's declarations that these come from."""
 
 
 def from_declarations(model: AbstractModel, objective: AbstractObjective, horizon: int, *, can_end: bool) -> Rewards:
@@ -82,35 +93,46 @@ def from_declarations(model: AbstractModel, objective: AbstractObjective, horizo
         noise_moves_nothing=False,
         resolution=Resolution(),
         assumptions=("the declared bounds on rewards hold (the samples did not refute them)",),
+        declarations=_declarations(model, each=each is not None, sums=sums is not None, is_bounded=is_bounded),
     )
+
+
+def _declarations(model: AbstractModel, *, each: bool, sums: bool, is_bounded: bool) -> tuple[str, ...]:
+    of_metrics = [f"metric_ranges[{name!r}]" for name in paid_metrics(model)]
+    is_used = {"reward_range": each, "return_range": sums, "reward_std": not is_bounded}
+    return tuple(of_metrics or (name for name, used in is_used.items() if used))
 
 
 def from_tables(
-    tables: AbstractTabular,
-    objective: AbstractObjective,
-    batches: tuple[AbstractPolicy, ...],
-    horizon: int,
-    *,
-    entries: Int[Array, ""],
-    any_policy: bool,
-) -> Rewards:
-    """Each of two passes over the tables reads at most this many `entries`."""
+    tables: AbstractTabular, objective: AbstractObjective, batches: tuple[AbstractPolicy, ...], horizon: int
+) -> Callable[[Bool[Array, "S A"], Int[Array, ""]], Rewards]:
+    """From the actions that are taken in each state, and the entries that a pass may read, to the rewards."""
+    # What all policies share is found once.
     mdp = tables.dynamics
-    actions = mdp.available if any_policy else paths.used_actions(tables, batches)
-    taken = actions & paths.reachable_states(mdp, actions, entries)[:, None]
-    ranges = paths.reward_ranges(tables, taken)
-    rewards = Rewards(
-        ranges=ranges,
-        ranges_anywhere=paths.reward_ranges(tables, mdp.available),
-        returns=paths.return_range(tables, objective, actions, ranges, horizon, entries),
-        noise=None,
-        noise_moves_nothing=True,
-        resolution=_resolution_of_choices(tables, batches),
-        assumptions=(),
-    )
-    if isinstance(mdp.rewards, Random):
-        return _with_randomness(rewards, mdp.rewards, (mdp.probability > 0) & taken[..., None])
-    return rewards
+    by_row = paths.row_ranges(tables)
+    ranges_anywhere = by_row.among(mdp.available)
+    resolution = _resolution_of_choices(tables, batches)
+    random = mdp.rewards if isinstance(mdp.rewards, Random) else None
+    stds = None
+    if random is not None and random.std is not None:
+        stds = jnp.where(mdp.probability > 0, per_outcome(random.std), 0).max(-1)
+
+    def on_paths(taken: Bool[Array, "S A"], entries: Int[Array, ""]) -> Rewards:
+        ranges = by_row.among(taken)
+        rewards = Rewards(
+            ranges=ranges,
+            ranges_anywhere=ranges_anywhere,
+            returns=paths.return_range(tables, objective, taken, ranges, horizon, entries),
+            noise=None,
+            noise_moves_nothing=True,
+            resolution=resolution,
+            assumptions=(),
+        )
+        if random is None:
+            return rewards
+        return _with_randomness(rewards, random, None if stds is None else jnp.where(taken, stds, 0).max())
+
+    return on_paths
 
 
 def _resolution_of_choices(tables: AbstractTabular, batches: tuple[AbstractPolicy, ...]) -> Resolution:
@@ -128,7 +150,9 @@ def _resolution_of_choices(tables: AbstractTabular, batches: tuple[AbstractPolic
     )
 
 
-def _with_randomness(rewards: Rewards, random: Random, possible: Bool[Array, "S A B"]) -> Rewards:
+def _with_randomness(rewards: Rewards, random: Random, noise: Float[Array, ""] | None) -> Rewards:
+    if random.quantile.value is _mean:
+        return rewards._replace(assumptions=(_MEANS,))
     if random.bounds is not None:
         # A monotone function's mean over the cells' midpoints is within one cell's share of its range.
         each = rewards.ranges.going
@@ -138,12 +162,37 @@ def _with_randomness(rewards: Rewards, random: Random, possible: Bool[Array, "S 
             resolution=rewards.resolution._replace(reward=2 * _CELL_OF_FLOATS * size),
             assumptions=("each random reward keeps to its stated bounds",),
         )
-    if random.std is None:
-        raise Uncertifiable("A certificate needs to know how large rewards can be: give Random its bounds or variance.")
-    noise = jnp.where(possible, per_outcome(random.std), 0).max()
+    if noise is None:
+        raise Uncertifiable(
+            f"A certificate needs to know how large rewards can be: give Random its bounds or variance. {NEEDS_NO_RANGE}"
+        )
     cell = _CELL_OF_BITS if random.bits else _CELL_OF_FLOATS
     return rewards._replace(
         noise=noise,
         resolution=rewards.resolution._replace(reward=5 * math.sqrt(cell) * noise),
         assumptions=("each random reward has its stated mean and variance (the samples did not refute them)",),
     )
+
+
+def with_mean_rewards(model: AbstractModel, policies: AbstractPolicy, method: AbstractBound | None) -> AbstractModel:
+    """A model of the same values and paths, which pays the mean in place of each unbounded random reward.
+
+    Only the mean return is kept, so no other measure may be taken from it. The model is left as it is for a `method`
+    that has no use for a range, or whose margins are laid around other runs of the model.
+    """
+    if method is not None and (not method.needs_range or method.whole_class):
+        return model
+    tables = model.tables()
+    random = None if tables is None else tables.dynamics.rewards
+    if not isinstance(random, Random) or random.bounds is not None:
+        return model
+    # Steps of the user's own may show the reward to the policy, or keep it in the state.
+    if not model._specialise(policies).draws_from_tables:
+        return model
+    # It is still a `Random`, so that the other draws of a step keep their words of noise.
+    sure = replaced(random, quantile=Pure("quantile", _mean), parameters=(random.mean,), std=None, bits=True)
+    return jax.tree.map(lambda node: sure if node is random else node, model, is_leaf=lambda node: node is random)
+
+
+def _mean(bits: UInt32[Array, ""], mean: Float[Array, ""]) -> Float[Array, ""]:
+    return mean

@@ -6,7 +6,12 @@ from pacjax._guarantees.premises import Premises
 from pacjax._io.records.kind import direct
 
 KINDS = (
-    direct("premises", Premises, "low high std below above sensitivity bounded assumptions"),
+    direct(
+        "premises",
+        Premises,
+        "low high std below above sensitivity bounded assumptions declarations own",
+        absent={"declarations": (), "own": ()},
+    ),
     direct(
         "certificate", Certificate, "value lower upper delta premises key n horizon batch_size method subject scope"
     ),

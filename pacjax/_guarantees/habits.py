@@ -1,0 +1,87 @@
+"""What a policy may do on tables, with the probabilities left out."""
+
+import functools
+from typing import NamedTuple, cast
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool
+
+from pacjax._models.tabular import AbstractTabular
+from pacjax.policies._controller import Controller
+from pacjax.policies._interface import AbstractPolicy
+from pacjax.policies._profile import Joint
+from pacjax.policies._tables import Table
+
+_LARGEST_SWEEP = 2**22
+_LARGEST_BATCH = 2**24
+"""In flags. A controller that would take more is treated as if it could be in any node at any time."""
+
+
+class Habit(NamedTuple):
+    """A machine with M values of memory. A policy without memory has one."""
+
+    start: Bool[Array, " M"]
+    moves: Bool[Array, "O M A M"]
+    """For an observation and a memory, each action and next memory that can follow."""
+
+    @classmethod
+    def memoryless(cls, plays: Bool[Array, "O A"]) -> "Habit":
+        return cls(jnp.ones(1, bool), plays[:, None, :, None])
+
+    @property
+    def plays(self) -> Bool[Array, "O A"]:
+        """The actions that can follow each observation, whatever the memory."""
+        return self.moves.any((1, 3))
+
+
+def sweep_cost(tables: AbstractTabular, memories: int) -> int:
+    """The entries that are read to follow such a machine for one step from every state."""
+    mdp = tables.dynamics
+    return mdp.successor.size * memories + tables.sensor.signal.size * mdp.num_actions * memories**2
+
+
+def habit_of(tables: AbstractTabular, policy: AbstractPolicy, batch_size: int) -> Habit:
+    """That of one policy with tables, or of one profile over joint actions and observations."""
+    fitted, _ = tables.fit(policy)  # The simulation names its faults.
+    members = cast(Joint, fitted).members if tables.is_game else (fitted,)
+    sensor = tables.sensor
+    observations = np.arange(sensor.num_observations + sensor.blind_start)
+
+    memories = int(np.prod([member.num_nodes for member in members if isinstance(member, Controller)], dtype=object))
+    flags = batch_size * len(observations) * tables.dynamics.num_actions * memories**2
+    remembers = flags <= _LARGEST_BATCH and sweep_cost(tables, memories) <= _LARGEST_SWEEP
+
+    habits = []
+    for member, actions, seen in zip(members, tables.seats.actions, tables.split_observation(observations), strict=True):
+        own = _of_member(member, actions, remembers=remembers)
+        habits.append(own._replace(moves=own.moves[seen]) if tables.is_game else own)
+    whole = functools.reduce(_side_by_side, habits)
+    return whole._replace(moves=whole.moves[: len(observations)])
+
+
+def _of_member(fitted: AbstractPolicy, actions: int, *, remembers: bool) -> Habit:
+    if not isinstance(fitted, Controller):
+        return Habit.memoryless(_plays(cast(Table, fitted), actions))
+    plays = _plays(fitted.output, actions)
+    signals = fitted.num_observations + 1
+    if not remembers:
+        return Habit.memoryless(jnp.broadcast_to(plays.any(0), (signals, actions)))
+    nodes = fitted.num_nodes
+    # Links that read the last action count whatever it was.
+    links = _plays(fitted._links, nodes).reshape(nodes, -1, signals, nodes).any(1)
+    moves = links.swapaxes(0, 1)[:, :, None, :] & plays.T[None, None]
+    return Habit(_plays(fitted.start, nodes)[0], moves)
+
+
+def _plays(table: Table, choices: int) -> Bool[Array, "rows choices"]:
+    """A row with no choice is a fault, which the simulation names. Until then it may make any."""
+    uses = jnp.asarray(table.uses(choices))
+    return uses | ~uses.any(-1, keepdims=True)
+
+
+def _side_by_side(one: Habit, two: Habit) -> Habit:
+    """Two players as one. The second one's action and memory vary fastest."""
+    start = (one.start[:, None] & two.start[None]).ravel()
+    moves = one.moves[:, :, None, :, None, :, None] & two.moves[:, None, :, None, :, None, :]
+    return Habit(start, moves.reshape(len(moves), len(start), -1, len(start)))
