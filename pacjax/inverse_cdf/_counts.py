@@ -188,7 +188,9 @@ def _constant_table(law: Callable[..., _Law], *parameters: Numbers) -> Steps | N
 
 
 @functools.lru_cache(maxsize=64)
-def _cached_table(law: Callable[..., _Law], rows: tuple[tuple[float, ...], ...], shape: tuple[int, ...]) -> Steps | None:
+def _cached_table(
+    law: Callable[..., _Law], rows: tuple[tuple[float, ...], ...], shape: tuple[int, ...]
+) -> Steps | None:
     laws = []
     for row in rows:
         mode, ratio = law(*map(np.float64, row))
@@ -209,7 +211,7 @@ def _is_dispersion(successes: Numbers) -> Numbers:
 
 
 def _is_trial_chance(p: Numbers) -> Numbers:
-    return (p >= 1e-6) & (p <= 1)
+    return (p >= np.float32(1e-6)) & (p <= 1)
 
 
 def _is_success_chance(p: Numbers) -> Numbers:

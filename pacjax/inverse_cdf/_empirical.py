@@ -6,7 +6,17 @@ import numpy as np
 from jaxtyping import Array, Real, UInt32
 
 from pacjax._base.backend import rows
-from pacjax._base.checks import ArrayInput, Numbers, as_array, as_jax, is_traced, namespace, refuse_gradient, require, within
+from pacjax._base.checks import (
+    ArrayInput,
+    Numbers,
+    as_array,
+    as_jax,
+    is_traced,
+    namespace,
+    refuse_gradient,
+    require,
+    within,
+)
 from pacjax._sampling import distribution
 from pacjax.inverse_cdf._noise import as_bits, discrete_noise, scaled_bits
 from pacjax.inverse_cdf._parameters import NO_GRADIENT, is_size

@@ -96,7 +96,11 @@ _GAMMA = _Family(
     special.gammaincinv, special.gammainccinv, np.inf, lambda x: (x >= 0) & (x <= _LARGEST_SHAPE), "in [0, 1e15]"
 )
 _BETA = _Family(
-    special.betaincinv, special.betainccinv, 1.0, lambda x: (x >= _LEAST_SHAPE) & (x <= _LARGEST_SHAPE), "in [1e-15, 1e15]"
+    special.betaincinv,
+    special.betainccinv,
+    1.0,
+    lambda x: (x >= _LEAST_SHAPE) & (x <= _LARGEST_SHAPE),
+    "in [1e-15, 1e15]",
 )
 
 

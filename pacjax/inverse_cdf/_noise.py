@@ -5,7 +5,7 @@ import numpy as np
 from jaxtyping import Array, Float, UInt32
 
 from pacjax._base.checks import ArrayInput, Numbers, as_array, is_key, is_traced, real_dtype
-from pacjax._sampling import scenarios
+from pacjax._sampling import hashing
 from pacjax.inverse_cdf._parameters import is_share, or_nan, tested
 
 _WANTED = "u must hold floats in (0, 1) or raw uint32 bits"
@@ -13,7 +13,9 @@ _WANTED = "u must hold floats in (0, 1) or raw uint32 bits"
 
 def as_noise(u: ArrayInput) -> Numbers:
     if is_key(u):
-        raise TypeError(f"{_WANTED}, not a JAX key. Pass jax.random.uniform(key) or jax.random.bits(key, (), 'uint32').")
+        raise TypeError(
+            f"{_WANTED}, not a JAX key. Pass jax.random.uniform(key) or jax.random.bits(key, (), 'uint32')."
+        )
     noise = as_array("u", u)
     if noise.dtype != np.uint32 and not jnp.issubdtype(noise.dtype, jnp.floating):
         raise TypeError(
@@ -44,12 +46,12 @@ def discrete_noise(u: ArrayInput, *parameters: ArrayInput) -> Array:
 
 def share_below(noise: Array) -> Float[Array, "..."]:
     """The share of the noise below this value."""
-    return scenarios.uniform(noise) if noise.dtype == jnp.uint32 else noise
+    return hashing.uniform(noise) if noise.dtype == jnp.uint32 else noise
 
 
 def share_above(noise: Array) -> Float[Array, "..."]:
     """The share above. From bits it is as fine near 0 as the share below is."""
-    return scenarios.uniform(~noise) if noise.dtype == jnp.uint32 else 1 - noise
+    return hashing.uniform(~noise) if noise.dtype == jnp.uint32 else 1 - noise
 
 
 def as_bits(noise: Array) -> UInt32[Array, "..."]:

@@ -15,7 +15,7 @@ from pacjax.inverse_cdf._empirical import Empirical
 from pacjax.inverse_cdf._fitting import fit
 from pacjax.inverse_cdf._noise import as_bits, continuous_noise, discrete_noise
 from pacjax.inverse_cdf._scipy_laws import Law, read_laws
-from pacjax.inverse_cdf._steps import Stairs, Steps, stairs_from_cdf, steps_of
+from pacjax.inverse_cdf._steps import Stairs, Steps, stairs_from_masses, steps_of
 
 _OCTAVES = 53
 """They reach the floats next to 0 and 1 that a generator of float64 gives."""
@@ -103,7 +103,9 @@ def _fitted(law: Law) -> Fitted:
             "A table would have to clip its tails. Truncate the law."
         )
     if fitted.error > _WORST_ERROR:
-        raise ValueError(f"SciPy's quantiles of {law.name} are too rough for a table, which would be {fitted.error:.1%} off.")
+        raise ValueError(
+            f"SciPy's quantiles of {law.name} are too rough for a table, which would be {fitted.error:.1%} off."
+        )
     return fitted
 
 
@@ -116,15 +118,15 @@ def _stairs(law: Law) -> Stairs:
     while reach <= _MOST_VALUES:
         first = max(median - reach, law.support[0])
         last = min(median + reach, law.support[1])
-        below = law.cdf(np.array(first - 1))
-        above = law.survival(np.array(last))
+        below = float(law.cdf(np.array(first - 1)))
+        above = float(law.survival(np.array(last)))
         if below < _UNREACHED and above < _UNREACHED:
             if max(-first, last) >= 2**31:
                 raise ValueError(f"The values of {law.name} do not fit int32.")
-            sums = below + np.cumsum(law.pmf(np.arange(first, last + 1)))
-            if not abs(sums[-1] + above - 1) < TOLERANCE:
-                raise ValueError(f"The masses of {law.name} sum to {sums[-1] + above:.7g}, not 1.")
-            return stairs_from_cdf(int(first), sums / (sums[-1] + above))
+            masses = law.pmf(np.arange(first, last + 1))
+            if not abs(masses.sum() - 1) < TOLERANCE:
+                raise ValueError(f"The masses of {law.name} sum to {masses.sum():.7g}, not 1.")
+            return stairs_from_masses(int(first), masses, max(below, 0), max(above, 0))
         reach *= 2
     raise ValueError(
         f"A table of {law.name} would need over {_MOST_VALUES:,} values to hold its tails down to 2^-33. Truncate the law."

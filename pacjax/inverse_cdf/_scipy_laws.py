@@ -36,7 +36,9 @@ def read_laws(law: Any) -> tuple[list[Law], tuple[int, ...]]:
     if hasattr(law, "dist") and hasattr(law, "isf"):
         read = _from_frozen
         if is_traced((law.args, law.kwds)):
-            raise TypeError("SciPy builds the table, so the law's parameters cannot be traced. Shift and scale the draw.")
+            raise TypeError(
+                "SciPy builds the table, so the law's parameters cannot be traced. Shift and scale the draw."
+            )
     elif hasattr(law, "iccdf"):
         read = _from_variable
     else:
@@ -78,6 +80,8 @@ def _from_variable(law: Any, shape: tuple[int, ...], index: tuple[int, ...], sup
         # Its parameters cannot be taken apart, so all its laws are asked.
         return np.asarray(getattr(law, name)(x.reshape(x.shape + (1,) * len(shape))), float)[..., *index]
 
-    below, above, cdf, survival, pmf = (functools.partial(call, name) for name in ("icdf", "iccdf", "cdf", "ccdf", "pmf"))
+    below, above, cdf, survival, pmf = (
+        functools.partial(call, name) for name in ("icdf", "iccdf", "cdf", "ccdf", "pmf")
+    )
     is_discrete = hasattr(law, "pmf") and bool(pmf(below(np.array(0.5))) > 0)
     return Law(str(law), support, is_discrete, below, above, cdf, survival, pmf)

@@ -134,7 +134,9 @@ def _nodes(count: int, dtype: np.dtype) -> _Node:
     """Gauss-Legendre on (0, 1), between two nodes that stand for the straight parts."""
     places, weights = np.polynomial.legendre.leggauss(count)
     order = np.arange(count + 2)
-    return _Node(np.pad((places + 1) / 2, 1).astype(dtype), np.pad(weights / 2, 1).astype(dtype), order == 0, order > count)
+    return _Node(
+        np.pad((places + 1) / 2, 1).astype(dtype), np.pad(weights / 2, 1).astype(dtype), order == 0, order > count
+    )
 
 
 def _first_guess(density: Density, share: Array, sign: Array, odds: Array) -> Array:

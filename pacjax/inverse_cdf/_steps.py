@@ -35,8 +35,13 @@ class Steps(eqx.Module):
         return _draw(self, bits)
 
 
-def stairs_from_cdf(first: int, cdf: Float[np.ndarray, " values"]) -> Stairs:
-    """From the CDF at `first` and after. Bits stand for the midpoint of their cell of (0, 1)."""
+def stairs_from_masses(first: int, masses: Float[np.ndarray, " values"], below: float, above: float) -> Stairs:
+    """From the masses of `first` and after, and the negligible ones below and above these. They may have any sum."""
+    whole = below + masses.sum() + above
+    at_most = (below + np.cumsum(masses)) / whole
+    beyond = (above + np.append(np.cumsum(masses[:0:-1])[::-1], 0)) / whole
+    # A sum from the nearer end has less rounding. Bits stand for the midpoint of their cell of (0, 1).
+    cdf = np.maximum.accumulate(np.where(at_most < 0.5, at_most, 1 - beyond))
     last_bits = np.ceil(cdf * 2.0**32 - 0.5) - 1
     start = np.searchsorted(last_bits, 0)
     end = np.searchsorted(last_bits, _TOP)
@@ -54,8 +59,7 @@ def stairs_from_ratio(mode: int, ratio: Ratio, most: int) -> Stairs | None:
         # A long tail holds many of its last mass.
         is_whole = reach * above[-1] < NEGLIGIBLE and (reach >= mode or reach * below[-1] < NEGLIGIBLE)
         if is_whole:
-            sums = np.cumsum(np.concatenate([below[::-1], [1], above]))
-            return stairs_from_cdf(mode - len(below), sums / sums[-1])
+            return stairs_from_masses(mode - len(below), np.concatenate([below[::-1], [1], above]), 0, 0)
         reach *= 2
     return None
 

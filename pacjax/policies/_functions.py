@@ -1,8 +1,7 @@
 """Policies given by the user's own function or Equinox module."""
 
-import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal
 
 import equinox as eqx
 import jax
@@ -11,8 +10,8 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, PyTree
 
 from pacjax._base.checks import Fault, as_count, as_jax, as_switch, is_traced, real_dtype
-from pacjax._base.functions import Pure, as_parameters, as_shape, call
-from pacjax._sampling.scenarios import uniform
+from pacjax._base.functions import Pure, as_parameters, call
+from pacjax._sampling.forms import Form, as_form, draws_of, handed
 from pacjax.policies._indices import as_action, one_hot
 from pacjax.policies._interface import (
     AbstractPolicy,
@@ -43,11 +42,13 @@ class Function(AbstractReactivePolicy):
         function: a pure JAX function or a callable Equinox module. The action may be any pytree.
         parameters: a pytree passed as the first argument, unless it is `None`.
         batch_ndim: how many leading axes of the arrays in `function` and `parameters` are a batch.
-        noise: if given, the function takes a last argument of this shape, uniform on (0, 1).
+        noise: if given, the function takes a last argument of this shape, uniform on (0, 1). With `"key"` that
+            argument is a JAX key, which is new at each step and the same for all policies on a scenario.
 
     Attributes:
         parameters: the same, with every number as an array.
-        noise: the shape of the noise, or `None`.
+        noise: the shape of the noise, `"key"` or `None`.
+        labels: the names that `grid` gave to the parameters, if any.
 
     Raises:
         ValueError: if the arrays do not share their batch axes, or a number does not fit JAX's precision.
@@ -63,7 +64,8 @@ class Function(AbstractReactivePolicy):
     held: Pure
     parameters: PyTree
     marker: Bool[Array, "*batch 0"]
-    noise: tuple[int, ...] | None = eqx.field(static=True)
+    noise: Form | None = eqx.field(static=True)
+    labels: tuple[str | None, ...] = eqx.field(static=True, default=())
 
     def __init__(
         self,
@@ -71,13 +73,14 @@ class Function(AbstractReactivePolicy):
         parameters: PyTree = None,
         *,
         batch_ndim: int = 0,
-        noise: int | tuple[int, ...] | None = None,
+        noise: int | tuple[int, ...] | Literal["key"] | None = None,
     ) -> None:
         self.held = Pure("function", function)
         self.parameters = as_parameters(parameters)
         batch_ndim = as_count("batch_ndim", batch_ndim, least=0)
         self.marker = batch_marker(_common_axes((self.held, self.parameters), batch_ndim))
-        self.noise = None if noise is None else as_shape("noise", noise)
+        self.noise = None if noise is None else as_form("noise", noise)
+        self.labels = ()
 
     def __repr__(self) -> str:
         """With the values of its parameters, if they are few."""
@@ -99,7 +102,7 @@ class Function(AbstractReactivePolicy):
     @property
     def draws(self) -> int:
         if self.noise is not None:
-            return math.prod(self.noise)
+            return draws_of(self.noise)
         return 1 if has_new_probabilities(self, Function) else 0
 
     @property
@@ -111,8 +114,7 @@ class Function(AbstractReactivePolicy):
             return super().act(observation, noise)
         if noise is None or self.noise is None:
             return self._output(observation)
-        u = uniform(noise[: math.prod(self.noise)]).reshape(self.noise)
-        return self._output(observation, u)
+        return self._output(observation, _handed(noise, self.noise))
 
     def probabilities_at(self, observation: PyTree, num_actions: int | None = None) -> Float[Array, " A"]:
         if self.noise is not None:
@@ -178,9 +180,10 @@ class Recurrent(AbstractPolicy):
         parameters: a pytree passed as the first argument, unless it is `None`.
         batch_ndim: how many leading axes of the arrays in `function` and `parameters` are a batch.
         logits: whether the function returns logits to draw the action from.
+        noise: as for `Function`: the shape of a last argument that is uniform on (0, 1), or `"key"` for a JAX key.
 
     Attributes:
-        cell: a `Function` that holds the function and its parameters.
+        cell: a `Function` that holds the function, its parameters and the form of its noise.
         memory: the first memory, in a `Shared`.
         logits: the same.
 
@@ -205,8 +208,9 @@ class Recurrent(AbstractPolicy):
         *,
         batch_ndim: int = 0,
         logits: bool = False,
+        noise: int | tuple[int, ...] | Literal["key"] | None = None,
     ) -> None:
-        self.cell = Function(function, parameters, batch_ndim=batch_ndim)
+        self.cell = Function(function, parameters, batch_ndim=batch_ndim, noise=noise)
         self.memory = Shared(as_parameters(memory, "The memory"))
         self.logits = as_switch("logits", logits)
 
@@ -214,11 +218,17 @@ class Recurrent(AbstractPolicy):
     def batch_shape(self) -> tuple[int, ...]:
         return self.cell.batch_shape
 
+    @property
+    def draws(self) -> int:
+        # The first word draws from the logits, if there are any, and the function gets those that follow.
+        return 1 if self.cell.noise is None else 1 + draws_of(self.cell.noise)
+
     def init(self, noise: Noise) -> PyTree:
         return self.memory.value
 
     def step(self, memory: PyTree, observation: PyTree, noise: Noise) -> tuple[PyTree, PyTree]:
-        pair = call(self.cell.held, self.cell.parameters, memory, observation)
+        own_noise = () if self.cell.noise is None else (_handed(noise[1:], self.cell.noise),)
+        pair = call(self.cell.held, self.cell.parameters, memory, observation, *own_noise)
         # An array of two entries would unpack too, and its second would be taken for the memory.
         if not isinstance(pair, tuple | list) or len(pair) != 2:
             raise TypeError(f"The function must return a pair (action, memory), not {jax.tree.map(jax.typeof, pair)}.")
@@ -253,6 +263,11 @@ def _check_widths(policy: AbstractPolicy) -> None:
     for leaf in jax.tree.leaves(policy):
         if isinstance(leaf, np.ndarray | np.generic):
             as_jax(f"An array in {type(policy).__name__}", leaf)
+
+
+def _handed(noise: Noise, form: Form) -> Array:
+    """A policy in a batch may get more words than it asked for."""
+    return handed(noise[: draws_of(form)], form, bits=False)
 
 
 def _as_logits(output: PyTree) -> Float[Array, " A"]:

@@ -12,6 +12,7 @@ from pacjax._explore.units import Centres, UnitPolicy
 from pacjax._io.records.kind import Kind, direct, held, restored
 from pacjax._models.pomdp import POMDP
 from pacjax._sampling.distribution import Distribution
+from pacjax._sampling.forms import Form
 from pacjax.policies._belief import AlphaVectors
 from pacjax.policies._combined import Mixture, NonStationary, OneOf
 from pacjax.policies._controller import Controller
@@ -34,13 +35,19 @@ def _function_fields(policy: Function) -> dict[str, Any]:
         "parameters": policy.parameters,
         "batch_shape": policy.batch_shape,
         "noise": policy.noise,
+        "labels": policy.labels,
     }
 
 
 def _function(
-    function: Callable[..., Any], parameters: PyTree, batch_shape: tuple[int, ...], noise: tuple[int, ...] | None
+    function: Callable[..., Any],
+    parameters: PyTree,
+    batch_shape: tuple[int, ...],
+    noise: Form | None,
+    labels: tuple[str | None, ...] = (),
 ) -> Function:
-    return restored(Function, held=held(function), parameters=parameters, marker=batch_marker(batch_shape), noise=noise)
+    marker = batch_marker(batch_shape)
+    return restored(Function, held=held(function), parameters=parameters, marker=marker, noise=noise, labels=labels)
 
 
 def _recurrent_fields(policy: Recurrent) -> dict[str, Any]:
@@ -120,7 +127,7 @@ KINDS = (
     direct("controller", Controller, "output links start num_observations remembered_actions"),
     direct("unit policy", UnitPolicy, "centres bonus values q_max"),
     Kind("held function", Pure, _held_fields, held),
-    Kind("function", Function, _function_fields, _function),
+    Kind("function", Function, _function_fields, _function, version=2),
     Kind("recurrent", Recurrent, _recurrent_fields, _recurrent),
     Kind("mixture", Mixture, _mixture_fields, _mixture),
     Kind("one of", OneOf, _one_of_fields, _one_of),
