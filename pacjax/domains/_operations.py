@@ -147,7 +147,7 @@ def queue_admission(
         [-5.  5.]
     """
     odds = amount("load", load)
-    queue = _Queue(odds / (1 + odds), amount("fee", fee), _amount("waiting_cost", waiting_cost))
+    queue = _Queue(odds / (1 + odds), amount("fee", fee), amount("waiting_cost", waiting_cost))
     reward_range = -queue.fee, queue.fee
     return Simulator(_open_queue, _serve, discount, parameters=queue, reward_range=reward_range, num_actions=2)
 
