@@ -4,14 +4,14 @@ from collections.abc import Iterable
 
 import equinox as eqx
 
-from pacjax._measures.columns import require_known
 from pacjax._measures.interface import AbstractMeasure, Constraint
 from pacjax._measures.means import Mean
+from pacjax._models.metrics import require_metrics
 from pacjax._objectives.interface import AbstractObjective
 
 
 class Aim(eqx.Module):
-    """What `select` and `search` look for: the largest `sign * measure` among the policies that meet the constraints."""
+    """What `select` and `search` look for: the largest `sign * measure` among those that meet the constraints."""
 
     measure: AbstractMeasure
     constraints: tuple[Constraint, ...]
@@ -65,7 +65,7 @@ def as_measure(name: str, measure: object, objective: AbstractObjective, known: 
         raise TypeError(f"{name} takes a measure, not the constraint {measure!r}. Constraints go in subject_to=.")
     if not isinstance(measure, AbstractMeasure):
         raise TypeError(f"{name} takes a measure, such as pj.measures.Quantile(0.95), not {measure!r}.")
-    require_known(measure.reads, known)
+    require_metrics(measure.reads, tuple(known))
     measure.check(objective)
     return measure
 
@@ -90,8 +90,13 @@ def several(given: object) -> tuple[object, ...]:
     return (given,)
 
 
+def is_plain_mean(measure: AbstractMeasure) -> bool:
+    """Whether it is the mean of one total as it stands, which the verbs can treat as they do a return."""
+    return isinstance(measure, Mean)
+
+
 def is_mean_return(measure: AbstractMeasure) -> bool:
-    return measure.is_mean and measure == Mean()
+    return is_plain_mean(measure) and measure.reads == (None,)
 
 
 def metrics_read(measures: Iterable[AbstractMeasure]) -> tuple[str, ...]:

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from jaxtyping import Float
 
 from pacjax._base.checks import Numbers, namespace
+from pacjax._models.metrics import require_metrics
 from pacjax._objectives.totals import Totals
 
 
@@ -19,20 +20,15 @@ def named(metric: str | None, quantity: str) -> str:
     return quantity if metric is None else metric
 
 
-def require_known(metrics: Iterable[str | None], known: Iterable[str]) -> None:
-    known = sorted(known)
-    for metric in metrics:
-        if metric is None or metric in known:
-            continue
-        if not known:
-            raise ValueError(
-                f"There is no metric {metric!r}: the model has none. Let its step return a dictionary of scalars last."
-            )
-        raise ValueError(f"There is no metric {metric!r}. The model has {', '.join(map(repr, known))}.")
-
-
 def column(totals: Totals, metric: str | None) -> Float[Numbers, "..."]:
     """The totals of one metric. Concrete ones come as NumPy's, on which nothing is compiled."""
-    require_known([metric], totals.metrics)
+    require_metrics([metric], totals.metrics)
     values = totals.returns if metric is None else totals.metrics[metric]
     return namespace(values).asarray(values)
+
+
+def columns(totals: Totals, metrics: Iterable[str | None]) -> list[Float[Numbers, "..."]]:
+    """The totals of several metrics, with one shape. In a game, only returns have an axis of players."""
+    found = [column(totals, metric) for metric in metrics]
+    shape = max((values.shape for values in found), key=len)
+    return [x if x.shape == shape else namespace(x).broadcast_to(x[..., None, :], shape) for x in found]

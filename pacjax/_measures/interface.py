@@ -1,10 +1,11 @@
 """What a measure is: one number that describes the law of a policy's totals. And a limit on one."""
 
 import abc
+import math
 
 import equinox as eqx
 import numpy as np
-from jaxtyping import Float, PyTree
+from jaxtyping import Float, PyTree, Real
 
 from pacjax._base.checks import ArrayInput, Condition, Numbers, is_traced, namespace, within
 from pacjax._objectives.interface import AbstractObjective
@@ -78,16 +79,17 @@ class AbstractMeasure(eqx.Module):
             The values. With the anchor of the same scenarios, their mean is `estimate(totals)`.
         """
 
-    def estimate(self, totals: Totals) -> Float[Numbers, "*policies"]:
+    def estimate(self, totals: Totals, anchor: PyTree = None) -> Float[Numbers, "*policies"]:
         """Compute the measure of a sample.
 
         Args:
             totals: arrays of shape `(*policies, scenarios)`, as `returns(..., metrics=True)` gives them.
+            anchor: that of the same totals, if it is at hand.
 
         Returns:
             The measure of each policy.
         """
-        return self.linearised(totals, self.anchor(totals)).mean(-1)
+        return self.linearised(totals, self.anchor(totals) if anchor is None else anchor).mean(-1)
 
     def slack(self, totals: Totals, limit: Float[Numbers, ""], sign: int) -> Float[Numbers, "..."] | None:
         """Turn a limit on the measure into a limit on one mean, where that can be done exactly.
@@ -248,10 +250,18 @@ def as_number(name: str, value: ArrayInput, good: Condition, wanted: str) -> Flo
         raise ValueError(f"{name} must be one number, not an array of shape {number.shape}.")
     if is_traced(number):
         return number * 1.0
-    # By way of its shortest decimal, so that a float32 0.95 is the 0.95 that was meant.
-    return np.array(float(str(np.asarray(number * 1.0))))
+    return np.array(as_typed(number))
 
 
-def shown(number: Float[Numbers, ""]) -> str:
+def as_typed(number: Real[Numbers, "..."]) -> float:
+    """The number as it was written: a float32 of 0.95 is 0.95. It is NaN if traced, or if `vmap` has varied it."""
+    if is_traced(number):
+        return math.nan
+    first, *others = np.unique(np.asarray(number) * 1.0)
+    return math.nan if others else float(str(first))
+
+
+def shown(number: float | Float[Numbers, "..."]) -> str:
     """A level or a limit in words, which under `jit` may be unknown."""
-    return "?" if is_traced(number) else f"{float(number):.6g}"
+    typed = number if isinstance(number, float) else as_typed(number)
+    return "?" if math.isnan(typed) else f"{typed:.7g}"

@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Float
 
 from pacjax._base.checks import Numbers
-from pacjax._measures.columns import as_metric, column, named
+from pacjax._measures.columns import as_metric, column, columns, named
 from pacjax._measures.interface import AbstractMeasure
 from pacjax._objectives.totals import Totals
 
@@ -95,22 +95,23 @@ class Ratio(AbstractMeasure):
     def describe(self, quantity: str = "return") -> str:
         return f"{named(self.numerator, quantity)} / {named(self.denominator, quantity)}"
 
-    def estimate(self, totals: Totals) -> Float[Numbers, "*policies"]:
-        return self.anchor(totals).ratio
+    def estimate(self, totals: Totals, anchor: RatioAnchor | None = None) -> Float[Numbers, "*policies"]:
+        return (anchor or self.anchor(totals)).ratio
 
     @np.errstate(all="ignore")
     def anchor(self, totals: Totals) -> RatioAnchor:
-        denominator = column(totals, self.denominator).mean(-1)
-        return RatioAnchor(column(totals, self.numerator).mean(-1) / denominator, denominator)
+        numerator, denominator = (values.mean(-1) for values in columns(totals, self.reads))
+        return RatioAnchor(numerator / denominator, denominator)
 
     @np.errstate(all="ignore")
     def linearised(self, totals: Totals, anchor: RatioAnchor) -> Float[Numbers, "*policies scenarios"]:
         ratio = anchor.ratio[..., None]
-        residual = column(totals, self.numerator) - ratio * column(totals, self.denominator)
-        return ratio + residual / anchor.denominator[..., None]
+        numerator, denominator = columns(totals, self.reads)
+        return ratio + (numerator - ratio * denominator) / anchor.denominator[..., None]
 
     def slack(self, totals: Totals, limit: Float[Numbers, ""], sign: int) -> Float[Numbers, "..."]:
-        return sign * (column(totals, self.numerator) - limit * column(totals, self.denominator))
+        numerator, denominator = columns(totals, self.reads)
+        return sign * (numerator - limit * denominator)
 
     def __repr__(self) -> str:
         return f"Ratio({self.numerator!r}, {self.denominator!r})"

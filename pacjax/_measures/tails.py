@@ -6,11 +6,11 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, DTypeLike, Float
 
 from pacjax._base.checks import ArrayInput, Numbers, is_traced, namespace
 from pacjax._measures.columns import as_metric, column, named
-from pacjax._measures.interface import AbstractMeasure, as_number, shown
+from pacjax._measures.interface import AbstractMeasure, as_number, as_typed, shown
 from pacjax._objectives.interface import AbstractObjective
 from pacjax._objectives.totals import Totals
 from pacjax._stats.order import order_statistics, rank_of
@@ -65,10 +65,10 @@ class Quantile(AbstractMeasure):
         return True
 
     def describe(self, quantity: str = "return") -> str:
-        return f"{shown(100 * self.level)}% quantile of {named(self.metric, quantity)}"
+        return f"{shown(100 * as_typed(self.level))}% quantile of {named(self.metric, quantity)}"
 
-    def estimate(self, totals: Totals) -> Float[Numbers, "*policies"]:
-        return _quantile(column(totals, self.metric), self.level)
+    def estimate(self, totals: Totals, anchor: QuantileAnchor | None = None) -> Float[Numbers, "*policies"]:
+        return _quantile(column(totals, self.metric), self.level) if anchor is None else anchor.quantile
 
     @np.errstate(invalid="ignore")
     def anchor(self, totals: Totals) -> QuantileAnchor:
@@ -83,15 +83,15 @@ class Quantile(AbstractMeasure):
 
         xp = namespace(values, self.level)
         offset = values - quantile[..., None]
-        below = xp.mean(values < quantile[..., None], -1, dtype=values.dtype)
-        tied = xp.mean(values == quantile[..., None], -1, dtype=values.dtype)
+        below = _share(values < quantile[..., None], values.dtype)
+        tied = _share(values == quantile[..., None], values.dtype)
         reach = xp.minimum(high - quantile, quantile - low)
         return QuantileAnchor(
             quantile=quantile,
             slope=(high - low) / width,
             tie=(self.level.astype(values.dtype) - below) / xp.maximum(tied, 1 / n),
             reach=reach,
-            near=xp.mean(abs(offset) <= reach[..., None], -1, dtype=values.dtype),
+            near=_share(abs(offset) <= reach[..., None], values.dtype),
         )
 
     @np.errstate(invalid="ignore")
@@ -115,6 +115,10 @@ class Quantile(AbstractMeasure):
 
     def __repr__(self) -> str:
         return f"Quantile({_arguments(self.level, self.metric)})"
+
+
+def _share(flags: Bool[Numbers, "*policies n"], dtype: DTypeLike) -> Float[Numbers, "*policies"]:
+    return (flags.sum(-1, dtype=np.int32) / flags.shape[-1]).astype(dtype)
 
 
 def _moving_with_neighbours(values: Float[Array, "*policies n"], anchor: QuantileAnchor) -> Float[Array, "*policies n"]:
@@ -171,18 +175,23 @@ class CVaR(AbstractMeasure):
         """The probability of the tail."""
         return 1 - self.level if self.tail == "upper" else self.level
 
+    @property
+    def _percent(self) -> str:
+        level = as_typed(self.level)
+        return shown(100 * (1 - level if self.tail == "upper" else level))
+
     def describe(self, quantity: str = "return") -> str:
         end = "highest" if self.tail == "upper" else "lowest"
-        return f"CVaR of the {end} {shown(100 * self.share)}% of {named(self.metric, quantity)}"
+        return f"CVaR of the {end} {self._percent}% of {named(self.metric, quantity)}"
 
     def check(self, objective: AbstractObjective) -> None:
         if self.metric is not None or self.tail_was_given or self.side != objective.sign:
             return
         outcomes = "costs" if objective.cost else "returns"
-        percent = shown(100 * self.share)
+        percent = self._percent
         raise ValueError(
             f"{self!r} is the mean of the best {percent}% of this model's {outcomes}. For the worst {percent}%, write "
-            f"CVaR({shown(1 - self.level)}). If the best are meant, pass tail={self.tail!r}."
+            f"CVaR({shown(1 - as_typed(self.level))}). If the best are meant, pass tail={self.tail!r}."
         )
 
     def anchor(self, totals: Totals) -> Float[Numbers, "*policies"]:
@@ -219,5 +228,5 @@ def _smaller_side(level: Float[Numbers, ""]) -> str:
     return "upper" if level > 0.5 else "lower"
 
 
-def _arguments(level: Float[Numbers, ""], metric: str | None) -> str:
+def _arguments(level: Float[Numbers, "..."], metric: str | None) -> str:
     return shown(level) if metric is None else f"{shown(level)}, {metric!r}"

@@ -10,6 +10,7 @@ from jaxtyping import Array, Float, Int
 
 from pacjax._base.backend import ceil_div, even_size, fold_rows, on_cpu, stage
 from pacjax._base.checks import ArrayInput, Numbers, as_array, as_count, real_dtype
+from pacjax._stats.order import keys_of, largest_key, values_of
 
 NETWORK_UP_TO = 32
 """The most values whose median comes from a sorting network. Beyond that, it takes too long to compile."""
@@ -148,32 +149,18 @@ def _(primals: Sequence[Array], tangents: Sequence[Array]) -> tuple[Array, Array
 def _middle_pair(values: Float[Array, "count columns"]) -> Float[Array, "2 columns"]:
     """Find the lower middle value a bit at a time, as the largest number with fewer than half the values below it."""
     count, columns = values.shape
-    bits = 8 * values.dtype.itemsize
-    integer = jnp.iinfo(f"int{bits}")
-
-    def flip(x: Array) -> Array:
-        """Between a float's bits and an integer in the same order."""
-        return x ^ (x >> (bits - 1) & integer.max)
-
-    keys = stage(flip(jax.lax.bitcast_convert_type(values, integer.dtype)))
+    keys = stage(keys_of(values))
 
     def count_below(limit: Int[Array, " columns"]) -> Int[Array, " columns"]:
-        return fold_rows(jnp.add, (keys < limit[None]).astype(integer.dtype))
+        return fold_rows(jnp.add, (keys < limit[None]).astype(keys.dtype))
 
-    def try_bit(_: Array | int, carry: tuple[Array, Array]) -> tuple[Array, Array]:
-        low, bit = carry
-        fits = count_below(low + bit) <= (count - 1) // 2
-        return jnp.where(fits, low + bit, low), bit >> 1 & integer.max
-
-    # The first bit tried is the sign: adding it wraps from the least integer to zero.
-    sign_bit = jnp.array(integer.min, integer.dtype)
-    low, _ = jax.lax.fori_loop(0, bits, try_bit, (jnp.full(columns, sign_bit), sign_bit))
+    low = largest_key(lambda limit: count_below(limit) <= (count - 1) // 2, (columns,), keys.dtype)
     high = low
     if count % 2 == 0:
-        next_up = fold_rows(jnp.minimum, jnp.where(keys > low[None], keys, integer.max))
+        next_up = fold_rows(jnp.minimum, jnp.where(keys > low[None], keys, jnp.iinfo(keys.dtype).max))
         repeats = count_below(low + 1) > count // 2
         high = jnp.where(repeats, low, next_up)
-    return jax.lax.bitcast_convert_type(flip(jnp.stack([low, high])), values.dtype)
+    return values_of(jnp.stack([low, high]), values.dtype)
 
 
 def _midpoint(low: Array, high: Array) -> Array:

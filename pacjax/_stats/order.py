@@ -1,13 +1,17 @@
 """Order statistics along the last axis, without a sort, which is slow on XLA's CPU backend."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, DTypeLike, Float, Int
 
+from pacjax._base.backend import fold_rows, on_cpu, stage
 from pacjax._base.checks import Numbers, is_traced, namespace
+
+_FOLDS = 12
 
 
 def order_statistics(values: Float[Numbers, "*rows n"], ranks: Int[Numbers, " k"]) -> Float[Numbers, "k *rows"]:
@@ -28,30 +32,57 @@ def rank_of(level: Float[Numbers, ""], n: int) -> Int[Numbers, ""]:
     return xp.clip(count.astype(np.int32), 1, n) - 1
 
 
+def keys_of(values: Float[Array, "*shape"]) -> Int[Array, "*shape"]:
+    """Integers in the same order as the floats."""
+    return _flipped(jax.lax.bitcast_convert_type(values, jnp.dtype(f"int{8 * values.dtype.itemsize}")))
+
+
+def values_of(keys: Int[Array, "*shape"], dtype: DTypeLike) -> Float[Array, "*shape"]:
+    return jax.lax.bitcast_convert_type(_flipped(keys), dtype)
+
+
+def _flipped(bits: Int[Array, "*shape"]) -> Int[Array, "*shape"]:
+    """A negative float's bits fall as it rises."""
+    integer = jnp.iinfo(bits.dtype)
+    return bits ^ (bits >> (integer.bits - 1) & integer.max)
+
+
+def largest_key(fits: Callable[[Array], Array], shape: tuple[int, ...], dtype: DTypeLike) -> Int[Array, "..."]:
+    """The largest integers that fit, found a bit at a time. Whatever is below one that fits must fit too."""
+    integer = jnp.iinfo(dtype)
+
+    def try_bit(_: Array | int, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        low, bit = carry
+        return jnp.where(fits(low + bit), low + bit, low), bit >> 1 & integer.max
+
+    # The first bit tried is the sign: adding it wraps from the least integer to zero.
+    sign_bit = jnp.array(integer.min, dtype)
+    low, _ = jax.lax.fori_loop(0, integer.bits, try_bit, (jnp.full(shape, sign_bit), sign_bit))
+    return low
+
+
 @jax.custom_jvp
 def _bisected(values: Float[Array, "*rows n"], ranks: Int[Array, " k"]) -> Float[Array, "k *rows"]:
-    """Find each value a bit at a time, as the largest number that has at most `rank` values below it."""
-    bits = 8 * values.dtype.itemsize
-    integer = jnp.iinfo(f"int{bits}")
+    """Each is the largest number that has at most `rank` values below it."""
+    *rows, n = values.shape
+    keys = keys_of(values).reshape(-1, n)
+    # XLA:CPU vectorises a sum of slices, but not a reduction. So a row is folded before it is counted.
+    keys = jnp.pad(keys, [(0, 0), (0, -n % _FOLDS)], constant_values=jnp.iinfo(keys.dtype).max)
+    keys = keys.reshape(len(keys), _FOLDS, -1)
 
-    def flip(x: Array) -> Array:
-        """Between a float's bits and an integer in the same order."""
-        return x ^ (x >> (bits - 1) & integer.max)
+    def find(row: Int[Array, "folds width"], rank: Int[Array, ""]) -> Int[Array, ""]:
+        def fits(limit: Int[Array, ""]) -> Array:
+            below = stage(fold_rows(jnp.add, (row < limit).astype(jnp.int32)))
+            return below.sum(dtype=jnp.int32) <= rank
 
-    keys = flip(jax.lax.bitcast_convert_type(values, integer.dtype))
+        return largest_key(fits, (), row.dtype)
 
-    def find(rank: Int[Array, ""]) -> Array:
-        def try_bit(_: Array | int, carry: tuple[Array, Array]) -> tuple[Array, Array]:
-            low, bit = carry
-            below = (keys < (low + bit)[..., None]).sum(-1, dtype=jnp.int32)
-            return jnp.where(below <= rank, low + bit, low), bit >> 1 & integer.max
+    def of_row(row: Int[Array, "folds width"]) -> Int[Array, " k"]:
+        return jax.lax.map(partial(find, row), ranks)
 
-        # The first bit tried is the sign: adding it wraps from the least integer to zero.
-        sign_bit = jnp.array(integer.min, integer.dtype)
-        low, _ = jax.lax.fori_loop(0, bits, try_bit, (jnp.full(keys.shape[:-1], sign_bit), sign_bit))
-        return low
-
-    return jax.lax.bitcast_convert_type(flip(jax.lax.map(find, ranks)), values.dtype)
+    # Bisection reads a row once for each bit, so on CPU it takes one at a time, which stays in the cache.
+    found = jax.lax.map(of_row, keys) if on_cpu() else jax.vmap(of_row)(keys)
+    return values_of(found.T.reshape(len(ranks), *rows), values.dtype)
 
 
 @_bisected.defjvp

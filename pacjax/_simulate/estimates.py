@@ -1,0 +1,112 @@
+"""Estimates with standard errors: of means as the tiles go by, and of other measures from whole rows."""
+
+from typing import ClassVar, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, PyTree, UInt32
+
+from pacjax._base.checks import Numbers, is_traced
+from pacjax._measures.interface import AbstractMeasure
+from pacjax._objectives.totals import Totals
+from pacjax._simulate.job import AbstractOutput
+from pacjax._simulate.lanes import Keep
+from pacjax._simulate.outputs import mean_and_stderr, moments_of_tile
+from pacjax._stats.moments import Moments, pool
+
+
+class Estimate(NamedTuple):
+    """A metric's mean or a measure, for each policy.
+
+    Attributes:
+        value: the estimates, with the batch shape of the policies.
+        stderr: their standard errors.
+
+    Example:
+        >>> counter = pj.Simulator(lambda u: 0, lambda state, action, u: (state, 1.0, {"twice": 2.0}), discount=1.0)
+        >>> value, stderr = pj.evaluate(counter, lambda state: 0, pj.Scenarios(key, 2, horizon=3)).metrics["twice"]
+        >>> float(value), float(stderr)
+        (6.0, 0.0)
+    """
+
+    value: Float[Numbers, "*batch"]
+    stderr: Float[Numbers, "*batch"]
+
+
+class Found(NamedTuple):
+    """What `evaluate` estimates."""
+
+    returns: Estimate
+    metrics: dict[str, Estimate]
+    measures: tuple[Estimate, ...] = ()
+
+
+class Means(AbstractOutput):
+    """The mean return on `n` scenarios, and the mean total of each metric."""
+
+    records: ClassVar[int] = Keep.NOTHING
+    reduces: ClassVar[bool] = True
+    n: UInt32[Numbers, ""]
+    replicates: int | None = eqx.field(static=True)
+
+    def of_tile(self, totals: Totals, records: None, indices: Array, positions: Array) -> PyTree:
+        return jax.tree.map(lambda x: moments_of_tile(x, indices < self.n, indices, self.replicates), tuple(totals))
+
+    def join(self, parts: PyTree) -> PyTree:
+        return jax.tree.map(lambda moments: pool(moments, 1), parts, is_leaf=_is_moments)
+
+    def final(self, whole: PyTree) -> Found:
+        def estimate(moments: Moments) -> Estimate:
+            return Estimate(*mean_and_stderr(moments, self.replicates))
+
+        return Found(*jax.tree.map(estimate, whole, is_leaf=_is_moments))
+
+
+def _is_moments(node: object) -> bool:
+    return isinstance(node, Moments)
+
+
+class Measuring(eqx.Module):
+    """Reduces whole rows to the same means, and to estimates of `measures`."""
+
+    measures: tuple[AbstractMeasure, ...]
+    replicates: int | None = eqx.field(static=True)
+
+    def __call__(self, totals: Totals) -> Found:
+        returns, metrics = jax.tree.map(self._mean, tuple(totals))
+        return Found(returns, metrics, tuple(self._estimate(measure, totals) for measure in self.measures))
+
+    def _estimate(self, measure: AbstractMeasure, totals: Totals) -> Estimate:
+        anchor = measure.anchor(totals)
+        linearised = measure.linearised(totals, anchor)
+        if linearised.shape not in (totals.returns.shape, (len(totals.returns), totals.returns.shape[-1])):
+            raise ValueError(
+                f"{type(measure).__name__}.linearised must give a value for each policy and scenario: from totals of "
+                f"shape {totals.returns.shape} it gave shape {linearised.shape}."
+            )
+        return Estimate(measure.estimate(totals, anchor), self._mean(linearised).stderr)
+
+    def _mean(self, rows: Float[Numbers, "policies *players n"]) -> Estimate:
+        if not is_traced(rows):
+            return _mean_on_host(np.asarray(rows), self.replicates)
+        indices = jnp.arange(rows.shape[-1], dtype=jnp.uint32)
+        moments = moments_of_tile(jnp.moveaxis(rows, -1, 1), jnp.ones_like(indices, bool), indices, self.replicates)
+        return Estimate(*mean_and_stderr(moments, self.replicates))
+
+
+@np.errstate(invalid="ignore", over="ignore")
+def _mean_on_host(rows: Float[np.ndarray, "*policies n"], replicates: int | None) -> Estimate:
+    dtype = jax.dtypes.canonicalize_dtype(rows.dtype)
+    samples = rows.astype(float)
+    value = samples.mean(-1)
+    if replicates is not None:  # Only the replicates' means are independent.
+        first = range(min(replicates, rows.shape[-1]))
+        samples = np.stack([samples[..., replicate::replicates].mean(-1) for replicate in first], -1)
+    count = samples.shape[-1]
+    if count == 1:
+        return Estimate(value.astype(dtype), np.full(value.shape, np.inf, dtype))
+    samples -= samples.mean(-1, keepdims=True)
+    stderr = np.sqrt(np.einsum("...n,...n", samples, samples) / (count * (count - 1)))
+    return Estimate(value.astype(dtype), stderr.astype(dtype))

@@ -1,0 +1,126 @@
+"""Reduce each policy's whole row of totals, as a quantile needs, while holding only a few rows at a time."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import ClassVar, TypeAlias
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Int, PyTree
+
+from pacjax._base import schedule
+from pacjax._base.backend import ceil_div, on_cpu
+from pacjax._base.checks import Fault, is_traced
+from pacjax._base.compiling import compiled
+from pacjax._base.functions import replaced
+from pacjax._base.jobs import AbstractJob, Groups, map_range
+from pacjax._objectives.totals import Totals
+from pacjax._simulate.job import AbstractOutput, Simulation
+from pacjax._simulate.lanes import Keep
+from pacjax._simulate.tiling import Tiling, tile_policies, untile_policies
+
+Reduce: TypeAlias = Callable[[Totals], PyTree]
+"""A pytree that takes the totals of some policies, with axes (policies, *players, scenarios), in NumPy or JAX.
+
+Its arrays have those policies as their first axis, and each policy's entries depend on its own row alone.
+"""
+
+_CACHE_ENTRIES = 2**17
+
+
+def entries_held() -> int:
+    """How many totals of one kind a thread or a device holds at once, unless a single row is longer."""
+    return 2**23 if on_cpu() else 2**27
+
+
+class Table(AbstractOutput):
+    """The returns on `n` scenarios, and the totals of some `metrics`, or of all."""
+
+    records: ClassVar[int] = Keep.NOTHING
+    reduces: ClassVar[bool] = False
+    n: int = eqx.field(static=True)
+    metrics: tuple[str, ...] | None = eqx.field(static=True, default=None)
+
+    def of_tile(self, totals: Totals, records: None, indices: Array, positions: Array) -> Totals:
+        if self.metrics is None:
+            return totals
+        return totals._replace(metrics={name: totals.metrics[name] for name in self.metrics})
+
+    def join(self, parts: Totals) -> Totals:
+        return jax.tree.map(lambda x: jax.lax.collapse(x, 1, 3), parts)
+
+    def final(self, whole: Totals) -> Totals:
+        return jax.tree.map(lambda x: jnp.moveaxis(x[:, : self.n], 1, -1), whole)
+
+
+def over_rows(reduce: Reduce, simulation: Simulation, *, progress: bool) -> PyTree:
+    """Reduce the `Table` that a simulation gives. The results start with the axes of the batch."""
+    policies = simulation.policies
+    if policies.size > 1 and policies.size * simulation.scenarios.n > entries_held():
+        return schedule.run(_Rows(simulation, reduce), progress=progress)
+    # One table is simulated on every core, whatever its shape.
+    return reduced(reduce, schedule.run(simulation, progress=progress), policies.batch_shape)
+
+
+def reduced(reduce: Reduce, totals: Totals, batch_shape: tuple[int, ...]) -> PyTree:
+    """Reduce a table that is at hand. On CPU that is left to NumPy, which is as fast and compiles nothing."""
+    if is_traced((reduce, totals)) or not on_cpu():
+        return _in_one_program(reduce, totals, batch_shape)
+    flat = _flattened(jax.tree.map(np.asarray, totals), batch_shape)
+    step = ceil_div(_CACHE_ENTRIES, flat.returns[0].size)
+
+    def of_rows(first: int) -> PyTree:
+        return reduce(jax.tree.map(lambda x: x[first : first + step], flat))
+
+    parts = map(of_rows, range(0, len(flat.returns), step))
+    return _unflattened(jax.tree.map(lambda *each: np.concatenate(each), *parts), batch_shape)
+
+
+@compiled
+def _in_one_program(reduce: Reduce, totals: Totals, batch_shape: tuple[int, ...]) -> PyTree:
+    return _unflattened(reduce(_flattened(totals, batch_shape)), batch_shape)
+
+
+def _flattened(tree: PyTree, batch_shape: tuple[int, ...]) -> PyTree:
+    return jax.tree.map(lambda x: x.reshape(-1, *x.shape[len(batch_shape) :]), tree)
+
+
+def _unflattened(tree: PyTree, batch_shape: tuple[int, ...]) -> PyTree:
+    return jax.tree.map(lambda x: x.reshape(batch_shape + x.shape[1:]), tree)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Plan(Groups):
+    tiling: Tiling
+
+
+class _Rows(AbstractJob):
+    """An item runs one group of policies on every scenario, and reduces their rows."""
+
+    simulation: Simulation
+    reduce: Reduce
+
+    @property
+    def work(self) -> int:
+        return self.simulation.work
+
+    def plan(self, streams: int) -> _Plan:
+        policies = self.simulation.policies
+        held = Groups.of(policies.size, entries_held() // self.simulation.scenarios.n, streams)
+        few, _ = tile_policies(policies, jnp.int32(0), held.size)
+        tiling = replaced(self.simulation, policies=few).plan(streams)
+        groups = ceil_div(policies.size, tiling.policies)
+        *_, spans = tiling.shape
+        return _Plan(groups, tiling.policies, dataclasses.replace(tiling, shape=(1, groups, spans)))
+
+    def item(self, plan: _Plan, index: Int[Array, ""]) -> tuple[PyTree, list[Fault]]:
+        *_, spans = plan.tiling.shape
+        by_span = map_range(lambda span: self.simulation.item(plan.tiling, index * spans + span), spans)
+        parts, faults = jax.tree.map(lambda x: jnp.moveaxis(x, 0, 1), by_span)
+        output = self.simulation.output
+        return self.reduce(output.final(output.join(parts))), [fault.first(1) for fault in faults]
+
+    def finish(self, plan: _Plan, items: PyTree) -> tuple[PyTree, list[Fault]]:
+        return untile_policies(items, self.simulation.policies)

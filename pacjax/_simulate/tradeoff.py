@@ -1,0 +1,112 @@
+"""The picture of two measures against each other, with the frontier between them."""
+
+import itertools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from pacjax._base.report import Axes, literal
+from pacjax.policies._names import Names
+
+_SIGNS = {"higher": 1, "lower": -1, None: None}
+_MOST_NAMED = 6
+_NAMES_APART = 0.08
+"""As a share of the height of the picture."""
+
+
+class Axis(NamedTuple):
+    """One measure of every policy."""
+
+    name: str
+    value: Float[np.ndarray, "*batch"]
+    stderr: Float[np.ndarray, "*batch"]
+    sign: int | None
+    """1 if more is better, -1 if less is, and `None` if that is not known."""
+    limit: float | None
+
+
+def as_signs(better: object) -> list[int | None]:
+    if not (isinstance(better, Sequence) and len(better) == 2 and all(word in list(_SIGNS) for word in better)):
+        raise ValueError(f"better must be a pair such as ('higher', 'lower'), one word for each axis, not {better!r}.")
+    return [_SIGNS[word] for word in better]
+
+
+def frontier(x: Float[np.ndarray, " policies"], y: Float[np.ndarray, " policies"]) -> Int[np.ndarray, " _"]:
+    """The places of the points that no other matches or exceeds in both, by falling `x`. Of equals, the first."""
+    finite = np.flatnonzero(np.isfinite(x) & np.isfinite(y))
+    order = finite[np.lexsort((-y[finite], -x[finite]))]
+    best_before = np.maximum.accumulate(np.concatenate([[-np.inf], y[order]]))[:-1]
+    return order[y[order] > best_before]
+
+
+def draw(ax: Axes, across: Axis, up: Axis, names: Names, label: str | None) -> Axes:
+    x = across.value.ravel()
+    y = up.value.ravel()
+    # Where the sense of a measure is unknown, the one that conflicts most with the other measure is taken.
+    senses = itertools.product(_likely_signs(across), _likely_signs(up))
+    x_sign, y_sign = max(senses, key=lambda signs: len(frontier(signs[0] * x, signs[1] * y)))
+    best = frontier(x_sign * x, y_sign * y)
+
+    name = "frontier" if label is None else literal(f"{label}: frontier")
+    # Steps, because a point between two policies is no policy.
+    (line,) = ax.plot(x[best], y[best], "o-", drawstyle="steps-pre", markersize=4, label=name, zorder=3)
+    bars = {"xerr": 2 * across.stderr.ravel()[best], "yerr": 2 * up.stderr.ravel()[best]}
+    bars = {side: np.where(np.isfinite(lengths), lengths, 0) for side, lengths in bars.items()}
+    ax.errorbar(x[best], y[best], fmt="none", ecolor=line.get_color(), elinewidth=0.8, **bars)
+    beaten = np.setdiff1d(np.arange(len(x)), best)
+    ax.scatter(x[beaten], y[beaten], s=10, color="0.6" if label is None else line.get_color(), alpha=0.5, linewidths=0)
+
+    for axis, sign, draw_line in (across, x_sign, ax.axvline), (up, y_sign, ax.axhline):
+        if axis.limit is not None:
+            words = f"{axis.name} {'≥' if sign > 0 else '≤'} {axis.limit:g}"
+            draw_line(axis.limit, color="tab:red", linestyle="--", linewidth=1, label=literal(words))
+    for place in _well_spaced(ax, x, y, best):
+        index = np.unravel_index(place, across.value.shape)
+        _annotate(ax, names.name(index), x[place], y[place], x_sign, y_sign)
+    ax.set(xlabel=_label(across, x_sign), ylabel=_label(up, y_sign))
+    ax.legend()
+    return ax
+
+
+def _likely_signs(axis: Axis) -> tuple[int, ...]:
+    if axis.sign is not None:
+        return (axis.sign,)
+    values = axis.value[np.isfinite(axis.value)]
+    if len(values) and values.min() >= 0 and values.max() <= 1:
+        # A share that is mostly near 1 is a service level, and one near 0 is a rate of failure.
+        return (1,) if values.max() + np.median(values) > 1 else (-1,)
+    return (-1, 1)
+
+
+def _label(axis: Axis, sign: int) -> str:
+    return literal(f"{axis.name} ({'higher' if sign > 0 else 'lower'} is better)")
+
+
+def _well_spaced(ax: Axes, x: np.ndarray, y: np.ndarray, best: Int[np.ndarray, " _"]) -> list[int]:
+    """A few places along the frontier whose names have room."""
+    ax.margins(0.12)
+    ax.autoscale_view()
+    points = ax.transLimits.transform(np.stack([x[best], y[best]], -1))
+    # A name is some three times as wide as the room that it needs above and below.
+    points = points / [3 * _NAMES_APART, _NAMES_APART]
+    kept: list[int] = []
+    for number, point in enumerate(points):
+        if not kept or abs(point - points[kept[-1]]).max() >= 1:
+            kept.append(number)
+    chosen = np.unique(np.linspace(0, len(kept) - 1, min(len(kept), _MOST_NAMED)).round().astype(int))
+    return [int(best[kept[number]]) for number in chosen]
+
+
+def _annotate(ax: Axes, name: str, x: float, y: float, x_sign: int, y_sign: int) -> None:
+    """Write on the far side of the frontier, where there are no policies."""
+    ax.annotate(
+        literal(name),
+        (x, y),
+        xytext=(4 * x_sign, 4 * y_sign),
+        textcoords="offset points",
+        ha="left" if x_sign > 0 else "right",
+        va="bottom" if y_sign > 0 else "top",
+        fontsize="x-small",
+    )
