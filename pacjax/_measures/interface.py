@@ -105,6 +105,17 @@ class AbstractMeasure(eqx.Module):
         """
         return None
 
+    def divisor(self, totals: Totals) -> Float[Numbers, "*policies scenarios"] | None:
+        """Give the totals whose mean the measure divides by. An approximate interval widens for that mean's error.
+
+        Args:
+            totals: arrays of shape `(*policies, scenarios)`.
+
+        Returns:
+            Those totals. By default there are none.
+        """
+        return None
+
     @property
     def is_mean(self) -> bool:
         """Whether it is the plain mean of `linearised`, which then ignores its anchor."""

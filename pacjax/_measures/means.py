@@ -113,5 +113,9 @@ class Ratio(AbstractMeasure):
         numerator, denominator = columns(totals, self.reads)
         return sign * (numerator - limit * denominator)
 
+    def divisor(self, totals: Totals) -> Float[Numbers, "*policies scenarios"]:
+        _, denominator = columns(totals, self.reads)
+        return denominator
+
     def __repr__(self) -> str:
         return f"Ratio({self.numerator!r}, {self.denominator!r})"

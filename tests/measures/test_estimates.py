@@ -22,8 +22,8 @@ def _step(state, stock, u):
     return state, stock + 2.5 * (demand - sold) + u[0], {"sold": sold, "demand": demand}
 
 
-SHOP = pj.Simulator(lambda u: 0, _step, discount=1.0, cost=True, draws=1)
-RULES = pj.policies.Function(lambda stock, state: stock, jnp.arange(1.0, 8.0), batch_axes=1)
+SHOP = pj.Simulator(lambda u: 0, _step, discount=1.0, cost=True, noise=1)
+RULES = pj.policies.Function(lambda stock, state: stock, jnp.arange(1.0, 8.0), batch_ndim=1)
 SCENARIOS = pj.Scenarios(KEY, 200, horizon=3)
 
 
@@ -57,7 +57,7 @@ def test_estimates_match_numpy(result):
 
 def test_a_result_prints_saves_and_finds_equal_measures(result, tmp_path):
     assert "90% quantile of discounted cost" in repr(result) and "sold_stderr" in result.table()
-    pj.save(tmp_path / "result.npz", result)
+    pj.save(result, tmp_path / "result.npz")
     loaded = pj.load(tmp_path / "result.npz")
     assert repr(loaded) == repr(result)
     assert_same(loaded.measures[CVaR(np.float32(0.9), tail="upper")], result.measures[2])
