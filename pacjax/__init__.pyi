@@ -64,6 +64,7 @@ from ._search.loop import SearchState as SearchState
 from ._search.score import score_function_value as score_function_value
 from ._search.search import SearchResult as SearchResult
 from ._search.search import search as search
+from ._simulate.estimates import Estimate as Estimate
 from ._simulate.evaluate import evaluate as evaluate
 from ._simulate.results import Evaluation as Evaluation
 from ._simulate.trajectories import Trajectories as Trajectories
