@@ -7,12 +7,11 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int, UInt32
 
 from pacjax._base.checks import as_count, as_switch, is_traced
-from pacjax._objectives.discount import Discount, steps_until
+from pacjax._objectives.discount import NEGLIGIBLE_SHARE, Discount, steps_until
 from pacjax._objectives.interface import AbstractObjective
 from pacjax._objectives.ranges import Range, RewardRanges, Scales
 
 _LONGEST = 2**31 - 1
-_DEFAULT_SHARE = 1e-4
 _DEFAULT_AT_LEAST = 100
 """So few steps are cheap, and with a small discount they leave nothing out."""
 _BELOW_ROUNDING = 2.0**-24
@@ -118,7 +117,7 @@ class Discounted(AbstractSum):
         return min(steps_until(discount, share), _LONGEST)
 
     def default_horizon(self) -> int:
-        steps = self.horizon(_DEFAULT_SHARE)
+        steps = self.horizon(NEGLIGIBLE_SHARE)
         if steps == _LONGEST:
             raise ValueError(
                 f"A discount of {float(self.discount)!r} needs more than {_LONGEST:,} steps: pass horizon=."

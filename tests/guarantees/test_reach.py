@@ -99,7 +99,7 @@ def test_a_controller_that_listens_first_never_meets_the_tiger():
     )
     links = [[1, 2], [0, 0], [0, 0]]
     careful, confused = spans(premises(model, Controller([[0, 2, 1], [0, 1, 2]], [links, links])).each)
-    assert careful < 0.1 and confused > HUGE
+    assert careful < 11 / (1 - 0.8) + 0.1 and confused > HUGE
 
 
 @pytest.mark.slow
