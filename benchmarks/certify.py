@@ -1,4 +1,7 @@
-"""How few scenarios `certify` and `select` need, how narrow the intervals are, and what they cost over `evaluate`."""
+"""How few scenarios `certify` and `select` need, how narrow the intervals are, and what they cost over `evaluate`.
+
+The parts `samples` and `widths` take about three minutes together on two cores.
+"""
 
 import argparse
 import math
@@ -10,7 +13,7 @@ from typing import Any
 import jax
 import numpy as np
 from common import CORPUS, endless, race, show
-from scipy import stats
+from scipy import optimize, stats
 
 import pacjax as pj
 
@@ -31,30 +34,74 @@ def problems(count: int) -> Iterator[tuple[str, Any, Any]]:
     yield "hallway2", model, pj.policies.sample(model, key, count, nodes=3)
 
 
-def measure(model: Any, policies: Any, n: int) -> dict[str, Any]:
-    key, exact = jax.random.key(1), np.asarray(pj.exact_value(model, policies, progress=False))
+def samples(model: Any, policies: Any) -> dict[str, Any]:
+    key = jax.random.key(1)
+    exact = np.asarray(pj.exact_value(model, policies, progress=False))
     mdp = model.dynamics
     rewards = np.asarray(mdp.outcome_reward)[np.asarray(mdp.probability) > 0]
-    span, epsilon = np.ptp(rewards) / (1 - float(mdp.discount)), float(np.ptp(exact)) / 20
+    span = np.ptp(rewards) / (1 - float(mdp.discount))
+    epsilon = float(np.ptp(exact)) / 20
     hoeffding = span**2 * math.log(2 * policies.size / DELTA) / (2 * epsilon**2)
+
     every = pj.certify(model, policies, key, epsilon=epsilon, progress=False)
     chosen = pj.select(model, policies, key, epsilon=epsilon, progress=False)
-
-    large = pj.certify(model, policies, key, n, progress=False)
-    normal = pj.evaluate(model, policies, large.scenarios, progress=False).stderr * stats.norm.isf(
-        DELTA / 2 / exact.size
-    )
-    widths = np.asarray((large.upper - large.lower) / (2 * normal))
-    assert all(((c.lower <= exact) & (exact <= c.upper)).all() for c in (every, large))
+    assert ((every.lower <= exact) & (exact <= every.upper)).all()
     assert exact[chosen.index] >= exact.max() - epsilon
     return {
         "ε": f"{epsilon:.3g}",
         "n": f"{every.n:,}",
         "Hoeffding ÷ n": hoeffding / every.n,
-        "width ÷ normal, median": f"{np.median(widths):.2f}",
-        "90%": f"{np.quantile(widths, 0.9):.2f}",
         "certify ÷ select, steps": every.steps / chosen.steps,
     }
+
+
+def widths(model: Any, policies: Any, n: int, shown: int) -> dict[str, Any]:
+    """Of the first `shown` policies, each with the share of delta that it has in the whole batch."""
+    some = policies[:shown]
+    tail = DELTA / (2 * policies.size)
+    result = pj.certify(model, some, jax.random.key(1), n, 2 * some.size * tail, progress=False)
+    exact = np.asarray(pj.exact_value(model, some, progress=False))
+    assert ((result.lower <= exact) & (exact <= result.upper)).all()
+
+    returns = np.asarray(pj.returns(model, some, result.scenarios, progress=False), float)
+    normal = 2 * stats.norm.isf(tail) * returns.std(1, ddof=1) / math.sqrt(n)
+    each = result.premises.each
+    ends = np.broadcast_arrays(np.asarray(each.low, float), np.asarray(each.high, float), normal)
+    least = [
+        least_reach(own - low, -math.log(tail)) + least_reach(high - own, -math.log(tail))
+        for own, low, high, _ in zip(returns, *ends, strict=True)
+    ]
+    ratios = np.asarray(result.upper - result.lower) / normal
+    floors = least / normal
+    return {
+        "width ÷ normal, median": f"{np.median(ratios):.2f}",
+        "90%": f"{np.quantile(ratios, 0.9):.2f}",
+        "KL-inf ÷ normal, median": f"{np.median(floors):.2f}",
+        "KL-inf, 90%": f"{np.quantile(floors, 0.9):.2f}",
+        "width ÷ KL-inf, 90%": f"{np.quantile(ratios / floors, 0.9):.2f}",
+    }
+
+
+def least_reach(sample: np.ndarray, level: float) -> float:
+    """How far below the mean of a non-negative sample lies the m at which `n * KL-inf(m) = level`.
+
+    KL-inf(m) is the least divergence from the sample's law to a non-negative one of mean m. By duality it is the growth
+    rate of the best constant stake in hindsight. No bound from a likelihood ratio can reject a nearer m.
+    """
+    # Each bin's mean stands for its samples. By Jensen's inequality, that can only bring the limit nearer.
+    counts, edges = np.histogram(sample, 2000)
+    sums, _ = np.histogram(sample, edges, weights=sample)
+    values = sums[counts > 0] / counts[counts > 0]
+    counts = counts[counts > 0]
+
+    def excess(m: float) -> float:
+        def loss(stake: float) -> float:
+            return -counts @ np.log1p(stake * (values / m - 1))
+
+        return -optimize.minimize_scalar(loss, bounds=(0, 1), options={"xatol": 1e-7}).fun - level
+
+    mean = sample.mean()
+    return mean - optimize.brentq(excess, 1e-9 * mean, mean) if excess(1e-9 * mean) > 0 else mean
 
 
 def overhead(model: Any, policies: Any, n: int) -> dict[str, Any]:
@@ -66,14 +113,19 @@ def overhead(model: Any, policies: Any, n: int) -> dict[str, Any]:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", choices=["samples", "time"])
+    parser.add_argument("part", choices=["samples", "widths", "time"])
     parser.add_argument("--policies", type=int, default=1000)
+    parser.add_argument("--shown", type=int, default=40, help="how many of the policies have their widths measured")
     parser.add_argument("-n", type=int, help="scenarios: by default 100,000 for the widths and 2,048 for the time")
     options = parser.parse_args()
-    part, n = (measure, 100_000) if options.part == "samples" else (overhead, 2048)
-    rows = [{"model": name} | part(*problem, options.n or n) for name, *problem in problems(options.policies)]
-    ratios = ("Hoeffding ÷ n", "certify ÷ select, steps") if options.part == "samples" else ()
-    rows += [{"model": "median"} | {name: statistics.median(row[name] for row in rows) for name in ratios}] * bool(
-        ratios
-    )
-    show([row | {name: f"{row[name]:,.1f}" for name in ratios} for row in rows])
+    parts = {
+        "samples": samples,
+        "widths": partial(widths, n=options.n or 100_000, shown=options.shown),
+        "time": partial(overhead, n=options.n or 2048),
+    }
+    rows = [{"model": name} | parts[options.part](*problem) for name, *problem in problems(options.policies)]
+    if options.part == "samples":
+        ratios = "Hoeffding ÷ n", "certify ÷ select, steps"
+        rows.append({"model": "median"} | {name: statistics.median(row[name] for row in rows) for name in ratios})
+        rows = [row | {name: f"{row[name]:,.1f}" for name in ratios} for row in rows]
+    show(rows)

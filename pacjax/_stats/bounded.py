@@ -19,6 +19,12 @@ from pacjax._stats.summary import Summary
 
 _STAKE = 0.9
 """The largest share of its capital that one sample can cost a bettor."""
+_BOLD_STAKE = 0.99
+_BOLD_SHARE = 2 / 3
+"""Of the first capital."""
+_BOLD_DOUBT = 0.1
+"""The bold bettor acts as if this share of one more sample had been at the low end of the range."""
+_LEAST_DOUBT = 1e-14
 _BERNSTEIN_STAKE = 0.5
 _SEGMENTS = 8
 
@@ -114,9 +120,9 @@ class _AbstractAdaptive(AbstractBound):
         return goal.span * self._scaled_reach(segments, past, _rate(past, goal), scaled(mean), goal)
 
 
-def _rate(past: _Scaled, goal: Goal) -> Array:
-    """The bet that would be best if the past had told the variance."""
-    variance = (past.squares + 0.25) / (past.size + 1)
+def _rate(past: _Scaled, goal: Goal, doubt: Array | float = 0.25) -> Array:
+    """The bet that would be best if the past, with one more squared deviation of `doubt`, had told the variance."""
+    variance = (past.squares + doubt) / (past.size + 1)
     if goal.radius is None:
         return goal.radius_in_stds / jnp.sqrt(variance)
     distance = _share_of_span(goal.radius, goal)
@@ -159,6 +165,9 @@ class Betting(_AbstractAdaptive):
     The samples are not kept. A segment's capital is bounded below by that of the worst sample with the same
     mean, variance and minimum, which has two values. So the bound is exact for rare jackpots.
 
+    The capital is split between a cautious bettor, who suits rare extremes, and a bold one, who suits a range that is
+    far wider than the samples.
+
     Example:
         >>> round(pj.bounds.Betting().radius(n=200, level=4.0, span=1.0, std=0.1), 3)
         0.035
@@ -167,22 +176,44 @@ class Betting(_AbstractAdaptive):
     name: ClassVar[str] = "betting"
 
     def _scaled_reach(self, segments: _Scaled, past: _Scaled, rate: Array, mean: Array, goal: Goal) -> Array:
-        rate = _adjusted_for_skew(rate, past, goal)
+        cautious = _Bettor(_adjusted_for_skew(rate, past, goal), _STAKE)
+        bold = _bold_bettor(cautious, past, goal)
         worst = _two_points(segments)
 
-        def rejected(distance: Array) -> Array:
-            """Whether the log capital reaches the level, for m = mean - distance."""
-            bet = jnp.minimum(rate, _STAKE / jnp.maximum(mean - distance, 1e-30))
+        def log_capital(bettor: _Bettor, distance: Array) -> Array:
+            """At least this, for m = mean - distance."""
+            bet = jnp.minimum(bettor.rate, bettor.stake / jnp.maximum(mean - distance, 1e-30))
             gain = segments.mean - mean + distance
-            gap_below = _log_gap(jnp.maximum(bet * (gain - worst.down), -_STAKE))
+            gap_below = _log_gap(jnp.maximum(bet * (gain - worst.down), -bettor.stake))
             gap_above = _log_gap(bet * (gain + worst.up))
             growth = bet * gain - worst.share_below * gap_below - (1 - worst.share_below) * gap_above
-            return jnp.where(segments.size > 0, segments.size * growth, 0).sum(0) >= goal.level
+            return jnp.where(segments.size > 0, segments.size * growth, 0).sum(0)
+
+        def rejected(distance: Array) -> Array:
+            of_cautious = math.log(1 - _BOLD_SHARE) + log_capital(cautious, distance)
+            of_bold = math.log(_BOLD_SHARE) + log_capital(bold, distance)
+            return jnp.logaddexp(of_cautious, of_bold) >= goal.level
 
         return least_distance(rejected, mean)
 
     def radius(self, n: float, level: float, span: float, std: float) -> float:
         return _radius_of_best_bet(n, level, span, std, _STAKE)
+
+
+class _Bettor(NamedTuple):
+    """For each segment, the bet that is wanted, and the largest share of the capital that one sample may cost."""
+
+    rate: Array
+    stake: Array | float
+
+
+def _bold_bettor(cautious: _Bettor, past: _Scaled, goal: Goal) -> _Bettor:
+    """Only low samples cost a bettor anything, so this one ignores how high the range goes."""
+    doubt = _BOLD_DOUBT * past.mean**2
+    # With no samples yet, or none above the low end, the past has no scale of its own.
+    has_scale = (past.size > 0) & (doubt > _LEAST_DOUBT)
+    rate = _adjusted_for_skew(_rate(past, goal, jnp.maximum(doubt, _LEAST_DOUBT)), past, goal)
+    return _Bettor(jnp.where(has_scale, rate, cautious.rate), jnp.where(has_scale, _BOLD_STAKE, cautious.stake))
 
 
 def _adjusted_for_skew(rate: Array, past: _Scaled, goal: Goal) -> Array:
