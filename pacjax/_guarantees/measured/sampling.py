@@ -1,0 +1,135 @@
+"""Draw the sample behind a measure's intervals: of a fixed size, or until they are narrow."""
+
+import math
+from collections.abc import Callable
+
+import jax
+import numpy as np
+
+from pacjax._base import schedule
+from pacjax._base.checks import Numbers, namespace, raise_faults
+from pacjax._base.progress import bar
+from pacjax._guarantees.measured.proof import Batches, Proof
+from pacjax._guarantees.sampler import round_capacity
+from pacjax._objectives.totals import Totals
+from pacjax._sampling.scenarios import Scenarios
+from pacjax._simulate.job import Simulation, Window
+from pacjax._simulate.rows import Table, entries_held, over_rows, reduced
+from pacjax._stats.confidence import Interval, Level
+from pacjax.policies._interface import AbstractPolicy
+
+_SIZES = [round(2 ** (half / 2)) for half in range(12, 53)]
+"""Those at which a growing sample may stop. At the last, one policy's totals of one kind take 256 MB."""
+_LARGE = 2**20
+"""A sample after which an interval that is far too wide will not narrow in time."""
+
+
+def sample(
+    proof: Proof,
+    batches: Batches,
+    scenarios: Scenarios,
+    delta: float | Numbers,
+    *,
+    n: int | None = None,
+    epsilon: float | None = None,
+    progress: bool = True,
+) -> tuple[Interval, int]:
+    """Intervals that all hold at once, and the size of their sample. A second batch is a baseline.
+
+    With `epsilon` in place of `n`, the size of `scenarios` is the most that may be used.
+    """
+    if scenarios.replicates is not None:
+        raise ValueError(
+            f"A proved interval for {proof.measure!r} needs independent scenarios, and Sobol' points are not. "
+            "Leave out sobol=True."
+        )
+    count = sum(batch.size for batch in batches) * proof.known.low.size
+    level = math.log(2 * count) - namespace(delta).log(delta)
+    draws = [_Draws(proof, batch, scenarios, is_baseline=number > 0) for number, batch in enumerate(batches)]
+    if epsilon is None:
+        assert n is not None
+        interval = _less_baseline(*(each.fixed(n, level, progress) for each in draws))
+        return jax.device_put(interval), n
+
+    # The sizes are fixed beforehand and share the probability of failure, so the sample may stop at any of them.
+    sizes = sorted({min(size, scenarios.n) for size in _SIZES})
+    level = level + math.log(len(sizes))
+    interval, n = _until(lambda size: _less_baseline(*(each.grown(size, level) for each in draws)), sizes, epsilon, progress)
+    return jax.device_put(interval), n
+
+
+class _Draws:
+    """One batch's intervals, from the first scenarios."""
+
+    def __init__(self, proof: Proof, policies: AbstractPolicy, scenarios: Scenarios, *, is_baseline: bool) -> None:
+        self.proof = proof
+        self.policies = policies
+        self.scenarios = scenarios
+        places = ", ".join(["{}"] * len(policies.batch_shape))
+        self.owner = f"Policy {places}" if places else "The baseline" if is_baseline else "The policy"
+        self.parts: list[Totals] = []
+        self.drawn = 0
+
+    def fixed(self, n: int, level: Level, progress: bool) -> Interval:
+        interval, outside = over_rows(self.proof.rule(n, level), self._simulation(n), progress=progress)
+        return raise_faults(interval, self.proof.faults(outside, self.owner))
+
+    def grown(self, n: int, level: Level) -> Interval:
+        """While the table is small it is kept, and one compiled simulation extends it. A large one is drawn anew."""
+        count = self.policies.size
+        if count > 1 and count * n > entries_held():
+            self.parts = []
+            return self.fixed(n, level, progress=False)
+        capacity = min(round_capacity(count, self.scenarios.steps), entries_held() // (8 * count), self.scenarios.n)
+        for first in range(self.drawn, n, capacity := max(1, capacity)):
+            self.parts.append(self._stretch(first, min(capacity, n - first), capacity))
+        self.drawn = n
+        self.parts = [jax.tree.map(lambda *parts: np.concatenate(parts, -1), *self.parts)]
+        interval, outside = reduced(self.proof.rule(n, level), self.parts[0], self.policies.batch_shape)
+        return raise_faults(interval, self.proof.faults(outside, self.owner))
+
+    def _stretch(self, first: int, size: int, capacity: int) -> Totals:
+        window = Window(*(np.asarray(number, np.int32) for number in (first, size, self.policies.size)))
+        totals = schedule.run(self._simulation(capacity, window), progress=False)
+        return jax.tree.map(lambda x: np.asarray(x)[..., :size], totals)
+
+    def _simulation(self, n: int, window: Window | None = None) -> Simulation:
+        table = Table(n, self.proof.metrics)
+        return Simulation(self.proof.model, self.policies, self.scenarios.like(n=n), table, window=window)
+
+
+@np.errstate(invalid="ignore")
+def _less_baseline(interval: Interval, baseline: Interval | None = None) -> Interval:
+    if baseline is None:
+        return interval
+    xp = namespace(interval, baseline)
+    other = Interval(*(xp.broadcast_to(xp.asarray(x), interval.value.shape) for x in baseline))
+    return Interval(interval.value - other.value, interval.lower - other.upper, interval.upper - other.lower)
+
+
+def _until(interval_at: Callable[[int], Interval], sizes: list[int], epsilon: float, progress: bool) -> tuple[Interval, int]:
+    n = sizes[0]
+    with bar(progress) as meter:
+        while True:
+            interval = interval_at(n)
+            value, lower, upper = (np.asarray(x, float) for x in interval)
+            with np.errstate(invalid="ignore"):
+                reach = float(np.nan_to_num(np.maximum(upper - value, value - lower), nan=np.inf, posinf=np.inf).max())
+            if reach <= epsilon:
+                return interval, n
+
+            # A quantile's interval can collapse onto an atom at any size, so this is only a guide.
+            needed = n * min(reach / epsilon, 1e30) ** 2
+            if n == sizes[-1] or (n >= _LARGE and needed > 1e4 * sizes[-1]):
+                raise ValueError(_out_of_reach(epsilon, n, sizes[-1], reach))
+            meter.update(max(0, n / (2 * needed - n) - meter.n))
+            wanted = min(needed, 3 * n, sizes[-1])
+            n = next(size for size in sizes if size >= wanted and size > n)
+
+
+def _out_of_reach(epsilon: float, n: int, most: int, reach: float) -> str:
+    if math.isinf(reach):
+        state = "an interval is still infinite. The sample may be too small, or a ratio's denominator may be zero"
+    else:
+        state = f"a limit is still {reach:.3g} from its estimate"
+    return f"epsilon={epsilon:g} is out of reach of {most:,} scenarios. After {n:,}, {state}."
