@@ -40,7 +40,7 @@ class _MeanOfRows(eqx.Module):
         self.bound = bound
         self.level = namespace(level).asarray(level, real_dtype())
         self.size = np.asarray(n, real_dtype())
-        self.rounds = tuple(tuple(edges.tolist()) for edges in intervals.checked_rounds(bound, n, level))
+        self.rounds = tuple(tuple(edges.tolist()) for edges in intervals._checked_rounds(bound, n, level))
 
     def interval(self, samples: Float[Numbers, "*rows n"], known: Premises) -> Interval:
         """The premises' arrays broadcast to the rows."""
@@ -123,6 +123,7 @@ class RatioRule(AbstractRule):
     """
 
     name: ClassVar[None] = None
+    article: ClassVar[str] = "the ratio"
     of_means: ClassVar[bool] = True
     measure: Ratio
     known: tuple[Premises, ...]
@@ -172,7 +173,9 @@ def combined(first: Premises, factor: Float[Numbers, "..."], second: Premises) -
     def of_sum(ends: tuple[Numbers, Numbers], others: tuple[Numbers, Numbers]) -> tuple[Numbers, Numbers]:
         low, high = (xp.broadcast_to(xp.asarray(end), shape) for end in ends)
         one, two = (factor * xp.broadcast_to(xp.asarray(end), shape) for end in others)
-        return xp.asarray(low + xp.minimum(one, two), real_dtype()), xp.asarray(high + xp.maximum(one, two), real_dtype())
+        return xp.asarray(low + xp.minimum(one, two), real_dtype()), xp.asarray(
+            high + xp.maximum(one, two), real_dtype()
+        )
 
     low, high = of_sum((first.low, first.high), (second.low, second.high))
     below, above = of_sum((first.below, first.above), (second.below, second.above))

@@ -179,7 +179,7 @@ def proof_for(
         totals=totals,
         known=_stated(totals, tuple(dict.fromkeys(assumptions))),
         name=kind.name or bound.name,
-        subject=f"the {measure.describe(objective.quantity)}{_steps(objective, horizon, is_whole, has_tail)}",
+        subject=f"{kind.article} {measure.describe(objective.quantity)}{_steps(objective, horizon, is_whole, has_tail)}",
     )
 
 

@@ -27,11 +27,13 @@ class AbstractRule(eqx.Module):
 
     Attributes:
         name: what results call it; `None` if that is the bound's name.
+        article: what comes before the measure's name in a sentence.
         needs_range: whether the totals must be bounded.
         of_means: whether the measure depends on the totals' means alone, and not on the rest of their law.
     """
 
     name: eqx.AbstractClassVar[str | None]
+    article: ClassVar[str] = "the"
     needs_range: ClassVar[bool] = True
     of_means: eqx.AbstractClassVar[bool]
 

@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 from pacjax._base import schedule
+from pacjax._base.backend import ceil_div
 from pacjax._base.checks import Numbers, namespace, raise_faults
 from pacjax._base.progress import bar
 from pacjax._guarantees.measured.proof import Batches, Proof
@@ -20,6 +21,8 @@ from pacjax.policies._interface import AbstractPolicy
 
 _SIZES = [round(2 ** (half / 2)) for half in range(12, 53)]
 """Those at which a growing sample may stop. At the last, one policy's totals of one kind take 256 MB."""
+_STRETCH = 2**20
+"""The most totals of one kind that one simulation adds to a growing sample."""
 _LARGE = 2**20
 """A sample after which an interval that is far too wide will not narrow in time."""
 
@@ -54,7 +57,11 @@ def sample(
     # The sizes are fixed beforehand and share the probability of failure, so the sample may stop at any of them.
     sizes = sorted({min(size, scenarios.n) for size in _SIZES})
     level = level + math.log(len(sizes))
-    interval, n = _until(lambda size: _less_baseline(*(each.grown(size, level) for each in draws)), sizes, epsilon, progress)
+
+    def interval_at(size: int) -> Interval:
+        return _less_baseline(*(each.grown(size, level) for each in draws))
+
+    interval, n = _until(interval_at, sizes, epsilon, progress)
     return jax.device_put(interval), n
 
 
@@ -66,7 +73,8 @@ class _Draws:
         self.policies = policies
         self.scenarios = scenarios
         places = ", ".join(["{}"] * len(policies.batch_shape))
-        self.owner = f"Policy {places}" if places else "The baseline" if is_baseline else "The policy"
+        alone = "The baseline" if is_baseline else "The policy"
+        self.owner = f"Policy {places}" if places else alone
         self.parts: list[Totals] = []
         self.drawn = 0
 
@@ -80,8 +88,8 @@ class _Draws:
         if count > 1 and count * n > entries_held():
             self.parts = []
             return self.fixed(n, level, progress=False)
-        capacity = min(round_capacity(count, self.scenarios.steps), entries_held() // (8 * count), self.scenarios.n)
-        for first in range(self.drawn, n, capacity := max(1, capacity)):
+        capacity = min(round_capacity(count, self.scenarios.steps), ceil_div(_STRETCH, count), self.scenarios.n)
+        for first in range(self.drawn, n, capacity):
             self.parts.append(self._stretch(first, min(capacity, n - first), capacity))
         self.drawn = n
         self.parts = [jax.tree.map(lambda *parts: np.concatenate(parts, -1), *self.parts)]
@@ -107,7 +115,9 @@ def _less_baseline(interval: Interval, baseline: Interval | None = None) -> Inte
     return Interval(interval.value - other.value, interval.lower - other.upper, interval.upper - other.lower)
 
 
-def _until(interval_at: Callable[[int], Interval], sizes: list[int], epsilon: float, progress: bool) -> tuple[Interval, int]:
+def _until(
+    interval_at: Callable[[int], Interval], sizes: list[int], epsilon: float, progress: bool
+) -> tuple[Interval, int]:
     n = sizes[0]
     with bar(progress) as meter:
         while True:
