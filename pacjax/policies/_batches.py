@@ -14,6 +14,7 @@ from pacjax._base.checks import ArrayInput, Numbers, as_array, as_count, as_jax,
 from pacjax._base.compiling import compiled
 from pacjax.policies._controller import Controller
 from pacjax.policies._interface import AbstractPolicy
+from pacjax.policies._parameters import named_after
 from pacjax.policies._stacking import batch_of
 from pacjax.policies._tables import Deterministic, Tabular
 
@@ -138,7 +139,8 @@ def grid(make: Callable[..., Any], *axes: ArrayInput) -> AbstractPolicy:
 
     Args:
         make: returns one policy or module. It must hold its arguments as arrays, for example as the `parameters` of
-            a `Function`, and not in a closure.
+            a `Function`, and not in a closure. Results call parameters that have no names of their own after its
+            arguments.
         axes: a sequence of values for each argument of `make`.
 
     Returns:
@@ -159,7 +161,10 @@ def grid(make: Callable[..., Any], *axes: ArrayInput) -> AbstractPolicy:
         raise ValueError("grid needs one or more axes, each a non-empty sequence of values.")
     shape = tuple(map(len, values))
     positions = np.indices(shape).reshape(len(shape), -1)
-    batch = batch_of(make, *(axis[position] for axis, position in zip(values, positions, strict=True)))
+    arguments = [axis[position] for axis, position in zip(values, positions, strict=True)]
+    batch = batch_of(make, *arguments)
+    if len(batch.batch_shape) == 1:
+        batch = named_after(batch, make, arguments)
     return batch.reshape(*shape, *batch.batch_shape[1:])
 
 

@@ -6,6 +6,7 @@ import inspect
 import math
 import re
 import types
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -14,12 +15,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PyTree
 
-from pacjax._base.checks import Numbers, namespace, real_dtype
+from pacjax._base.checks import Numbers, is_traced, namespace, real_dtype
+from pacjax._base.functions import replaced
 from pacjax.policies._belief import AlphaVectors
 from pacjax.policies._combined import Mixture, NonStationary, OneOf
 from pacjax.policies._controller import Controller
 from pacjax.policies._functions import Categorical, Function, Recurrent
-from pacjax.policies._interface import AbstractPolicy, is_shared
+from pacjax.policies._interface import AbstractPolicy, Shared, is_shared
 from pacjax.policies._profile import Profile
 from pacjax.policies._tables import Deterministic, Softmax, Tabular
 
@@ -56,7 +58,11 @@ def _of_tables(policies: AbstractPolicy) -> list[Parameter]:
 def _of_function(policies: Function) -> list[Parameter]:
     batch_ndim = len(policies.batch_shape)
     arrays = _arrays(policies.held.arrays) + _arrays(policies.parameters, _argument(policies))
-    return _labelled(_few(arrays, batch_ndim), batch_ndim)
+    parameters = _labelled(_few(arrays, batch_ndim), batch_ndim)
+    if len(policies.labels) != sum(len(parameter.labels) for parameter in parameters):
+        return parameters
+    given = iter(policies.labels)
+    return [each._replace(labels=tuple(next(given) or label for label in each.labels)) for each in parameters]
 
 
 @parameters_of.register(Categorical)
@@ -111,6 +117,57 @@ def _rule(policy: AbstractPolicy) -> str:
     function = getattr(policy, "function", policy)
     function = getattr(function, "func", function)  # of a partial
     return getattr(function, "__name__", type(function).__name__).strip("<>")
+
+
+def named_after(batch: AbstractPolicy, make: Callable[..., Any], axes: Sequence[Numbers]) -> AbstractPolicy:
+    """Give the parameters that have only positions the names of the arguments of `make` that they came from.
+
+    The batch has one axis, and `axes` hold the arguments for each of its policies.
+    """
+    named_axes = dict(zip(_positional_names(make), axes, strict=False))
+
+    def axis_of(array: Numbers, entry: tuple[int, ...]) -> str | None:
+        for name, axis in named_axes.items():
+            if array is axis and not entry:
+                return name
+        for name, axis in named_axes.items():
+            if not is_traced((array, axis)) and np.array_equal(np.asarray(array)[:, *entry], axis):
+                return name
+        return None
+
+    def named(node: object) -> object:
+        if not isinstance(node, Function) or not _has_only_positions(node):
+            return node
+        parameters = parameters_of(node)
+        given = tuple(axis_of(each.array, entry) for each in parameters for entry in np.ndindex(each.array.shape[1:]))
+        usual = [label for each in parameters for label in each.labels]
+        if all(name in (None, label) for name, label in zip(given, usual, strict=True)):
+            return node
+        return replaced(node, labels=given)
+
+    return jax.tree.map(named, batch, is_leaf=lambda node: isinstance(node, Function | Shared))
+
+
+def without_labels(policy: AbstractPolicy) -> AbstractPolicy:
+    """The policy as it was before `named_after`."""
+
+    def unnamed(node: object) -> object:
+        return replaced(node, labels=()) if isinstance(node, Function) and node.labels else node
+
+    return jax.tree.map(unnamed, policy, is_leaf=lambda node: isinstance(node, Function | Shared))
+
+
+def _has_only_positions(policy: Function) -> bool:
+    parts = policy.parameters if type(policy.parameters) in (tuple, list) else [policy.parameters]
+    return all(map(eqx.is_array, parts)) and not jax.tree.leaves(policy.held)
+
+
+def _positional_names(function: Callable[..., Any]) -> list[str]:
+    try:
+        arguments = inspect.signature(function).parameters.values()
+    except (TypeError, ValueError):  # Not all that can be called tells its arguments.
+        return []
+    return [each.name for each in arguments if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)]
 
 
 class _Argument(NamedTuple):
@@ -189,10 +246,7 @@ def _argument(policies: Function) -> _Argument:
     function = inspect.unwrap(policies.function)
     if isinstance(function, types.FunctionType):
         return _argument_of(function.__code__)
-    try:
-        return _Argument(next(iter(inspect.signature(function).parameters)))
-    except (TypeError, ValueError, StopIteration):  # Not all that can be called tells its arguments.
-        return _Argument("parameters")
+    return _Argument(next(iter(_positional_names(function)), "parameters"))
 
 
 @functools.lru_cache(256)

@@ -16,6 +16,7 @@ from pacjax._base.functions import Pure
 from pacjax.policies._combined import NonStationary, OneOf
 from pacjax.policies._functions import as_policy
 from pacjax.policies._interface import AbstractPolicy, Shared, behaves_as, is_shared, split_batched
+from pacjax.policies._parameters import without_labels
 from pacjax.policies._tables import AbstractReactivePolicy, is_memoryless
 
 _VALUES = (bool, int, float, complex, str, bytes, np.generic)
@@ -127,8 +128,8 @@ def _alike(one: AbstractPolicy, other: AbstractPolicy) -> bool:
     shapes = [array.shape for array in _batched_arrays(one)]
     if shapes != [array.shape for array in _batched_arrays(other)]:
         return False
-    _, rest = split_batched(_opened(one))
-    _, other_rest = split_batched(_opened(other))
+    _, rest = split_batched(_opened(without_labels(one)))
+    _, other_rest = split_batched(_opened(without_labels(other)))
     return _same(rest, other_rest)
 
 
