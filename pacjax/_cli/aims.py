@@ -23,6 +23,10 @@ def measures(texts: Iterable[str] | None, files: UserFiles) -> list[Any]:
     return [each for text in texts or () for each in several(measure(text, files))]
 
 
+def measure_or_constraint(text: str, files: UserFiles) -> Any:
+    return _constraint(text, files) if set(text) & set("<>≤≥") else measure(text, files)
+
+
 def aim(options: Namespace, files: UserFiles) -> dict[str, Any]:
     """The keywords of `select` and `search` that say what to look for."""
     constraints = [each for text in options.subject_to or () for each in several(_constraint(text, files))]

@@ -19,6 +19,7 @@ from pacjax._cli.scenarios import AMPLE_SIZE, USUAL_SIZE, special_scenarios
 from pacjax._cli.user_files import UserFiles, user_files
 from pacjax._exact.value import has_exact_value
 from pacjax._explore.agent import AbstractAgent
+from pacjax._measures.aim import is_plain_mean
 from pacjax._models.capabilities import tables_of
 from pacjax._models.interface import AbstractModel
 from pacjax._sampling.scenarios import Scenarios
@@ -112,7 +113,7 @@ def _curve(call: _Call) -> Outcome:
             repetitions=options.repetitions,
             horizon=horizon,
             common=noise == "common",
-            **_given(sobol=options.sobol or None),
+            sobol=options.sobol,
         )
     return Outcome(
         reports={f"{noise} noise, slope {curve.slope:.2f}": curve for noise, curve in curves.items()},
@@ -128,9 +129,11 @@ def _evaluate(call: _Call) -> Outcome:
     if scenarios is None:
         scenarios = pj.Scenarios(call.key, options.n or USUAL_SIZE, call.horizon())
     policies = call.policies()
-    tradeoff = [aims.measure(text, call.files) for text in options.tradeoff or ()]
-    measures = aims.measures(options.measure, call.files) + tradeoff
-    result = pj.evaluate(call.sampled, policies, scenarios, **_given(measures=measures or None))
+    tradeoff = [aims.measure_or_constraint(text, call.files) for text in options.tradeoff or ()]
+    # A constraint stands for its measure, and every mean is estimated anyway.
+    axes = [getattr(axis, "measure", axis) for axis in tradeoff]
+    measures = aims.measures(options.measure, call.files) + [axis for axis in axes if not is_plain_mean(axis)]
+    result = pj.evaluate(call.sampled, policies, scenarios, measures=measures)
     outcome = Outcome.of(result)
     if tradeoff:
         outcome.picture = lambda ax: result.plot_tradeoff(*tradeoff, ax=ax)

@@ -72,6 +72,9 @@ def restored(cls: type[T], **values: object) -> T:
     """
     fields = dataclasses.fields(cls)  # pyright: ignore[reportArgumentType]
     defaults = {field.name: field.default for field in fields if field.default is not dataclasses.MISSING}
+    for field in fields:
+        if field.default_factory is not dataclasses.MISSING:
+            defaults[field.name] = field.default_factory()
     return assemble(cls, **(defaults | values))
 
 
