@@ -6,7 +6,7 @@ To write your own, subclass `AbstractBound`. It receives a `History` and a `Goal
 from pacjax._guarantees.counting import Counting
 from pacjax._guarantees.normal import Normal
 from pacjax._stats.bounded import Betting, EmpiricalBernstein, Hoeffding
-from pacjax._stats.confidence import AbstractBound, Goal, History, Interval
+from pacjax._stats.confidence import AbstractBound, Doubt, Goal, History, Interval
 from pacjax._stats.robust import Catoni, MedianOfMeans
 from pacjax._stats.summary import Summary, Tilt
 
@@ -15,6 +15,7 @@ __all__ = [
     "Betting",
     "Catoni",
     "Counting",
+    "Doubt",
     "EmpiricalBernstein",
     "Goal",
     "History",

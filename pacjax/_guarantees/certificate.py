@@ -5,18 +5,34 @@ import math
 
 import equinox as eqx
 import jax.numpy as jnp
-from jaxtyping import Array, Float, PRNGKeyArray
+import numpy as np
+from jaxtyping import Array, Float, Integer, PRNGKeyArray
 
 from pacjax._base import report
-from pacjax._base.checks import ArrayInput, Numbers, as_real
+from pacjax._base.checks import ArrayInput, Numbers, as_real, is_traced
 from pacjax._guarantees import claims
+from pacjax._guarantees.advice import advice
 from pacjax._guarantees.premises import Premises
 from pacjax._sampling.scenarios import Scenarios
-from pacjax._simulate.results import policy_axes
+from pacjax._stats.confidence import Doubt, Interval
+from pacjax.policies._names import Names
+
+RANDOM = "random"
+SOBOL = "sobol"
+DATA = "data"
+"""Where the scenarios came from."""
+
+_DOUBTS = {
+    Doubt.NONE: "",
+    Doubt.FEW: "too few",
+    Doubt.EQUAL: "all equal",
+    Doubt.SKEWED: "too skewed",
+    Doubt.UNDEFINED: "undefined",
+}
 
 
 class Certificate(report.AbstractReport):
-    """Intervals that all hold at once, with probability at least `1 - delta`.
+    """Intervals that all hold at once, with probability at least `1 - delta`, or about that if `approximate`.
 
     Attributes:
         value: the estimates, with the batch shape of the policies, and for a game an axis of players.
@@ -28,6 +44,9 @@ class Certificate(report.AbstractReport):
         method: the name of the bound.
         subject: what the intervals are for.
         scope: which policies they are for.
+        approximate: whether they rest on an approximation, and not on a proof.
+        doubts: if so, a `bounds.Doubt` for each interval: 0, or why the approximation does not apply to its samples.
+        names: the policies' parameters, by which tables and plots name them.
 
     Example:
         >>> coin = pj.MDP(np.ones((1, 1, 1)), pj.rewards.bernoulli(0.5), discount=0.0)
@@ -48,6 +67,12 @@ class Certificate(report.AbstractReport):
     method: str = eqx.field(static=True)
     subject: str = eqx.field(static=True)
     scope: str = eqx.field(static=True)
+    approximate: bool = eqx.field(static=True, default=False)
+    doubts: Integer[Numbers, "*batch"] | None = None
+    quantity: str = eqx.field(static=True, default="value")
+    of_means: bool = eqx.field(static=True, default=True)
+    source: str = eqx.field(static=True, default=RANDOM)
+    names: Names = Names()
 
     __repr__ = report.AbstractReport.__repr__
 
@@ -65,7 +90,12 @@ class Certificate(report.AbstractReport):
     @property
     def scenarios(self) -> Scenarios:
         """The scenarios behind the estimates. They are independent of `Scenarios(key, ...)`."""
-        return Scenarios(self.key, self.n, self.horizon)
+        if self.source == DATA:
+            raise ValueError(
+                "A certificate does not keep the data that it was given. Its scenarios are "
+                "yours.like(key=certificate.key, n=certificate.n, horizon=certificate.horizon)."
+            )
+        return Scenarios(self.key, self.n, self.horizon, sobol=self.source == SOBOL)
 
     @property
     def assumptions(self) -> tuple[str, ...]:
@@ -86,8 +116,12 @@ class Certificate(report.AbstractReport):
             The wider certificate.
 
         Raises:
-            ValueError: if either number is negative or infinite.
+            ValueError: if either number is negative or infinite, the model declares no range, or the intervals are
+                not for means.
         """
+        unbounded = not is_traced(self.premises) and not np.isfinite(self.premises.sensitivity).all()
+        if unbounded or not self.of_means:
+            raise ValueError("Only intervals for means, on a model that declares a range, can cover nearby policies.")
         shape = self.value.shape
         # The policies' axes come after any that `vmap` has added, and before the players.
         first = self.delta.ndim
@@ -112,18 +146,44 @@ class Certificate(report.AbstractReport):
         count = self.value.size
         which = "the interval holds" if count == 1 else f"all {count:,} intervals hold"
         return (
-            f"{claims.confidence(self.delta)}, {which} {self.subject}. {self.scope}\n"
-            f"{claims.basis(self.premises, self.method, self.n, self.horizon)}"
+            f"{claims.confidence(self.delta, self.approximate)}, {which} {self.subject}. {self.scope}\n"
+            f"{claims.basis(self.premises, self.method, self.n, self.horizon)}{self._doubted()}{self._advice()}"
         )
 
+    def _advice(self) -> str:
+        """A line on what would narrow a proved interval, if its premises make most of its width."""
+        if self.approximate or not self.of_means:
+            return ""
+        return advice(self.premises, Interval(self.value, self.lower, self.upper), self.n, self.delta)
+
+    def _doubted(self) -> str:
+        """A line on the samples to which the approximation does not apply, if there are any."""
+        if self.doubts is None or not np.any(self.doubts):
+            return ""
+        doubts = np.asarray(self.doubts)
+        counts = {words: int((doubts == doubt).sum()) for doubt, words in _DOUBTS.items() if doubt}
+        reasons = ", ".join(f"{words} for {count:,}" for words, count in counts.items() if count)
+        line = f"\nThe approximation does not apply to every sample: {reasons} of {doubts.size:,}."
+        is_finite = np.isfinite(np.asarray(self.lower)) & np.isfinite(np.asarray(self.upper))
+        if is_finite[doubts > 0].any():
+            line += " Finite limits there allow for an unseen outcome as large as the declared range, or those seen."
+        if not is_finite.all():
+            line += " Infinite limits need more scenarios (epsilon= samples on), or a declared range."
+        return line
+
     def table(self) -> report.Table:
-        """Each estimate with its limits."""
-        is_game = self.premises.low.ndim > self.delta.ndim
-        axes = policy_axes(self.value.shape, is_game)
-        return report.long_table(axes, value=self.value, lower=self.lower, upper=self.upper)
+        """Each estimate with its limits, and the reason if an approximation does not apply to it."""
+        columns = {"value": self.value, "lower": self.lower, "upper": self.upper}
+        if self.doubts is not None and np.any(self.doubts):
+            columns["doubt"] = np.array(list(_DOUBTS.values()))[np.asarray(self.doubts)]
+        return report.marked(self.names.table(columns, is_game=self._is_game), self.approximate)
+
+    @property
+    def _is_game(self) -> bool:
+        return self.premises.low.ndim > self.delta.ndim
 
     def plot(self, ax: report.Axes | None = None, *, label: str | None = None) -> report.Axes:
-        """Draw the estimates from highest to lowest, each inside its interval.
+        """Draw the estimates: a curve over one parameter, a heat map over two, and else a ranking.
 
         Args:
             ax: the Matplotlib axes to draw on. The default is a new figure's.
@@ -132,8 +192,17 @@ class Certificate(report.AbstractReport):
         Returns:
             The axes.
         """
-        ylabel = f"value and interval, δ = {claims.at_most(self.delta)}"
-        return report.draw_ranked(ax, self.value, self.lower, self.upper, ylabel, label)
+        return self.names.plot(
+            ax,
+            self.value,
+            self.lower,
+            self.upper,
+            quantity=self.quantity,
+            band=f"and interval, δ = {claims.at_most(self.delta)}",
+            label=label,
+            is_game=self._is_game,
+            approximate=self.approximate,
+        )
 
     def _stack_shape(self) -> tuple[int, ...]:
         return self.delta.shape

@@ -1,28 +1,30 @@
 """`certify`: simultaneous confidence intervals for the values of a batch of policies."""
 
+import jax.numpy as jnp
 from jaxtyping import Array
 
-from pacjax._base.checks import ArrayInput, as_count, as_key, is_traced, namespace, real_dtype
+from pacjax._base.checks import ArrayInput, as_count, is_traced, namespace, real_dtype
 from pacjax._base.compiling import one_call
-from pacjax._guarantees import intervals, keys, sampler
-from pacjax._guarantees.arguments import as_delta, as_epsilon, as_method
+from pacjax._base.functions import replaced
+from pacjax._guarantees import certificate, means
+from pacjax._guarantees.arguments import as_delta, as_epsilon, as_method, as_source, require_independent
 from pacjax._guarantees.certificate import Certificate
-from pacjax._guarantees.problem import Problem
+from pacjax._guarantees.request import DEFAULT_N, Request
+from pacjax._guarantees.sampler import MOST_SCENARIOS
 from pacjax._models.interface import AbstractModel, as_model
 from pacjax._sampling.scenarios import Scenarios
-from pacjax._simulate.verbs import Policies
+from pacjax._simulate.verbs import Policies, matched
 from pacjax._stats.confidence import AbstractBound
 from pacjax.policies._functions import as_policy
 from pacjax.policies._interface import AbstractPolicy
-
-_DEFAULT_N = 10_000
+from pacjax.policies._names import Names
 
 
 @one_call
 def certify(
     model: AbstractModel,
     policies: Policies,
-    key: Array,
+    key: Array | Scenarios,
     n: int | None = None,
     delta: ArrayInput = 0.05,
     *,
@@ -39,10 +41,11 @@ def certify(
     `vmap`.
 
     Args:
-        model: a model with tables, or one that declares bounds on its rewards.
+        model: a model with tables, or one that declares bounds on its rewards. With `bounds.Normal()`, any model.
         policies: the batch.
         key: a JAX random key. The scenarios come from it and from the policies, so a policy that was picked from
-            another batch, or by any other verb, meets new ones under the same key.
+            another batch, or by any other verb, meets new ones under the same key. Or `Scenarios`, for records
+            or Sobol' points: they then give `n` and `horizon`, and with `epsilon` their `n` is the most to use.
         n: the number of scenarios; by default 10,000. Choose it once: calling again with a larger `n` until the
             answer pleases voids the guarantee. To sample until the intervals are narrow, give `epsilon`.
         delta: the probability that any interval misses.
@@ -50,6 +53,7 @@ def certify(
         baseline: one policy. The intervals are then for each policy's value less the baseline's, from
             differences on common scenarios.
         method: a `bounds.AbstractBound`. The default is `Betting`, or for unbounded rewards `Catoni`.
+            `bounds.Normal()` needs no range and is often far narrower, but is approximate.
         horizon: the steps to simulate; by default enough to make the rest negligible. With a discount of 1 and
             no time limit it is required, and the value is that of these steps.
         progress: show a bar in calls that take more than two seconds.
@@ -58,8 +62,8 @@ def certify(
         The certificate.
 
     Raises:
-        ValueError: if the model does not bound its rewards, the samples refute what it declares, or `epsilon` is
-            out of reach.
+        ValueError: if the model does not bound its rewards, the samples refute what it declares, `epsilon` is out
+            of reach, the records run out, or a proved bound is given Sobol' points.
         TypeError: if both `n` and `epsilon` are given, or `epsilon` is given under `jit` or `vmap`.
 
     Example:
@@ -71,56 +75,56 @@ def certify(
     model = as_model(model)
     policies = as_policy(policies)
     baseline = _as_baseline(baseline)
-    key = as_key(key)
+    key, given = as_source(key)
     delta = as_delta(delta)
     method = as_method(method)
+    require_independent(method, given)
     batches = (policies,) if baseline is None else (policies, baseline)
-    if epsilon is None:
-        n = as_count("n", _DEFAULT_N if n is None else n)
-    elif n is not None:
-        raise TypeError("Give n or epsilon, not both.")
-    elif is_traced((model, batches, key, delta)):
-        raise TypeError("Sampling until epsilon has no fixed size, so it cannot run under jit or vmap: give n.")
-    else:
+    n = None if n is None else as_count("n", n)
+    horizon = None if horizon is None else as_count("horizon", horizon)
+    if epsilon is not None:
+        if n is not None:
+            raise TypeError("Give n or epsilon, not both.")
+        if is_traced((model, batches, key, given, delta)):
+            raise TypeError("Sampling until epsilon has no fixed size, so it cannot run under jit or vmap: give n.")
         epsilon = as_epsilon(epsilon)
 
-    # What is known before sampling.
-    problem = Problem.of(model, batches, method)
-    horizon = _horizon(problem, horizon, n, epsilon)
-    setup = problem.setup(horizon, method, n or _DEFAULT_N, key, keys.Purpose.CERTIFICATE)
-    bound = setup.bound
-    known = setup.known if baseline is None else setup.known.of_differences()
-    level = setup.level(delta)
-    if epsilon is not None and not bound.anytime:
-        n = intervals.planned_size(bound, known, float(level), epsilon)
-
-    # The sample.
-    scenarios = Scenarios(setup.key, _capacity(policies, n, horizon, baseline), horizon)
-    source = setup.sampler(scenarios, progress=progress and n is not None)
-    subject = setup.subject
-    if baseline is not None:
-        source = source.less(baseline)
-        subject += ", less the baseline's"
-    if n is None:
-        assert epsilon is not None
-        sampled = intervals.sample_until(source, bound, known, level, epsilon, progress)
+    if given is None:
+        scenarios = Scenarios(key, n or (DEFAULT_N if epsilon is None else MOST_SCENARIOS), horizon)
     else:
-        sampled = intervals.sample_fixed(source, bound, known, level, n)
+        scenarios = given.like(n=n, horizon=horizon)
+        if scenarios.source.entry is not None:
+            # Only data changes the model. A missing horizon is left to the guarantee, which may need a longer one.
+            model, _ = matched(model, scenarios if scenarios.horizon else scenarios.like(horizon=1))
 
+    found = means.answer(Request(model, batches, scenarios, delta, epsilon, method, progress))
+
+    value, lower, upper = map(jnp.asarray, found.sampled.interval)
+    doubts = found.sampled.doubts
     return Certificate(
-        value=sampled.interval.value,
-        lower=sampled.interval.lower,
-        upper=sampled.interval.upper,
+        value=value,
+        lower=lower,
+        upper=upper,
         delta=namespace(delta).asarray(delta, real_dtype()),
-        premises=known,
-        key=setup.key,
-        n=sampled.n,
-        horizon=horizon,
+        premises=replaced(found.known, assumptions=(*found.known.assumptions, *scenarios.assumptions)),
+        key=found.scenarios.key,
+        n=found.sampled.n,
+        horizon=found.scenarios.steps,
         batch_size=policies.size,
-        method=bound.name,
-        subject=subject,
-        scope=bound.scope,
+        method=found.method,
+        subject=found.subject + ("" if baseline is None else ", less the baseline's"),
+        scope=found.scope,
+        approximate=method is not None and method.approximate,
+        doubts=None if doubts is None else jnp.asarray(doubts),
+        source=_source_of(scenarios),
+        names=Names.of(policies),
     )
+
+
+def _source_of(scenarios: Scenarios) -> str:
+    if scenarios.source.entry is not None:
+        return certificate.DATA
+    return certificate.RANDOM if scenarios.replicates is None else certificate.SOBOL
 
 
 def _as_baseline(baseline: object) -> AbstractPolicy | None:
@@ -130,20 +134,3 @@ def _as_baseline(baseline: object) -> AbstractPolicy | None:
     if policy.batch_shape:
         raise ValueError(f"baseline must be one policy, not a batch of shape {policy.batch_shape}.")
     return policy
-
-
-def _horizon(problem: Problem, given: object, n: int | None, epsilon: float | None) -> int:
-    if given is not None:
-        return as_count("horizon", given)
-    if epsilon is not None:
-        # A difference has two tails.
-        return problem.horizon_for_radius(epsilon / len(problem.batches))
-    assert n is not None
-    return problem.horizon_for_size(n)
-
-
-def _capacity(policies: AbstractPolicy, n: int | None, horizon: int, baseline: AbstractPolicy | None) -> int:
-    """How many scenarios one compiled simulation runs."""
-    if n is None:
-        return sampler.round_capacity(policies.size, horizon)
-    return n if baseline is None else min(n, sampler.LONGEST_REFERENCE)

@@ -31,7 +31,7 @@ def confidence(delta: ArrayLike, approximate: bool = False) -> str:
 def basis(known: Premises, method: str, n: int, horizon: int) -> str:
     """Two lines on how a statement was reached, and what it assumes."""
     assumed = f"It assumes that {'; '.join(known.assumptions)}."
-    if not np.isfinite(known.std).all():
+    if not np.isfinite(known.low).all():
         return f"By {method}, from {n:,} scenarios of {horizon:,} steps, with no range declared.\n{assumed}"
     if known.bounded:
         low = np.min(known.low)

@@ -32,6 +32,8 @@ def horizon_for(model: AbstractModel, epsilon: ArrayInput) -> int:
     """
     objective = as_model(model).objective
     allowed = as_epsilon(epsilon) / 2
+    if objective.time_limit is not None and objective.horizon(1.0) == objective.time_limit:
+        return objective.time_limit  # Every step counts, whatever the size of the rewards.
     bound = model.reward_bound()
     if bound is None:
         raise ValueError("The horizon depends on the size of the rewards: give the Simulator a reward_range.")

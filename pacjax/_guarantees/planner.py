@@ -1,14 +1,13 @@
 """`plan`: the sample size that each bound asks for."""
 
+import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
 from typing import NamedTuple
 
 import equinox as eqx
 import numpy as np
 from jaxtyping import Float
-from scipy import special
 
 from pacjax._base import report
 from pacjax._base.checks import ArrayInput, as_count, within
@@ -17,9 +16,12 @@ from pacjax._guarantees import claims, printed
 from pacjax._guarantees.arguments import as_delta, as_epsilon, as_method
 from pacjax._guarantees.counting import Counting, own_dimension
 from pacjax._guarantees.intervals import radius_within
-from pacjax._guarantees.premises import Premises, derive
+from pacjax._guarantees.normal import Normal
+from pacjax._guarantees.premises import Premises
 from pacjax._guarantees.problem import Problem, fitted
+from pacjax._guarantees.rewards import with_mean_rewards
 from pacjax._models.interface import AbstractModel, as_model
+from pacjax._objectives.discounted import AbstractSum
 from pacjax._simulate.verbs import Policies
 from pacjax._stats.bounded import Betting, EmpiricalBernstein, Hoeffding
 from pacjax._stats.confidence import AbstractBound, least_size
@@ -143,14 +145,15 @@ def plan(
         std: a guess at the largest standard deviation of a return, such as `stderr.max() * sqrt(n)` from
             `evaluate`. By default it is the worst that the model allows.
         dimension: that of the class, for the bounds over a whole class. A `Mixture` tells its own.
-        method: a bound to lay beside the built-in ones, such as your own.
+        method: a bound to lay beside the built-in ones, such as your own. With `bounds.Normal()` and `std`, the model
+            need declare nothing. That row is for policies that are unlike and returns that are not skewed.
         horizon: as for `certify`.
 
     Returns:
         The sizes.
 
     Raises:
-        ValueError: if the model does not bound its rewards, or `epsilon` is out of reach.
+        ValueError: if the model does not bound its rewards and the bound needs that, or `epsilon` is out of reach.
 
     Example:
         >>> coin = pj.MDP(np.ones((1, 1, 1)), pj.rewards.bernoulli(0.5), discount=0.0)
@@ -161,31 +164,51 @@ def plan(
     policies = as_policy(policies)
     epsilon = as_epsilon(epsilon)
     delta = float(as_delta(delta))
-    problem = Problem.of(model, (policies,))
-    horizon = problem.horizon_for_radius(epsilon) if horizon is None else as_count("horizon", horizon)
-    known = derive(model, problem.objective, problem.batches, horizon, work=2**31, any_policy=True).checked()
+    method = as_method(method)
+    # A proved bound runs on the means of unbounded rewards where it can, as in `certify`.
+    sure_model = with_mean_rewards(model, policies, None)
+    if horizon is None:
+        horizon = Problem.of(sure_model, (policies,), method).horizon_for_radius(epsilon)
+    horizon = as_count("horizon", horizon)
 
+    @functools.cache
+    def premises(*, sure: bool, whole_class: bool) -> Premises:
+        problem = Problem.of(sure_model if sure else model, (policies,), method)
+        derived, _ = problem.derived(horizon, 2**31, any_policy=whole_class)
+        return derived.checked().without_shift() if whole_class else derived.checked()
+
+    known = premises(sure=False, whole_class=False)
     values = policies.size * known.low.size
-    span = float(np.max(known.high - known.low))
-    worst_std = float(np.max(known.std))
-    std = worst_std if std is None else float(within("std", std, lambda x: x >= 0, "at least 0"))
+    guess = None if std is None else float(within("std", std, lambda x: x >= 0, "at least 0"))
+    if guess is None and not np.isfinite(known.std).all():
+        raise ValueError(
+            "With no declared range, a plan needs std=: a guess at the largest standard deviation of a return, such as "
+            "stderr.max() * sqrt(n) from a short evaluate."
+        )
     dimension = own_dimension(policies) if dimension is None else dimension
 
-    def row(name: str, standing: str, radius: Radius, known: Premises) -> _Row:
-        return _Row(name, standing, radius, least_size(radius, float(radius_within(known, epsilon).min())))
-
     def row_of(method: AbstractBound) -> _Row:
-        bound = fitted(method, model, policies, horizon, known)
+        sure = with_mean_rewards(model, policies, method) is not model
+        own = premises(sure=sure, whole_class=method.whole_class)
+        bound = fitted(method, model, policies, horizon, own)
+        if bound.approximate:
+            own = Problem.of(model, (policies,), bound).allowing(own, horizon)
         level = float(bound.level(delta, values))
-        bounds_std = std if bound.adapts else worst_std
-        own = known.without_shift() if bound.whole_class else known
-        return row(bound.name, bound.standing, lambda n: bound.radius(n, level, span, bounds_std), own)
+        span, worst_std = _widest(own)
+        bounds_std = guess if bound.adapts and guess is not None else worst_std
 
-    quantile = -float(special.ndtri(delta / (2 * values)))
-    rows = [row("normal approximation", "asymptotic only", lambda n: quantile * std / math.sqrt(n), known)]
-    rows += map(row_of, _methods(known, dimension, as_method(method)))
+        def radius(n: float) -> float:
+            return bound.radius(n, level, span, bounds_std)
+
+        return _Row(bound.name, bound.standing, radius, least_size(radius, float(radius_within(own, epsilon).min())))
+
+    can_be_bounded = premises(sure=sure_model is not model, whole_class=False).bounded
+    rows = [row_of(each) for each in _methods(known, can_be_bounded, dimension, method)]
     if known.bounded and dimension is not None:
         rows += _as_printed(model, policies, dimension, epsilon, delta)
+    span, worst_std = _widest(known)
+    spread = f"that span {span:.4g}" if span < math.inf else "of no declared range,"
+    std = worst_std if guess is None else guess
     return Plan(
         n=np.array([row.n for row in rows]),
         bounds=tuple(row.name for row in rows),
@@ -193,14 +216,26 @@ def plan(
         radii=tuple(row.radius for row in rows),
         description=(
             f"Scenarios of {horizon:,} steps to put {values:,} values within {claims.at_most(epsilon)} at "
-            f"delta = {claims.at_most(delta)}, for returns that span {span:.4g} with a standard deviation of {std:.4g}."
+            f"delta = {claims.at_most(delta)}, for returns {spread} with a standard deviation of {std:.4g}."
         ),
     )
 
 
-def _methods(known: Premises, dimension: int | None, own: AbstractBound | None) -> list[AbstractBound]:
+def _widest(known: Premises) -> tuple[float, float]:
+    """The largest span and standard deviation of any policy's returns."""
+    each = known.each
+    return float(np.max(np.asarray(each.high) - np.asarray(each.low))), float(np.max(np.asarray(each.std)))
+
+
+def _methods(
+    known: Premises, can_be_bounded: bool, dimension: int | None, own: AbstractBound | None
+) -> list[AbstractBound]:
     """The built-in bounds that suit the rewards, and the user's, which replaces one of its name."""
-    methods = [Betting(), EmpiricalBernstein(), Hoeffding()] if known.bounded else [Catoni(), MedianOfMeans()]
+    methods: list[AbstractBound] = [Normal()]
+    if can_be_bounded:
+        methods += [Betting(), EmpiricalBernstein(), Hoeffding()]
+    if not known.bounded and np.isfinite(known.low).all():
+        methods += [Catoni(), MedianOfMeans()]
     if known.bounded and dimension is not None:
         methods.append(Counting(dimension))
     if own is None:
@@ -214,7 +249,7 @@ def _as_printed(
     """The row of the paper's theorem, if one is for this problem."""
     tables = model.tables()
     discount = float(model.objective.discount)
-    if tables is None or (discount == 1 and model.time_limit is None):
+    if tables is None or not isinstance(model.objective, AbstractSum) or model.objective.needs_horizon:
         return []
     mdp = tables.dynamics
     rewards = np.asarray(mdp.outcome_reward)[np.asarray(mdp.probability) > 0]
@@ -227,7 +262,7 @@ def _as_printed(
         growth = 2.0  # the least that the theorems allow
         standing += "; K is infinite, and 2 is used"
     is_first = tables.shows_state and is_markov(policies)
-    size = partial(
+    size = functools.partial(
         printed.theorem_1_as_printed if is_first else printed.theorem_2_as_printed,
         delta=delta,
         discount=discount,

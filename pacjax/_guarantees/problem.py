@@ -6,7 +6,7 @@ import math
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
-from pacjax._base.checks import Numbers, namespace
+from pacjax._base.checks import Numbers
 from pacjax._base.functions import replaced
 from pacjax._guarantees import mixing, mixing_check
 from pacjax._guarantees.arguments import require_independent
@@ -14,7 +14,7 @@ from pacjax._guarantees.keys import Purpose, key_for
 from pacjax._guarantees.premises import Derived, Premises, derive
 from pacjax._guarantees.rewards import Uncertifiable
 from pacjax._guarantees.sampler import Sampler
-from pacjax._guarantees.undeclared import NEGLIGIBLE, sees_all, undeclared
+from pacjax._guarantees.undeclared import NEGLIGIBLE, is_random, sees_all, undeclared
 from pacjax._guarantees.watched import watched
 from pacjax._models.interface import AbstractModel
 from pacjax._objectives.interface import AbstractObjective
@@ -52,8 +52,8 @@ class Setup:
 
     def sampler(self, scenarios: Scenarios, *, progress: bool) -> Sampler:
         require_independent(self.bound, scenarios)
-        shape = self.bound.approximate
-        return Sampler(self.model, self.policies, scenarios, self.declared, progress=progress, shape=shape)
+        approximate = self.bound.approximate
+        return Sampler(self.model, self.policies, scenarios, self.declared, progress=progress, approximate=approximate)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -166,10 +166,19 @@ class Problem:
 
     def allowing(self, known: Premises, horizon: int) -> Premises:
         """The premises for this bound. A loose range overstates a bias that an approximate one can judge by itself."""
-        if not self.approximate or not sees_all(self.objective, horizon):
+        if not self.approximate:
             return known
-        nothing = namespace(known.below).zeros_like(known.below)
-        return replaced(known, below=nothing, above=nothing)
+        if not is_random(self.model, self.batches):
+            known = _everywhere(known, std=0)
+        if sees_all(self.objective, horizon):
+            known = _everywhere(known, below=0, above=0)
+        return known
+
+
+def _everywhere(known: Premises, **numbers: float) -> Premises:
+    """With these attributes set for every policy and player."""
+    arrays = {name: np.full(known.low.shape, number, known.low.dtype) for name, number in numbers.items()}
+    return replaced(known, **arrays, own=tuple(_everywhere(own, **numbers) for own in known.own))
 
 
 def fitted(

@@ -10,7 +10,7 @@ from jaxtyping import Array, Float, Int
 
 from pacjax._base import schedule
 from pacjax._base.backend import call_work
-from pacjax._base.checks import Numbers, namespace, raise_faults
+from pacjax._base.checks import Numbers, is_traced, namespace, raise_faults
 from pacjax._guarantees import audit
 from pacjax._models.interface import AbstractModel
 from pacjax._sampling.scenarios import Scenarios
@@ -18,8 +18,10 @@ from pacjax._simulate.job import Simulation, Window
 from pacjax._simulate.lanes import Keep
 from pacjax._simulate.outputs import Drawn, Everything, Segments
 from pacjax._stats.confidence import History
+from pacjax._stats.correlation import GROUPS
+from pacjax._stats.moments import Moments, pool, pool_on_host
 from pacjax._stats.refutation import Declaration, Evidence
-from pacjax._stats.summary import Tilt, merge
+from pacjax._stats.summary import Tilt
 from pacjax.policies._interface import AbstractPolicy
 
 MOST_SCENARIOS = 2**31 - 1
@@ -43,7 +45,8 @@ class Sampler:
         declared: every return is checked against this.
         reference: if given, the samples are the policies' returns less these.
         progress: whether each simulation may show a bar.
-        shape: whether to summarise the samples for an approximate bound.
+        approximate: whether to summarise the samples for an approximate bound.
+        correlates: whether to keep groups of them, which show how the policies' errors go together.
     """
 
     model: AbstractModel
@@ -52,7 +55,8 @@ class Sampler:
     declared: Declaration
     reference: Reference | None = None
     progress: bool = False
-    shape: bool = False
+    approximate: bool = False
+    correlates: bool = False
 
     def returns_of(self, policy: AbstractPolicy, window: Window, owner: str) -> Float[Array, "n *players"]:
         """One other policy's returns in a window, checked like the rest."""
@@ -79,6 +83,7 @@ class Sampler:
         tilt = jax.tree.map(lambda x: namespace(x).broadcast_to(x, batch + players), tilt)
         flat_tilt = jax.tree.map(lambda x: x.reshape(-1, *players), tilt)
 
+        groups = self.scenarios.replicates or (GROUPS if self.correlates else None)
         stop = int(edges[-1])
         whole = None
         for first in range(int(edges[0]), stop, self.scenarios.n):
@@ -89,7 +94,9 @@ class Sampler:
                 reference=None if self.reference is None else self.reference(window),
                 tilt=flat_tilt,
                 declared=self.declared,
-                shape=self.shape,
+                approximate=self.approximate,
+                groups=groups,
+                first_group=None if groups is None else np.asarray(first % groups, np.uint32),
             )
             job = Simulation(self.model, self.policies, self.scenarios, output, window=window)
             part = schedule.run(job, progress=self.progress)
@@ -100,7 +107,10 @@ class Sampler:
         segments_first = (len(batch), *range(len(batch)), *range(len(batch) + 1, len(batch) + 1 + len(players)))
         segments = jax.tree.map(lambda x: xp.asarray(x).transpose(segments_first), whole.segments)
         tilts = jax.tree.map(lambda x: xp.broadcast_to(x, segments.mean.shape), tilt)
-        return History(segments, tilts), whole.evidence
+        by_group = jax.tree.map(lambda x: xp.asarray(x).transpose(segments_first), whole.groups)
+        if self.scenarios.replicates is None:
+            return History(segments, tilts, groups=by_group), whole.evidence
+        return History(segments, tilts, replicates=by_group), whole.evidence
 
 
 def _index(number: int) -> Int[np.ndarray, ""]:
@@ -111,15 +121,37 @@ def _index(number: int) -> Int[np.ndarray, ""]:
 @jax.jit
 def _together(one: Drawn, two: Drawn) -> Drawn:
     both = jax.tree.map(lambda *parts: jnp.stack(parts), one, two)
-    return Drawn(merge(both.segments, 0), both.evidence.merged(0))
+    return both.merged(0)
 
 
 def extended(history: History | None, more: History) -> History:
     if history is None:
         return more
-    return jax.tree.map(lambda *parts: namespace(parts).concatenate(parts), history, more)
+
+    def joined(*parts: Numbers) -> Numbers:
+        return namespace(parts).concatenate(parts)
+
+    return History(
+        segments=jax.tree.map(joined, history.segments, more.segments),
+        tilts=jax.tree.map(joined, history.tilts, more.tilts),
+        groups=_pooled(history.groups, more.groups),
+        replicates=_pooled(history.replicates, more.replicates),
+    )
+
+
+def _pooled(one: Moments | None, two: Moments | None) -> Moments | None:
+    if one is None:
+        return None
+    both = jax.tree.map(lambda *parts: namespace(parts).stack(parts), one, two)
+    return pool(both, 0) if is_traced(both) else pool_on_host(both, 0)
 
 
 def padded(history: History | None) -> History | None:
     """With empty segments added, so that a growing history seldom has a new shape to compile for."""
-    return jax.tree.map(lambda x: np.pad(x, [(0, -len(x) % 16)] + [(0, 0)] * (x.ndim - 1)), history)
+    if history is None:
+        return None
+
+    def pad(x: Numbers) -> np.ndarray:
+        return np.pad(x, [(0, -len(x) % 16)] + [(0, 0)] * (x.ndim - 1))
+
+    return history._replace(segments=jax.tree.map(pad, history.segments), tilts=jax.tree.map(pad, history.tilts))

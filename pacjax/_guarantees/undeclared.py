@@ -1,16 +1,21 @@
 """The premises of a model that declares nothing of its rewards, for the bounds that need nothing."""
 
 import equinox as eqx
+import jax
+import jax.numpy as jnp
 import numpy as np
+from jax.interpreters.partial_eval import dce_jaxpr
 
 from pacjax._base.checks import real_dtype
 from pacjax._base.compiling import compiled
 from pacjax._guarantees.premises import Derived, Premises
 from pacjax._models.interface import AbstractModel
 from pacjax._objectives.interface import AbstractObjective
+from pacjax._sampling.hashing import Noise
 from pacjax._simulate.job import first_lane
+from pacjax._simulate.lanes import Keep, Lane, Tick, advance, blank_noise, start
 from pacjax._stats.refutation import Declaration
-from pacjax.policies._interface import AbstractPolicy
+from pacjax.policies._interface import AbstractPolicy, map_batched
 
 NEGLIGIBLE = 1e-7
 """A share of the discount's weight. Even if rewards grow in proportion to time, it holds less than rounding can add."""
@@ -48,3 +53,26 @@ def undeclared(model: AbstractModel, policies: AbstractPolicy) -> Derived:
 def _players(model: AbstractModel, policies: AbstractPolicy) -> tuple[int, ...]:
     _, lane = eqx.filter_eval_shape(first_lane, model, policies)
     return lane.reward.shape
+
+
+@compiled
+def is_random(model: AbstractModel, batches: tuple[AbstractPolicy, ...]) -> bool:
+    """Whether any noise can reach a state or a reward. If not, equal samples are no accident."""
+    return any(_reads_noise(model, batch) for batch in batches)
+
+
+def _reads_noise(model: AbstractModel, batch: AbstractPolicy) -> bool:
+    if model._specialise(batch).bind is not None:  # Tables draw every outcome, even a certain one.
+        return True
+    policy = map_batched(lambda x: x[(0,) * len(batch.batch_shape)], batch).prepared()
+
+    def first_step(first_noise: Noise, noise: Noise) -> tuple[Lane, Lane]:
+        lane = start(model, False, policy, first_noise)
+        tick = Tick(weight=jnp.ones((), real_dtype()), due=None)
+        after, _ = advance(model, policy, lane, noise, tick, keep=Keep.NOTHING, freeze=False)
+        return lane, after
+
+    blanks = blank_noise(policy.draws, model.init_draws), blank_noise(policy.draws, model.draws)
+    program = jax.make_jaxpr(first_step)(*blanks).jaxpr
+    _, is_used = dce_jaxpr(program, [True] * len(program.outvars))
+    return any(used and bool(blank.size) for used, blank in zip(is_used, jax.tree.leaves(blanks), strict=True))

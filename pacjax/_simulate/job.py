@@ -34,6 +34,11 @@ class AbstractOutput(eqx.Module):
     records: eqx.AbstractVar[int]
     reduces: eqx.AbstractClassVar[bool]
 
+    @property
+    def summary_size(self) -> int:
+        """If it reduces, the size of one policy's summary, counting a few numbers as 1."""
+        return 1
+
     @abc.abstractmethod
     def of_tile(
         self,
@@ -137,6 +142,7 @@ class Simulation(AbstractJob):
             lane_bytes=lane_bytes,
             noise_bytes=noise_bytes,
             reduces=self.output.reduces,
+            summary_size=self.output.summary_size,
             may_end_early=lane.alive is not None and not self.output.records and horizon >= _LONG_ENOUGH_TO_PACK,
             looks_up=self._looks_up(fast),
         )

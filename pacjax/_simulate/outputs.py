@@ -15,7 +15,7 @@ from pacjax._simulate.job import AbstractOutput
 from pacjax._simulate.lanes import Keep, Record
 from pacjax._stats.moments import Moments, pool
 from pacjax._stats.refutation import Declaration, Evidence, evidence_of
-from pacjax._stats.summary import Summary, Tilt, merge, singletons, with_shape
+from pacjax._stats.summary import Summary, Tilt, merge, singletons, with_skew
 
 
 class PrefixMoments(AbstractOutput):
@@ -82,6 +82,13 @@ class Drawn(NamedTuple):
     """Of shape (P, segments, *players)."""
     evidence: Evidence
     """Of shape (P, *players)."""
+    groups: Moments | None = None
+    """Of shape (P, groups, *players)."""
+
+    def merged(self, axis: int) -> "Drawn":
+        """What was drawn along an axis, together."""
+        groups = None if self.groups is None else pool(self.groups, axis)
+        return Drawn(merge(self.segments, axis), self.evidence.merged(axis), groups)
 
 
 class Segments(AbstractOutput):
@@ -94,11 +101,19 @@ class Segments(AbstractOutput):
     reduces: ClassVar[bool] = True
     edges: UInt32[Numbers, " edges"]
     reference: Float[Numbers, "n *players"] | None
-    shape: bool = eqx.field(static=True, default=False, kw_only=True)
-    """Whether to keep what an approximate bound needs as well."""
     tilt: Tilt | None
     """Of shape (policies, *players)."""
     declared: Declaration
+    approximate: bool = eqx.field(static=True, default=False)
+    """Whether the summaries are for an approximate bound, which needs more of them."""
+    groups: int | None = eqx.field(static=True, default=None)
+    """If given, all the scenarios are also dealt in turn into this many groups."""
+    first_group: UInt32[Numbers, ""] | None = None
+    """The one that gets the first scenario."""
+
+    @property
+    def summary_size(self) -> int:
+        return 1 + (self.groups or 0) // 2
 
     def of_tile(self, totals: Totals, records: None, indices: Array, positions: Array) -> Drawn:
         returns = totals.returns
@@ -109,7 +124,10 @@ class Segments(AbstractOutput):
         samples = returns
         if self.reference is not None:
             samples = returns - self.reference[jnp.minimum(indices, len(self.reference) - 1)]
-        return Drawn(self._summaries(samples, returns, indices, positions), evidence.merged(1))
+        groups = None
+        if self.first_group is not None:
+            groups = moments_of_tile(samples, indices < count, indices + self.first_group, self.groups)
+        return Drawn(self._summaries(samples, returns, indices, positions), evidence.merged(1), groups)
 
     def _summaries(
         self, samples: Float[Array, "P N ..."], returns: Float[Array, "P N ..."], indices: Array, positions: Array
@@ -121,9 +139,9 @@ class Segments(AbstractOutput):
         def segment(number: Array) -> Summary:
             inside = (starts[number] <= indices) & (indices < stops[number])
             each = singletons(samples, _aligned(inside, samples), tilt)
-            if self.shape:
-                each = with_shape(each)
-            if self.shape and self.reference is not None:
+            if self.approximate:
+                each = with_skew(each)
+            if self.approximate and self.reference is not None:
                 each = each._replace(floor=returns, ceiling=returns)
             return merge(each, 1)
 
@@ -137,7 +155,7 @@ class Segments(AbstractOutput):
         return jax.tree.map(lambda x: jnp.roll(x, first, 0).swapaxes(0, 1), touched)
 
     def join(self, parts: Drawn) -> Drawn:
-        return Drawn(merge(parts.segments, 1), parts.evidence.merged(1))
+        return parts.merged(1)
 
     def final(self, whole: Drawn) -> Drawn:
         return whole

@@ -57,6 +57,8 @@ class Load(NamedTuple):
     may_end_early: bool
     looks_up: bool
     """Whether the policies act by table lookups."""
+    summary_size: int = 1
+    """Of one policy's summary, counting a few numbers as 1."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -137,7 +139,7 @@ def _spans(load: Load, members: int, width: int, streams: int) -> int:
     worth_binding = 4 * load.bind_work // (width * load.lane_work)
     spans = ceil_div(tiles, max(1, per_span, worth_binding))
     if load.reduces:  # Each span leaves a summary of each policy until the end.
-        spans = min(spans, max(1, _MOST_SUMMARIES // (load.policies * load.repetitions)))
+        spans = min(spans, max(1, _MOST_SUMMARIES // (load.policies * load.repetitions * load.summary_size)))
     return spans
 
 

@@ -1,6 +1,7 @@
 """What a confidence bound is: a rule from the summaries of consecutive segments of a sample to an interval."""
 
 import abc
+import enum
 import math
 from collections.abc import Callable
 from typing import ClassVar, NamedTuple
@@ -9,10 +10,11 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float, Int, Integer
 
 from pacjax._base.checks import Numbers, namespace
 from pacjax._base.functions import overrides
+from pacjax._stats.moments import Moments
 from pacjax._stats.summary import Summary, Tilt, merge
 
 Level = float | np.floating | Float[Numbers, ""]
@@ -31,19 +33,22 @@ class Goal(NamedTuple):
         radius: otherwise, the half-width at which sampling will stop.
         racing: a hint. With 1, only the lower limit matters, and it need only reach `-radius`. With -1, only the
             upper, and it need only reach `radius`.
+        delta: if given, `level` is a union's share of this, and all that is asked is that the intervals of this
+            history hold together with probability `1 - delta`. A bound may then use how they are correlated.
 
     Example:
         >>> float(pj.bounds.Goal(level=3.0, low=-1.0, high=1.0, std=1.0, n=100).span)
         2.0
     """
 
-    level: Float[Array, ""]
-    low: Float[Array, "*players"]
-    high: Float[Array, "*players"]
-    std: Float[Array, "*players"]
-    n: Float[Array, ""] | None = None
-    radius: Float[Array, "*players"] | None = None
+    level: Float[Numbers, ""]
+    low: Float[Numbers, "*players"]
+    high: Float[Numbers, "*players"]
+    std: Float[Numbers, "*players"]
+    n: Float[Numbers, ""] | None = None
+    radius: Float[Numbers, "*players"] | None = None
     racing: int = 0
+    delta: Float[Numbers, ""] | None = None
 
     @property
     def span(self) -> Float[Array, "*players"]:
@@ -64,6 +69,9 @@ class History(NamedTuple):
     Attributes:
         segments: their summaries, along a first axis. For an `anytime` bound, the last may be empty.
         tilts: the tilt under which each was summarised, if the bound tilts.
+        groups: for an `approximate` bound, the whole sample again in independent groups, along a first axis. Scenario
+            i is in group `i % len(groups.mean)`, for every policy. It is `None` where nothing would be gained.
+        replicates: the same, if the scenarios within each group depend on each other.
 
     Example:
         >>> means, ones = jnp.array([1.0, 3.0]), jnp.ones(2)
@@ -74,6 +82,8 @@ class History(NamedTuple):
 
     segments: Summary
     tilts: Tilt | None = None
+    groups: Moments | None = None
+    replicates: Moments | None = None
 
     @property
     def whole(self) -> Summary:
@@ -112,6 +122,28 @@ class Interval(NamedTuple):
         return cls(value, value - radius, value + radius)
 
 
+class Doubt(enum.IntEnum):
+    """Why an approximation does not apply to a sample.
+
+    Attributes:
+        NONE: it applies.
+        FEW: there are too few samples.
+        EQUAL: they are all equal.
+        SKEWED: a few of them differ from all the rest, and decide the mean.
+        UNDEFINED: the estimate is not a number, or divides by a mean that could be zero.
+
+    Example:
+        >>> pj.bounds.Doubt(2).name
+        'EQUAL'
+    """
+
+    NONE = 0
+    FEW = 1
+    EQUAL = 2
+    SKEWED = 3
+    UNDEFINED = 4
+
+
 class AbstractBound(eqx.Module):
     """A confidence interval for the mean of independent, identically distributed samples.
 
@@ -125,9 +157,10 @@ class AbstractBound(eqx.Module):
             may then stop as soon as they are narrow, and `select` needs that. Otherwise `radius` fixes the size.
         adapts: whether the width follows the samples' own standard deviation, and not a bound on it.
         approximate: whether its intervals hold only in the limit of a large sample. Results then say so, the model
-            need declare nothing, and each `Summary` has a `skew` and a `kurtosis`.
+            need declare nothing, and each `Summary` has a `skew`.
         takes_replicates: whether it may be given scenarios that are independent only from one replicate to the next,
-            as Sobol' points are. It must then take its variance from `History.groups`.
+            as Sobol' points are. It must then take its variance from `History.replicates`.
+        takes_numpy: whether `interval` and `doubts` also work on NumPy's arrays, which saves compiling them.
         whole_class: whether the margins hold for a class of policies beyond the batch.
         standing: what `plan` says of the sample size.
         scope: what a certificate says of the policies that it covers.
@@ -156,6 +189,7 @@ class AbstractBound(eqx.Module):
     adapts: ClassVar[bool] = False
     approximate: ClassVar[bool] = False
     takes_replicates: ClassVar[bool] = False
+    takes_numpy: ClassVar[bool] = False
     whole_class: ClassVar[bool] = False
     standing: ClassVar[str] = "valid"
     scope: ClassVar[str] = "It says nothing of policies outside the batch."
@@ -186,6 +220,29 @@ class AbstractBound(eqx.Module):
         Returns:
             The half-width, which falls as `n` grows.
         """
+
+    def doubts(self, history: History, goal: Goal) -> Integer[Numbers, "..."] | None:
+        """Tell where an `approximate` bound does not trust its approximation. A certificate reports that.
+
+        Args:
+            history: as for `interval`.
+            goal: likewise.
+
+        Returns:
+            A `Doubt` for each mean. By default there are none.
+        """
+        return None
+
+    def least_radius(self, size: Float[Numbers, "..."]) -> Float[Numbers, "..."]:
+        """The half-width that no number of samples removes. Only an `approximate` bound needs one.
+
+        Args:
+            size: how large the samples are.
+
+        Returns:
+            What `interval` allows for rounding and for the horizon. By default it is zero, since the verbs do that.
+        """
+        return 0 * size
 
     def fitted(self, model: eqx.Module, policies: eqx.Module, horizon: int) -> "AbstractBound":
         """Learn what the bound needs to know of the problem. A verb calls this first, and uses the result.

@@ -39,7 +39,6 @@ class Summary(NamedTuple):
         influence: under a `Tilt`, the sum of `psi(rate * (x - centre))`, with
             `psi(z) = sign(z) * log(1 + |z| + z^2 / 2)`.
         skew: for an `approximate` bound, the mean cube of the deviations in units of `std`. It is 0 if `std` is.
-        kurtosis: their mean fourth power, likewise.
         floor: for an `approximate` bound on differences, the least of the returns that they were taken from.
         ceiling: the largest of those.
 
@@ -56,7 +55,6 @@ class Summary(NamedTuple):
     most: Float[Numbers, "..."]
     influence: Float[Numbers, "..."] | None = None
     skew: Float[Numbers, "..."] | None = None
-    kurtosis: Float[Numbers, "..."] | None = None
     floor: Float[Numbers, "..."] | None = None
     ceiling: Float[Numbers, "..."] | None = None
 
@@ -84,18 +82,18 @@ def singletons(values: Float[Array, "..."], counted: Bool[Array, "..."], tilt: T
     )
 
 
-def with_shape(each: Summary) -> Summary:
-    """Single values, whose `skew` and `kurtosis` are wanted once they are merged."""
-    return each._replace(skew=each.std, kurtosis=each.std)
+def with_skew(each: Summary) -> Summary:
+    """Single values, whose `skew` is wanted once they are merged."""
+    return each._replace(skew=each.std)
 
 
 def of_samples(values: Float[Numbers, "..."], axis: int = -1) -> Summary:
-    """The summary of the values along an axis, with their shape. NumPy's are summarised by NumPy, in float64."""
+    """The summary of the values along an axis, with their skew. NumPy's are summarised by NumPy, in float64."""
     xp = _module_of(values)
     if xp is np:
         values = np.asarray(values, float)
     each = Summary(size=xp.ones_like(values), mean=values, std=xp.zeros((), values.dtype), least=values, most=values)
-    return merge(with_shape(each), axis)
+    return merge(with_skew(each), axis)
 
 
 def merge(parts: Summary, axis: int) -> Summary:
@@ -106,12 +104,11 @@ def merge(parts: Summary, axis: int) -> Summary:
     filled = parts.size > 0
 
     def least(values: Numbers | None) -> Numbers | None:
-        return None if values is None else xp.where(filled, values, np.inf).min(axis)
+        return None if values is None else xp.asarray(xp.where(filled, values, np.inf).min(axis))
 
     def most(values: Numbers | None) -> Numbers | None:
-        return None if values is None else xp.where(filled, values, -np.inf).max(axis)
+        return None if values is None else xp.asarray(xp.where(filled, values, -np.inf).max(axis))
 
-    skew, kurtosis = _merged_shape(parts, whole, axis)
     return Summary(
         size=xp.broadcast_to(whole.count, whole.mean.shape),
         mean=whole.mean,
@@ -119,35 +116,24 @@ def merge(parts: Summary, axis: int) -> Summary:
         least=least(parts.least),  # pyright: ignore[reportArgumentType]
         most=most(parts.most),  # pyright: ignore[reportArgumentType]
         influence=None if parts.influence is None else xp.where(filled, parts.influence, 0).sum(axis),
-        skew=skew,
-        kurtosis=kurtosis,
+        skew=None if parts.skew is None else _merged_skew(parts, whole, axis),
         floor=least(parts.floor),
         ceiling=most(parts.ceiling),
     )
 
 
 @np.errstate(invalid="ignore", over="ignore")
-def _merged_shape(parts: Summary, whole: Moments, axis: int) -> tuple[Numbers | None, Numbers | None]:
-    """Skew and kurtosis. Every power is taken in units of the whole's deviation, so that none overflows."""
-    if parts.skew is None or parts.kurtosis is None:
-        return None, None
+def _merged_skew(parts: Summary, whole: Moments, axis: int) -> Float[Numbers, "..."]:
+    """Every cube is taken in units of the whole's deviation, so that none overflows."""
     xp = _module_of(parts.mean)
     count, mean, std = (xp.expand_dims(x, axis) for x in whole)
     unit = xp.where(std > 0, std, 1)
     offset = (parts.mean - mean) / unit
     spread = parts.std / unit
-
-    def average(x: Numbers) -> Numbers:
-        return xp.where((parts.size > 0) & (std > 0), parts.size / xp.maximum(count, 1) * x, 0).sum(axis)
-
-    # The binomial expansions of (offset + deviation)^3 and ^4, where the deviations within a part sum to zero.
-    second = spread * spread
-    third = second * spread * parts.skew
-    fourth = second * second * parts.kurtosis
-    square = offset * offset
-    cubes = third + offset * (3 * second + square)
-    fourth_powers = fourth + 4 * third * offset + square * (6 * second + square)
-    return average(cubes), average(fourth_powers)
+    # The mean of (offset + deviation)^3, where the deviations within a part sum to zero.
+    cubes = offset * offset * offset + spread * spread * (3 * offset + spread * parts.skew)
+    share = parts.size / xp.maximum(count, 1)
+    return xp.asarray(xp.where((parts.size > 0) & (std > 0), share * cubes, 0).sum(axis))
 
 
 def _module_of(values: Numbers) -> ModuleType:

@@ -1,0 +1,50 @@
+"""Intervals for mean returns, from any bound."""
+
+from pacjax._guarantees import intervals, keys, sampler
+from pacjax._guarantees.problem import Problem
+from pacjax._guarantees.request import DEFAULT_N, Answer, Request
+from pacjax._guarantees.rewards import with_mean_rewards
+
+
+def answer(request: Request) -> Answer:
+    """Stream the returns, or their differences from the baseline's, through the bound."""
+    policies, *baseline = request.batches
+    n = request.n
+    epsilon = request.epsilon
+    most = request.scenarios.n
+
+    # What is known before sampling.
+    model = with_mean_rewards(request.model, policies, request.method)
+    problem = Problem.of(model, request.batches, request.method)
+    horizon = request.scenarios.horizon or default_horizon(problem, request)
+    setup = problem.setup(horizon, request.method, n or DEFAULT_N, request.scenarios.key, keys.Purpose.CERTIFICATE)
+    bound = setup.bound
+    known = setup.known.of_differences() if baseline else setup.known
+    level = setup.level(request.delta)
+    if epsilon is not None and not bound.anytime:
+        n = intervals.planned_size(bound, known, float(level), epsilon, most)
+
+    # The sample. One compiled simulation runs `capacity` scenarios.
+    capacity = n or min(sampler.round_capacity(policies.size, horizon), most)
+    if baseline:
+        capacity = min(capacity, sampler.LONGEST_REFERENCE)
+    scenarios = request.scenarios.like(key=setup.key, n=capacity, horizon=horizon)
+    source = setup.sampler(scenarios, progress=request.progress and n is not None)
+    if baseline:
+        source = source.less(*baseline)
+    if n is None:
+        assert epsilon is not None
+        sampled = intervals.sample_until(
+            source, bound, known, level, epsilon, request.progress, most=most, delta=request.delta
+        )
+    else:
+        sampled = intervals.sample_fixed(source, bound, known, level, n, request.delta)
+    return Answer(sampled, known, scenarios, bound.name, setup.subject, bound.scope)
+
+
+def default_horizon(problem: Problem, request: Request) -> int:
+    """Steps whose tail is small beside the width that is to be expected."""
+    if request.epsilon is None:
+        return problem.horizon_for_size(request.scenarios.n)
+    # A difference has two tails.
+    return problem.horizon_for_radius(request.epsilon / len(request.batches))
