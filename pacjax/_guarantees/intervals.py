@@ -119,7 +119,7 @@ def sample_fixed(
     goal = goal_of(known, level, n=n, delta=delta)
     sampler = _correlating(sampler, known, delta, n)
     history = None
-    for edges in _checked_rounds(bound, n, level):
+    for edges in checked_rounds(bound, n, level):
         history = extended(history, sampler.draw(edges, next_tilt(bound, history, goal)))
     interval, doubts = judged(bound, history, goal, known)
     return Sampled(interval, history, n, doubts)
@@ -131,7 +131,7 @@ def _correlating(sampler: Sampler, known: Premises, delta: ArrayInput | None, n:
     return dataclasses.replace(sampler, correlates=sampler.approximate and delta is not None and several and n >= GROUPS)
 
 
-def _checked_rounds(bound: AbstractBound, n: int, level: Level) -> list[np.ndarray]:
+def checked_rounds(bound: AbstractBound, n: int, level: Level) -> list[np.ndarray]:
     """Rounds that overlapped would count a scenario twice."""
     rounds = [np.asarray(edges) for edges in bound.rounds(n, level)]
     lists = [edges.tolist() for edges in rounds]

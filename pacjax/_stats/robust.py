@@ -76,7 +76,8 @@ class _Tilted(NamedTuple):
 
     @classmethod
     def of(cls, history: History) -> "_Tilted":
-        segments, tilts = history
+        segments = history.segments
+        tilts = history.tilts
         assert tilts is not None and segments.influence is not None
         largest = tilts.rate.max(0)
         return cls(segments.size, segments.influence, tilts.centre, tilts.rate, tilts.rate / largest, largest)

@@ -40,7 +40,7 @@ class _MeanOfRows(eqx.Module):
         self.bound = bound
         self.level = namespace(level).asarray(level, real_dtype())
         self.size = np.asarray(n, real_dtype())
-        self.rounds = tuple(tuple(edges.tolist()) for edges in intervals._checked_rounds(bound, n, level))
+        self.rounds = tuple(tuple(edges.tolist()) for edges in intervals.checked_rounds(bound, n, level))
 
     def interval(self, samples: Float[Numbers, "*rows n"], known: Premises) -> Interval:
         """The premises' arrays broadcast to the rows."""
