@@ -9,6 +9,7 @@ import io
 import itertools
 import json
 import math
+import textwrap
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, SupportsFloat
@@ -34,6 +35,7 @@ APPROXIMATE = "approximate"
 
 _SHOWN_ROWS = 24
 _SHOWN_RESULTS = 3
+_HEADING_WIDTH = 28
 _MARKED_POINTS = 50
 _DIGITS = 5
 _MOST_DIGITS = 15  # A decimal of this length survives a round trip through a Python float.
@@ -249,7 +251,15 @@ def render(table: Table, style: str, limits: Mapping[str, Rounding] | None = Non
     shown = [_cells(table, row, limits or {}) for row in _shown_rows(count)]
     if len(shown) < count:
         shown.insert(len(shown) // 2, ["..."] * len(table))
-    return tabulate(shown, list(table), style, disable_numparse=True, stralign="right")
+    headings = _headings(list(table))
+    if style != "html":  # A browser wraps them itself.
+        headings = [textwrap.fill(heading, _HEADING_WIDTH, break_long_words=False) for heading in headings]
+    return tabulate(shown, headings, style, disable_numparse=True, stralign="right")
+
+
+def _headings(names: list[str]) -> list[str]:
+    """Beside its estimate, a standard error need not repeat the name."""
+    return names[:1] + ["stderr" if name == f"{last}_stderr" else name for last, name in itertools.pairwise(names)]
 
 
 def _cells(table: Table, row: int, limits: Mapping[str, Rounding]) -> list[str]:
