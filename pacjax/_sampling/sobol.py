@@ -62,14 +62,20 @@ def _words(seed: UInt32[Array, "2"], i: Array, t: Array, side: str, draws: int) 
     index = stage(_reversed(i // REPLICATES) + replicate)
     position = t + 1  # The first state's step wraps to 0.
 
+    own_seed = derive(seed, SCRAMBLING, jnp.uint32(0))
+
+    def keys(channel: Array, owner: Array, when: Array) -> tuple[Array, Array]:
+        """Two random words. Their owner is a replicate, or `REPLICATES` for all of them."""
+        return hash_pair(own_seed, channel * (REPLICATES + 1) + owner, when)
+
     def word(draw: UInt32[Array, ""]) -> Array:
-        # Words that go round the slots together share an order, which is drawn as if for one more replicate.
+        # Words that go round the slots together share an order.
         turn, place = jnp.divmod(draw, np.uint32(len(_SLOTS[side])))
-        order = hash_pair(derive(seed, SCRAMBLING, turn), jnp.uint32(REPLICATES), position // STEPS)
+        order = keys(turn, jnp.uint32(REPLICATES), position // STEPS)
         numbers = stage(rows(table, place * STEPS + position % STEPS))
         point = _point(numbers, _scrambled(index, *order))
         channel = 2 * draw + (side == "model")
-        return _reversed(_scrambled(point, *hash_pair(derive(seed, SCRAMBLING, channel), replicate, t)))
+        return _reversed(_scrambled(point, *keys(channel, replicate, t)))
 
     return stage(jax.vmap(word)(jnp.arange(draws, dtype=jnp.uint32)))
 

@@ -88,7 +88,7 @@ def waiting_room(steps):
         wait = jnp.maximum(wait - jnp.log(u[0]) / speed + jnp.log(u[1]), 0)
         return wait, wait
 
-    return pj.Simulator(lambda u: u, step, 0.9, noise=2, time_limit=steps)
+    return pj.Simulator(lambda u: u[0], step, 0.9, noise=2, time_limit=steps)
 
 
 def over_keys(model, policy, key, keys, n, *, sobol=True):

@@ -1,0 +1,97 @@
+"""What Sobol' scenarios gain in variance, and what they cost in time.
+
+The variance of an estimate is measured over independent keys, and not taken from its own standard error.
+"""
+
+import sys
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from common import race, show
+
+import pacjax as pj
+from pacjax.policies import Function
+
+N = 4096
+KEYS = 100
+
+
+def waiting(wait, speed, u):
+    """Lindley's recursion for one server, whose speed costs."""
+    wait = jnp.maximum(wait - jnp.log(u[0]) / speed + jnp.log(u[1]), 0)
+    return wait, wait + speed
+
+
+def drifting(x, gain, u):
+    """A regulator whose cost is even in the noise, so that stratifying each step alone gains nothing."""
+    x = (1 - gain) * x + pj.inverse_cdf.normal(u)
+    return x, x * x
+
+
+def constant(value, observation):
+    return value
+
+
+def problems() -> dict[str, tuple[pj.AbstractModel, Function]]:
+    """Each with 256 policies, of which the first is a good one."""
+    shop = pj.domains.inventory()
+    steps = np.arange(256)
+    levels = 18 + steps % 16
+    base_stock = Function(pj.domains.reorder_rule, (levels - 1, levels), batch_ndim=1)
+    batches = Function(pj.domains.reorder_rule, (10 + steps // 16, 30 + steps % 16), batch_ndim=1)
+    limits = Function(pj.domains.admission_rule, 3 + steps % 16, batch_ndim=1)
+    speeds = Function(constant, np.linspace(2, 4, 256), batch_ndim=1)
+    gains = Function(constant, np.linspace(0.2, 1, 256), batch_ndim=1)
+    server = pj.Simulator(lambda u: 0.0, waiting, 0.95, noise=2, cost=True)
+    regulator = pj.Simulator(lambda u: 0.0, drifting, cost=True)
+    return {
+        "Inventory, base stock": (shop, base_stock),
+        "Inventory, (s, S)": (shop, batches),
+        "Queue, admission": (pj.domains.queue_admission(), limits),
+        "Queue, waiting time": (server, speeds),
+        "Inventory, base stock, window of 1,000": (pj.Windowed(shop, 1000, 200), base_stock),
+        "Regulator, window of 1,000": (pj.Windowed(regulator, 1000, 200), gains),
+    }
+
+
+def variance_row(model: pj.AbstractModel, policy: Function) -> dict[str, str]:
+    keys = jax.random.split(jax.random.key(0), KEYS)
+    plain = pj.evaluate(model, policy, pj.Scenarios(keys[0], 8 * N), progress=False)
+    results = [pj.evaluate(model, policy, pj.Scenarios(key, N, sobol=True), progress=False) for key in keys]
+    variance = np.var([float(result.value) for result in results], ddof=1)
+    stated = np.mean([float(result.stderr) ** 2 for result in results])
+    return {
+        "steps": f"{plain.horizon:,}",
+        "less variance": f"{8 * float(plain.stderr) ** 2 / variance:.1f}x",
+        "stated / true error": f"{np.sqrt(stated / variance):.2f}",
+    }
+
+
+def time_row(model: pj.AbstractModel, policies: Function) -> dict[str, str]:
+    def call(sobol: bool):
+        scenarios = pj.Scenarios(jax.random.key(0), N, sobol=sobol)
+        return lambda: pj.evaluate(model, policies, scenarios, progress=False)
+
+    first, best = race({"plain": call(False), "sobol": call(True)}, rounds=3)
+    return {
+        "ms, 256 policies": f"{1000 * best['plain']:.0f}",
+        "with Sobol'": f"{best['sobol'] / best['plain']:.2f}x",
+        "more s, first call": f"{first['sobol'] - first['plain']:.2f}",
+    }
+
+
+def main(parts: list[str]) -> None:
+    rows = []
+    for name, (model, policies) in problems().items():
+        row = {"problem": name}
+        if "variance" in parts:
+            row |= variance_row(model, policies[0])
+        if "time" in parts:
+            row |= time_row(model, policies)
+        rows.append(row)
+    show(rows)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:] or ["variance", "time"])
