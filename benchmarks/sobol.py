@@ -1,40 +1,43 @@
 """What Sobol' scenarios gain in variance, and what they cost in time.
 
-The variance of an estimate is measured over independent keys, and not taken from its own standard error.
+The variance of an estimate is measured over independent keys, and not taken from its own standard error. Its row has
+the median over seven policies. Pass `variance` or `time` for that half of the table alone; each takes under a minute.
 """
 
 import sys
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from common import race, show
+from jax import Array
 
 import pacjax as pj
 from pacjax.policies import Function
 
 N = 4096
-KEYS = 100
+KEYS = 150
 
 
-def waiting(wait, speed, u):
+def waiting(wait: Array, speed: Array, u: Array) -> tuple[Array, Array]:
     """Lindley's recursion for one server, whose speed costs."""
     wait = jnp.maximum(wait - jnp.log(u[0]) / speed + jnp.log(u[1]), 0)
     return wait, wait + speed
 
 
-def drifting(x, gain, u):
+def drifting(x: Array, gain: Array, u: Array) -> tuple[Array, Array]:
     """A regulator whose cost is even in the noise, so that stratifying each step alone gains nothing."""
     x = (1 - gain) * x + pj.inverse_cdf.normal(u)
     return x, x * x
 
 
-def constant(value, observation):
+def constant(value: Array, observation: Array) -> Array:
     return value
 
 
 def problems() -> dict[str, tuple[pj.AbstractModel, Function]]:
-    """Each with 256 policies, of which the first is a good one."""
+    """Each with 256 policies."""
     shop = pj.domains.inventory()
     steps = np.arange(256)
     levels = 18 + steps % 16
@@ -55,21 +58,23 @@ def problems() -> dict[str, tuple[pj.AbstractModel, Function]]:
     }
 
 
-def variance_row(model: pj.AbstractModel, policy: Function) -> dict[str, str]:
-    keys = jax.random.split(jax.random.key(0), KEYS)
-    plain = pj.evaluate(model, policy, pj.Scenarios(keys[0], 8 * N), progress=False)
-    results = [pj.evaluate(model, policy, pj.Scenarios(key, N, sobol=True), progress=False) for key in keys]
-    variance = np.var([float(result.value) for result in results], ddof=1)
-    stated = np.mean([float(result.stderr) ** 2 for result in results])
+def variance_row(model: pj.AbstractModel, policies: Function) -> dict[str, str]:
+    plain_key, *keys = jax.random.split(jax.random.key(1), 1 + KEYS)
+    plain = pj.evaluate(model, policies, pj.Scenarios(plain_key, 8 * N), progress=False)
+    results = [pj.evaluate(model, policies, pj.Scenarios(key, N, sobol=True), progress=False) for key in keys]
+    variance = np.var([result.value for result in results], axis=0, ddof=1, dtype=float)
+    stated = np.mean(np.square([result.stderr for result in results]), axis=0)
+    gains = 8 * np.square(plain.stderr) / variance
     return {
         "steps": f"{plain.horizon:,}",
-        "less variance": f"{8 * float(plain.stderr) ** 2 / variance:.1f}x",
-        "stated / true error": f"{np.sqrt(stated / variance):.2f}",
+        "less variance": f"{np.median(gains):.0f}x",
+        "least to most": f"{gains.min():.0f} to {gains.max():.0f}",
+        "stated / true error": f"{np.sqrt(np.mean(stated / variance)):.2f}",
     }
 
 
 def time_row(model: pj.AbstractModel, policies: Function) -> dict[str, str]:
-    def call(sobol: bool):
+    def call(sobol: bool) -> Callable[[], pj.Evaluation]:
         scenarios = pj.Scenarios(jax.random.key(0), N, sobol=sobol)
         return lambda: pj.evaluate(model, policies, scenarios, progress=False)
 
@@ -86,7 +91,7 @@ def main(parts: list[str]) -> None:
     for name, (model, policies) in problems().items():
         row = {"problem": name}
         if "variance" in parts:
-            row |= variance_row(model, policies[0])
+            row |= variance_row(model, policies[::37])
         if "time" in parts:
             row |= time_row(model, policies)
         rows.append(row)

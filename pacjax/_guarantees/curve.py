@@ -143,7 +143,7 @@ class ErrorCurve(report.AbstractReport):
             ax.set_xticks(self.sizes, [f"{size:,}" for size in self.sizes])
             ax.set_xticks([], minor=True)
         ax.set_yscale("log" if (median > 0).any() else "linear")
-        ax.set_title(f"Median and 10–90% band, against {self.truth}", fontsize="medium")
+        ax.set_title(f"Median and 10–90% band,\nagainst {self.truth}", fontsize="medium")
         return ax
 
 

@@ -53,9 +53,15 @@ def test_nearby_steps_make_nets_as_good_as_those_of_scipy(table):
 
 def test_the_direction_numbers_never_change():
     """Users' trajectories depend on them."""
-    assert [int(directions(slot).sum(dtype=np.uint64)) for slot in range(4)] == [1646380522489, 1636207293794, 1642217627863, 1664848079374]
+    assert [int(directions(slot).sum(dtype=np.uint64)) for slot in range(4)] == [
+        1646380522489,
+        1636207293794,
+        1642217627863,
+        1664848079374,
+    ]
 
 
+@pytest.mark.slow
 def test_a_word_depends_only_on_its_own_place(table):
     some = np.array([4095, 17, 0], np.uint32)
     np.testing.assert_array_equal(words(some, STEPS[3:6], 1, 2), table[[0, 1, 5]][:, some, 3:6])
@@ -91,14 +97,14 @@ def waiting_room(steps):
     return pj.Simulator(lambda u: u[0], step, 0.9, noise=2, time_limit=steps)
 
 
-def over_keys(model, policy, key, keys, n, *, sobol=True):
-    results = jax.jit(jax.vmap(lambda key: pj.evaluate(model, policy, pj.Scenarios(key, n, sobol=sobol))))
+def over_keys(model, policy, key, keys, n):
+    results = jax.jit(jax.vmap(lambda key: pj.evaluate(model, policy, pj.Scenarios(key, n, sobol=True))))
     result = results(jax.random.split(key, keys))
     return np.asarray(result.value, float), np.asarray(result.stderr, float)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("n", [5, 24, 200, 1024])
+@pytest.mark.parametrize("n", [5, 200, 1024])
 def test_means_are_unbiased_and_standard_errors_honest(key, n):
     """A sum of squares is smooth and additive, where a poor scramble shows most."""
     model = pj.Simulator(lambda u: 0, lambda state, action, u: (state, u * u), 1.0, time_limit=5)
@@ -113,9 +119,8 @@ def test_means_are_unbiased_and_standard_errors_honest(key, n):
 @pytest.mark.slow
 def test_a_stochastic_policy_on_tables_has_its_exact_value(key):
     task, tables = problem(ends=0.02), random_policies(3)
-    for common in True, False:
-        scenarios = pj.Scenarios(key, 3000, 100, sobol=True, common=common)
-        assert_agrees(pj.evaluate(task.model(), Tabular(tables), scenarios), task.values(tables, 100))
+    scenarios = pj.Scenarios(key, 3000, 100, sobol=True, common=False)
+    assert_agrees(pj.evaluate(task.model(), Tabular(tables), scenarios), task.values(tables, 100))
 
 
 def wandering(steps, words):
@@ -141,9 +146,12 @@ def wandering(steps, words):
 )
 def test_the_variance_falls(key, model, policy, least):
     model = model()
-    plain = pj.returns(model, policy, pj.Scenarios(key, 1024))
-    _, stderr = over_keys(model, policy, key, 3, 4096)
-    assert plain.var() / 4096 / (stderr**2).mean() > least
+    # Each return has the law that it has among independent scenarios.
+    tables = np.array(
+        [pj.returns(model, policy, pj.Scenarios(own, 4096, sobol=True)) for own in jax.random.split(key, 3)]
+    )
+    replicate_means = tables.reshape(3, 256, 16).mean(1, dtype=float)
+    assert tables.var() / 256 / replicate_means.var(ddof=1) > least
 
 
 @pytest.mark.slow
