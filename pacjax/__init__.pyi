@@ -35,8 +35,8 @@ from ._guarantees.nash import NashCertificate as NashCertificate
 from ._guarantees.nash import certify_nash as certify_nash
 from ._guarantees.planner import Plan as Plan
 from ._guarantees.planner import plan as plan
-from ._guarantees.select import Selection as Selection
-from ._guarantees.select import select as select
+from ._guarantees.selection.result import Selection as Selection
+from ._guarantees.selection.select import select as select
 from ._io.files import load as load
 from ._io.files import load_policy as load_policy
 from ._io.files import save as save

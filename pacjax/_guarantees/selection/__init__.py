@@ -1,0 +1,1 @@
+"""`select`: racing a batch of policies. docs/selection.md has the proof."""

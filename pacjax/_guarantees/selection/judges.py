@@ -1,0 +1,75 @@
+"""What a race asks of its statistics: who is ahead of whom, and who meets a constraint.
+
+Policies are numbered as in the flattened batch. Every answer is about the scenarios that `add` has been given.
+"""
+
+import abc
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Float
+
+from pacjax._guarantees.selection.blocks import Block
+from pacjax._guarantees.selection.track import Rows
+
+Each = Float[np.ndarray, " rows"]
+Flags = Bool[np.ndarray, " rows"]
+
+
+class Look(NamedTuple):
+    """The moment after a round."""
+
+    number: int
+    """From 1."""
+    is_cheap: bool
+    """Whether the race has cost so little that a doubt is worth more samples."""
+
+
+class AbstractContest(abc.ABC):
+    """Compares policies with a leader. Gaps are signed so that more is better.
+
+    Attributes:
+        has_reigns: whether a leader must be chosen before the scenarios that judge it. Policies may then leave the
+            race and return, since each reign starts afresh.
+    """
+
+    has_reigns: ClassVar[bool] = False
+
+    @abc.abstractmethod
+    def add(self, block: Block) -> None:
+        """Take in new scenarios. The leader, if there is one, comes first in a round."""
+
+    @abc.abstractmethod
+    def most_better(self, rows: Rows, leader: int, look: Look) -> Each:
+        """An upper limit on how much better than the leader each policy is. It may be infinite."""
+
+    def successor(self, rows: Rows, leader: int | None, merit: Each) -> int:
+        """Which of these feasible policies should lead, given an estimate of how good each is."""
+        return int(rows[merit.argmax()])
+
+    def begin_reign(self, leader: int, epsilon: float | None, scenarios: float) -> None:  # noqa: B027
+        """Prepare to show a gap of `epsilon`, or with none the least that about this many `scenarios` can."""
+
+
+class Verdicts(NamedTuple):
+    """A policy within the tolerance may get both. One with neither needs more scenarios."""
+
+    met: Flags
+    missed: Flags
+
+
+class AbstractCheck(abc.ABC):
+    """Judges one constraint."""
+
+    @abc.abstractmethod
+    def add(self, block: Block) -> None:
+        """Take in new scenarios."""
+
+    @abc.abstractmethod
+    def verdicts(self, rows: Rows, look: Look) -> Verdicts:
+        """Which policies are shown to meet its lenient limit, and which to miss its strict one."""
+
+
+def share_of_turn(number: int) -> float:
+    """Minus the logarithm of the share of a probability that goes to this turn. The shares of all turns sum to 1."""
+    return float(np.log(number * (number + 1.0)))

@@ -1,0 +1,50 @@
+"""How long a race's rounds are, and when it must stop."""
+
+import dataclasses
+import math
+
+from pacjax._guarantees.selection.blocks import LONGEST_ROUND
+from pacjax._guarantees.selection.guarded import LONGEST_DOUBT
+from pacjax._sampling.scenarios import Scenarios
+
+_CHEAP = 2**15
+"""Replications that take less time than compiling their simulation does."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Pace:
+    """What a race is after, and what it may spend.
+
+    Attributes:
+        epsilon: the gap at which it stops. With none, it spends its budget on the least gap that it can show.
+        budget: the most replications, over all policies.
+        most: the most scenarios.
+        unit: the first round. Later ones are multiples of it, unless a limit cuts them short.
+        doubles: whether the sample must double in each round, as Sobol' points do to stay balanced.
+    """
+
+    epsilon: float | None
+    budget: float
+    most: int
+    unit: int
+    doubles: bool = False
+
+    @classmethod
+    def of(cls, epsilon: float | None, budget: float, policies: int, scenarios: Scenarios, unit: int) -> "Pace":
+        """With a first round of `unit` scenarios, unless that would take most of the budget."""
+        if budget < math.inf:
+            unit = min(unit, max(2, int(budget) * 2 // (3 * policies)))
+        return cls(epsilon, budget, scenarios.n, min(unit, scenarios.n), doubles=scenarios.replicates is not None)
+
+    def wanted(self, n: int, reign_first: int) -> int:
+        """The next round's size, after `n` scenarios, of which the comparisons use those from `reign_first` on."""
+        size = n if self.doubles else max((n - reign_first) // 3, reign_first // 16)
+        units = max(1, min(math.ceil(size / self.unit), LONGEST_ROUND // self.unit))
+        return min(units * self.unit, self.most - n)
+
+    def affordable(self, runners: int, spent: int) -> float:
+        """How many more scenarios this many policies can run."""
+        return (self.budget - spent) // runners if self.budget < math.inf else math.inf
+
+    def is_cheap(self, n: int, spent: int) -> bool:
+        return spent < min(_CHEAP, self.budget / 8) and n < min(LONGEST_DOUBT, self.most)
