@@ -24,7 +24,7 @@ _FEW_TIES = 8
 
 
 def first_round(policies: int, replicates: int | None) -> int:
-    """The scenarios that all run. In a large batch the union makes the limits cautious, and in a small one this does."""
+    """The scenarios that all run. A large batch is made cautious by its union, and a small one by this."""
     size = min(max(_FEWEST, _OF_ONE // math.sqrt(policies), _IN_ALL // policies), _MOST)
     if replicates is None:
         return 4 * math.ceil(size / 4)
@@ -63,7 +63,7 @@ class NormalContest(AbstractContest):
             of_ties=float(front.std[0]) if varies else 0.0,
             most_ties=max(_FEW_TIES, self.count // 2),
         )
-        return self.bias + guarded.upper_limit(others.less(front), level, scale, look, guarded.patience(len(rows)))
+        return self.bias + guarded.upper_limit(others.less(front), level, scale, look)
 
 
 class NormalCheck(AbstractCheck):
@@ -116,7 +116,8 @@ def _add_linearised(columns: Columns, measure: AbstractMeasure, block: Block) ->
 
 
 def _sample(columns: Columns, rows: Rows) -> Sample:
-    return Sample.of(columns.sums(rows), columns.counts, columns.precision)
+    with np.errstate(invalid="ignore"):
+        return Sample.of(columns.sums(rows), columns.counts, columns.precision)
 
 
 def _level(sample: Sample, delta: float, look: Look) -> float:
@@ -128,4 +129,4 @@ def _level(sample: Sample, delta: float, look: Look) -> float:
 def _upper_limit(sample: Sample, delta: float, look: Look, span: float | None = None) -> Each:
     level = _level(sample, delta, look)
     scale = Scale(level * sample.jumps().up, span=span)
-    return guarded.upper_limit(sample, level, scale, look, guarded.patience(len(sample.sums)))
+    return guarded.upper_limit(sample, level, scale, look)

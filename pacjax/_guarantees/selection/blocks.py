@@ -75,7 +75,7 @@ class Blocks:
         return jax.tree.map(lambda old, new: np.concatenate([old[places], new], 1), self._window, totals)
 
 
-def places_in(known: Rows | np.ndarray, rows: Rows | np.ndarray) -> np.ndarray:
+def places_in(known: Rows, rows: Rows) -> Rows:
     """Where each of `rows` stands in `known`, which holds them all."""
     order = np.argsort(known)
     return order[np.searchsorted(known, rows, sorter=order)]

@@ -15,6 +15,8 @@ from jaxtyping import Float
 from scipy import special
 
 from pacjax._guarantees.selection.judges import Each, Flags, Look
+from pacjax._stats import normal
+from pacjax._stats.summary import Summary, of_samples
 
 LONGEST_DOUBT = 4096
 """An event that this many scenarios have not shown is taken not to exist."""
@@ -31,7 +33,7 @@ _LEAST_OUTLIER = 10.0
 """In standard deviations. A tail that is merely long is left to the allowance for skew."""
 
 
-def patience(policies: int) -> int:
+def _patience(policies: int) -> int:
     """For how many scenarios a doubt is kept up, when this many policies run."""
     return int(np.clip(_DOUBTED_REPLICATIONS // policies, _SHORTEST_DOUBT, LONGEST_DOUBT))
 
@@ -78,14 +80,19 @@ class Sample:
         return self.sums - self.mean[:, None] * self.counts
 
     @property
+    def summary(self) -> Summary:
+        """That of the columns, each as an estimate of the mean."""
+        return of_samples(self.mean[:, None] + self.deviations * len(self.counts) / self.n)
+
+    @property
     def std(self) -> Each:
         """That of one value, as the columns tell it."""
-        columns = len(self.counts)
-        return np.sqrt((self.deviations**2).sum(1) / self.n * columns / max(columns - 1, 1))
+        return np.sqrt((self.deviations**2).sum(1) / self.n)
 
+    @np.errstate(all="ignore")
     def jumps(self) -> Jumps:
         """An outlier lies farther from the rest of its row than any would in a table of normal samples."""
-        rows, columns = self.sums.shape
+        columns = len(self.counts)
         if columns < 4:
             return Jumps(0.0, 0.0)
         values = np.sort(np.nan_to_num(self.deviations), 1)
@@ -112,20 +119,15 @@ class Scale(NamedTuple):
     """The range of the values, if it is known."""
 
 
-@np.errstate(invalid="ignore", divide="ignore")
-def upper_limit(sample: Sample, level: float, scale: Scale, look: Look, patient_until: int) -> Each:
+@np.errstate(all="ignore")
+def upper_limit(sample: Sample, level: float, scale: Scale, look: Look) -> Each:
     """A limit on each mean that fails with a probability of about `exp(-level)`. An undefined mean has none."""
     columns = len(sample.counts)
-    if columns < 2:
-        return np.full(len(sample.sums), np.inf)
-    std = sample.std
-    standardised = sample.deviations / np.where(std > 0, std, 1)[:, None] * np.sqrt(columns / sample.n)
-    skew = (standardised**2 * standardised).mean(1)
-
-    # The first term of the Edgeworth expansion of the t statistic, on the side where it does harm.
-    student = -special.stdtrit(columns - 1, np.exp(-level))
-    for_skew = np.maximum(skew, 0) * (2 * student**2 + 1) / (6 * np.sqrt(columns))
-    limit = sample.mean + (student + for_skew) * std / np.sqrt(sample.n)
+    summary = sample.summary
+    # Equal samples get no width here, and are seen to below.
+    limit = normal.limits(summary, level, spread=np.finfo(float).tiny, fewest=2, heavy=False).upper
+    if look.is_certain:
+        return np.where(np.isnan(limit), np.inf, limit)
 
     usual, is_flat = _usual_value(sample)
     coincides = is_flat & (np.abs(usual) <= sample.rounding) & (scale.of_ties > 0)
@@ -133,11 +135,11 @@ def upper_limit(sample: Sample, level: float, scale: Scale, look: Look, patient_
     limit += np.where(coincides, RULE_OF_THREE * scale.of_ties / sample.n, 0)
     if scale.span is not None:
         limit += np.where(is_flat, level * scale.span / sample.n, 0)
-    elif sample.n < patient_until:
+    elif sample.n < _patience(len(limit)):
         limit += scale.unseen / sample.n
         limit[is_flat & ~coincides] = np.inf
     if look.is_cheap and scale.span is None:
-        limit[coincides | (skew > np.sqrt(columns / _COCHRAN))] = np.inf
+        limit[coincides | (summary.skew > np.sqrt(columns / _COCHRAN))] = np.inf
     return np.where(np.isnan(limit), np.inf, limit)
 
 

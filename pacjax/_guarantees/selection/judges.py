@@ -12,8 +12,8 @@ from jaxtyping import Bool, Float
 from pacjax._guarantees.selection.blocks import Block
 from pacjax._guarantees.selection.track import Rows
 
-Each = Float[np.ndarray, " rows"]
-Flags = Bool[np.ndarray, " rows"]
+Each = Float[np.ndarray, " _"]
+Flags = Bool[np.ndarray, " _"]
 
 
 class Look(NamedTuple):
@@ -23,6 +23,8 @@ class Look(NamedTuple):
     """From 1."""
     is_cheap: bool
     """Whether the race has cost so little that a doubt is worth more samples."""
+    is_certain: bool
+    """Whether nothing in the model or the policies is random, so that equal samples hide nothing."""
 
 
 class AbstractContest(abc.ABC):

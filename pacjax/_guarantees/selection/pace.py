@@ -5,6 +5,7 @@ import math
 
 from pacjax._guarantees.selection.blocks import LONGEST_ROUND
 from pacjax._guarantees.selection.guarded import LONGEST_DOUBT
+from pacjax._guarantees.selection.judges import Look
 from pacjax._sampling.scenarios import Scenarios
 
 _CHEAP = 2**15
@@ -21,6 +22,7 @@ class Pace:
         most: the most scenarios.
         unit: the first round. Later ones are multiples of it, unless a limit cuts them short.
         doubles: whether the sample must double in each round, as Sobol' points do to stay balanced.
+        is_certain: whether all scenarios are known to be alike.
     """
 
     epsilon: float | None
@@ -28,13 +30,19 @@ class Pace:
     most: int
     unit: int
     doubles: bool = False
+    is_certain: bool = False
 
     @classmethod
-    def of(cls, epsilon: float | None, budget: float, policies: int, scenarios: Scenarios, unit: int) -> "Pace":
+    def of(
+        cls, epsilon: float | None, budget: float, policies: int, scenarios: Scenarios, unit: int, is_certain: bool
+    ) -> "Pace":
         """With a first round of `unit` scenarios, unless that would take most of the budget."""
         if budget < math.inf:
             unit = min(unit, max(2, int(budget) * 2 // (3 * policies)))
-        return cls(epsilon, budget, scenarios.n, min(unit, scenarios.n), doubles=scenarios.replicates is not None)
+        if is_certain:
+            unit = 2
+        doubles = scenarios.replicates is not None
+        return cls(epsilon, budget, scenarios.n, min(unit, scenarios.n), doubles, is_certain)
 
     def wanted(self, n: int, reign_first: int) -> int:
         """The next round's size, after `n` scenarios, of which the comparisons use those from `reign_first` on."""
@@ -46,5 +54,6 @@ class Pace:
         """How many more scenarios this many policies can run."""
         return (self.budget - spent) // runners if self.budget < math.inf else math.inf
 
-    def is_cheap(self, n: int, spent: int) -> bool:
-        return spent < min(_CHEAP, self.budget / 8) and n < min(LONGEST_DOUBT, self.most)
+    def look(self, number: int, n: int, spent: int) -> Look:
+        is_cheap = spent < min(_CHEAP, self.budget / 8) and n < min(LONGEST_DOUBT, self.most)
+        return Look(number, is_cheap, self.is_certain)

@@ -92,7 +92,7 @@ class Race:
             if self.contest.has_reigns and not self.checks:
                 self._scout()
             while not self.is_decided and self._next_round():
-                look = Look(self._rounds, self.pace.is_cheap(self.n, self.spent))
+                look = self.pace.look(self._rounds, self.n, self.spent)
                 self._check(look)
                 self._compare(look)
                 done = self.spent / self.pace.budget if self.pace.epsilon is None else 1 - self._running.mean()
@@ -105,7 +105,8 @@ class Race:
     def _scout(self) -> None:
         """Find a good first leader, by successive rounds among the most promising. They dismiss nobody."""
         rows = np.flatnonzero(self._running)
-        size = self.pace.unit
+        room = min(self.pace.affordable(len(rows), self.spent), self.pace.most)
+        size = min(self.pace.unit, math.ceil(room / 8))
         while True:
             self._run(rows, size)
             rows = rows[np.argsort(-self._merit(rows), stable=True)[: math.ceil(len(rows) / _SCOUTED)]]

@@ -126,11 +126,9 @@ class Selection(report.AbstractReport):
     def summary(self) -> str:
         """The claim, how it was reached, and what it assumes."""
         claim = self._claim() if self.feasible else self._no_claim()
-        sentences = [*claim, f"The race took {self.replications:,} replications, or {self.steps:,} steps."]
+        sentences = [*claim, f"The race took {self.steps:,} steps, in {self.replications:,} replications."]
         if self.undefined:
             sentences.append(f"It left out {self.undefined:,} for which a measure was undefined, as 0 / 0 is.")
-        if self.approximate:
-            sentences.append("An event too rare to occur in the scenarios that a policy ran is not counted.")
         return f"{' '.join(sentences)}\n{claims.basis(self.premises, self.method, self.n, self.horizon)}"
 
     def _claim(self) -> list[str]:
@@ -148,7 +146,7 @@ class Selection(report.AbstractReport):
         else:
             sentences = [f"{confidence}, {winner} {self._gap_in_words()} {best}."]
         if self.constraints or not is_mean_return(self.measure):
-            sentences.append(f"Its estimates are {self._estimates()}.")
+            sentences.append(f"It has {self._estimates()}.")
         return [*self._shortage(), *sentences]
 
     def _no_claim(self) -> list[str]:
@@ -158,7 +156,12 @@ class Selection(report.AbstractReport):
             return [*self._shortage(), verdict, f"They must meet {limits}.", self._about_nearest()]
         confidence = claims.confidence(self.delta, self.approximate)
         verdict = f"{confidence}, none of these {self.value.size:,} is feasible by more than the tolerance."
-        return ["No policy is feasible, so none was selected.", f"They must meet {limits}.", verdict, self._about_nearest()]
+        return [
+            "No policy is feasible, so none was selected.",
+            f"They must meet {limits}.",
+            verdict,
+            self._about_nearest(),
+        ]
 
     def _caveat(self) -> str:
         return " by this approximate method" if self.approximate else ""
@@ -179,12 +182,12 @@ class Selection(report.AbstractReport):
         return " and ".join(f"{c.describe(self.quantity)} (tolerance {shown(c.tolerance)})" for c in limits)
 
     def _estimates(self) -> str:
-        pairs = [(self.measure, self.value[self.nearest_index])]
-        pairs += [(raced.constraint.measure, raced.value) for raced in self.constraints]
-        return " and ".join(f"{float(value):.6g} for {measure.describe(self.quantity)}" for measure, value in pairs)
+        values = {self.measure.describe(self.quantity): self.value[self.nearest_index]}
+        values |= {raced.constraint.measure.describe(self.quantity): raced.value for raced in self.constraints}
+        return "; ".join(f"{name} ≈ {float(value):.5g}" for name, value in values.items())
 
     def _about_nearest(self) -> str:
-        return f"The nearest is {self.names.phrase(self.nearest_index)}, with estimates of {self._estimates()}."
+        return f"The nearest is {self.names.phrase(self.nearest_index)}: {self._estimates()}."
 
     # Tables and pictures
 

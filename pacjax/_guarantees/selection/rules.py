@@ -14,7 +14,7 @@ from pacjax._guarantees.selection import approximate, proved
 from pacjax._guarantees.selection.columns import Columns
 from pacjax._guarantees.selection.judges import AbstractCheck, AbstractContest
 from pacjax._guarantees.selection.separate import Limits, SeparateCheck, SeparateContest
-from pacjax._guarantees.undeclared import sees_all, undeclared
+from pacjax._guarantees.undeclared import is_random, sees_all, undeclared
 from pacjax._guarantees.watched import watched
 from pacjax._measures.aim import Aim, is_mean_return, is_plain_mean
 from pacjax._measures.interface import Constraint
@@ -64,6 +64,8 @@ class Rules(NamedTuple):
     known: Premises
     method: str
     subject: str
+    is_certain: bool = False
+    """Whether an approximate race may take all scenarios to be alike."""
 
 
 def rules_for(entry: Entry) -> Rules:
@@ -115,6 +117,7 @@ def _approximate(entry: Entry) -> Rules:
         known=known,
         method=method.name,
         subject=subject,
+        is_certain=not is_random(model, (policies,)),
     )
 
 
@@ -131,7 +134,9 @@ def _proved(entry: Entry) -> Rules:
     else:
         setup = _setup(entry, paying, horizon)
         key, known, method, subject = setup.key, setup.known, setup.bound.name, setup.subject
-        contest = proved.PairedContest(aim.measure, aim.sign, setup.bound, known, policies.size, entry.delta_of_objective)
+        contest = proved.PairedContest(
+            aim.measure, aim.sign, setup.bound, known, policies.size, entry.delta_of_objective
+        )
         known = known.of_differences()
         if is_mean_return(aim.measure):
             declared = setup.declared

@@ -107,7 +107,7 @@ def select(
 
     entry = Entry(model, policies, scenarios, aim, epsilon, float(as_delta(delta)), method)
     rules = rules_for(entry)
-    pace = Pace.of(epsilon, replications, policies.size, rules.scenarios, rules.unit)
+    pace = Pace.of(epsilon, replications, policies.size, rules.scenarios, rules.unit, rules.is_certain)
     track = Track(rules.model, policies, rules.scenarios, aim.metrics, rules.declared, pace.unit)
     race = Race(track, policies.size, aim, rules.contest, rules.checks, pace)
     race.run(progress)

@@ -33,7 +33,7 @@ class Limits:
 
     def add(self, block: Block) -> None:
         self._window_firsts.add(block.window_first)
-        sizes = _SIZES[_SIZES <= block.stop - block.window_first]
+        sizes = _SIZES[block.stop - block.window_first >= _SIZES]
         if len(sizes) == 0:
             return
         sample = jax.tree.map(lambda x: x[:, : sizes[-1]], block.window)

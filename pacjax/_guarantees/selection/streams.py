@@ -48,7 +48,9 @@ class Streams:
         for start, stop in itertools.pairwise(edges):
             segment = History(_summary(samples[:, start:stop], tilt), tilt)
             if first + start not in self._segments:
-                self._segments[first + start] = jax.tree.map(lambda _: np.zeros(len(self.radius), real_dtype()), segment)
+                self._segments[first + start] = jax.tree.map(
+                    lambda _: np.zeros(len(self.radius), real_dtype()), segment
+                )
             for whole, part in zip(*map(jax.tree.leaves, (self._segments[first + start], segment)), strict=True):
                 whole[rows] = part
 

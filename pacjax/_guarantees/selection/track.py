@@ -29,7 +29,7 @@ from pacjax._simulate.outputs import Everything
 from pacjax._stats.refutation import Declaration, Evidence, evidence_of
 from pacjax.policies._interface import AbstractPolicy, map_batched
 
-Rows = Int[np.ndarray, " rows"]
+Rows = Int[np.ndarray, " _"]
 """Places in the flattened batch."""
 
 _MOST_WIDE_LANES = 2**15
