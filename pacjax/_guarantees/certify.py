@@ -6,13 +6,17 @@ from jaxtyping import Array
 from pacjax._base.checks import ArrayInput, as_count, is_traced, namespace, real_dtype
 from pacjax._base.compiling import one_call
 from pacjax._base.functions import replaced
-from pacjax._guarantees import certificate, means
+from pacjax._guarantees import certificate, keys, linearised, means, measured
 from pacjax._guarantees.arguments import as_delta, as_epsilon, as_method, as_source, require_independent
 from pacjax._guarantees.certificate import Certificate
-from pacjax._guarantees.request import DEFAULT_N, Request
+from pacjax._guarantees.intervals import Sampled
+from pacjax._guarantees.request import DEFAULT_N, Answer, Request
 from pacjax._guarantees.sampler import MOST_SCENARIOS
+from pacjax._measures.aim import as_measure, is_mean_return
+from pacjax._measures.interface import AbstractMeasure
 from pacjax._models.interface import AbstractModel, as_model
 from pacjax._sampling.scenarios import Scenarios
+from pacjax._simulate.job import metric_names
 from pacjax._simulate.verbs import Policies, matched
 from pacjax._stats.confidence import AbstractBound
 from pacjax.policies._functions import as_policy
@@ -30,6 +34,7 @@ def certify(
     *,
     epsilon: float | None = None,
     baseline: Policies | None = None,
+    measure: AbstractMeasure | str | None = None,
     method: AbstractBound | None = None,
     horizon: int | None = None,
     progress: bool = True,
@@ -52,6 +57,8 @@ def certify(
         epsilon: in place of `n`, sample until every limit is within this of its estimate.
         baseline: one policy. The intervals are then for each policy's value less the baseline's, from
             differences on common scenarios.
+        measure: one of `pj.measures`, to certify in place of the mean return, or a metric's name for its mean. A
+            proved interval for a quantile needs no range. Others need that of each total which they read.
         method: a `bounds.AbstractBound`. The default is `Betting`, or for unbounded rewards `Catoni`.
             `bounds.Normal()` needs no range and is often far narrower, but is approximate.
         horizon: the steps to simulate; by default enough to make the rest negligible. With a discount of 1 and
@@ -97,7 +104,9 @@ def certify(
             # Only data changes the model. A missing horizon is left to the guarantee, which may need a longer one.
             model, _ = matched(model, scenarios if scenarios.horizon else scenarios.like(horizon=1))
 
-    found = means.answer(Request(model, batches, scenarios, delta, epsilon, method, progress))
+    if measure is not None:
+        measure = as_measure("measure", measure, model.objective, metric_names(model, policies))
+    found = _answer(Request(model, batches, scenarios, delta, epsilon, method, progress), measure)
 
     value, lower, upper = map(jnp.asarray, found.sampled.interval)
     doubts = found.sampled.doubts
@@ -116,9 +125,42 @@ def certify(
         scope=found.scope,
         approximate=method is not None and method.approximate,
         doubts=None if doubts is None else jnp.asarray(doubts),
+        quantity="value" if measure is None else measure.describe(model.objective.quantity),
+        of_means=found.of_means,
         source=_source_of(scenarios),
         names=Names.of(policies),
     )
+
+
+def _answer(request: Request, measure: AbstractMeasure | None) -> Answer:
+    """A mean streams through the bound. Other measures need each policy's whole row of totals."""
+    if measure is None or is_mean_return(measure):
+        return means.answer(request)
+    method = request.method
+    is_approximate = method is not None and method.approximate
+    paying = measured.as_return(request.model, measure)
+    # With no range to go by, it is the proof that says which is missing.
+    if paying is not None and (is_approximate or paying.reward_bounds() is not None):
+        found = means.answer(request._replace(model=paying))
+        return found._replace(subject=f"the {measure.describe()}, summed like {found.subject}")
+    if method is not None and is_approximate:
+        return linearised.answer(request, measure, method)
+    return _proved(request, measure)
+
+
+def _proved(request: Request, measure: AbstractMeasure) -> Answer:
+    model = request.model
+    batches = request.batches
+    horizon = request.scenarios.horizon or measured.horizon_for(measure, model, batches, request.n, request.epsilon)
+    work = batches[0].size * (request.n or DEFAULT_N) * horizon
+    proof = measured.proof_for(measure, model, batches, horizon, request.method, work=work)
+    key = keys.key_for(keys.Purpose.CERTIFICATE, request.scenarios.key, model, batches)
+    scenarios = request.scenarios.like(key=key, horizon=horizon)
+    interval, n = measured.sample(
+        proof, batches, scenarios, request.delta, n=request.n, epsilon=request.epsilon, progress=request.progress
+    )
+    sampled = Sampled(interval, None, n)
+    return Answer(sampled, proof.known, scenarios, proof.name, proof.subject, proof.bound.scope, of_means=False)
 
 
 def _source_of(scenarios: Scenarios) -> str:

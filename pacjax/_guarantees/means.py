@@ -1,6 +1,7 @@
 """Intervals for mean returns, from any bound."""
 
 from pacjax._guarantees import intervals, keys, sampler
+from pacjax._guarantees.copies import with_copies_exact
 from pacjax._guarantees.problem import Problem
 from pacjax._guarantees.request import DEFAULT_N, Answer, Request
 from pacjax._guarantees.rewards import with_mean_rewards
@@ -20,6 +21,8 @@ def answer(request: Request) -> Answer:
     setup = problem.setup(horizon, request.method, n or DEFAULT_N, request.scenarios.key, keys.Purpose.CERTIFICATE)
     bound = setup.bound
     known = setup.known.of_differences() if baseline else setup.known
+    if baseline and bound.approximate:
+        known = with_copies_exact(known, policies, *baseline)
     level = setup.level(request.delta)
     if epsilon is not None and not bound.anytime:
         n = intervals.planned_size(bound, known, float(level), epsilon, most)

@@ -1,5 +1,6 @@
 """`plan`: the sample size that each bound asks for."""
 
+import dataclasses
 import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -167,14 +168,15 @@ def plan(
     method = as_method(method)
     # A proved bound runs on the means of unbounded rewards where it can, as in `certify`.
     sure_model = with_mean_rewards(model, policies, None)
+    problem = Problem.of(sure_model, (policies,), method)
     if horizon is None:
-        horizon = Problem.of(sure_model, (policies,), method).horizon_for_radius(epsilon)
+        horizon = problem.horizon_for_radius(epsilon)
     horizon = as_count("horizon", horizon)
 
     @functools.cache
     def premises(*, sure: bool, whole_class: bool) -> Premises:
-        problem = Problem.of(sure_model if sure else model, (policies,), method)
-        derived, _ = problem.derived(horizon, 2**31, any_policy=whole_class)
+        own = problem if sure else dataclasses.replace(problem, model=model)
+        derived, _ = own.derived(horizon, 2**31, any_policy=whole_class)
         return derived.checked().without_shift() if whole_class else derived.checked()
 
     known = premises(sure=False, whole_class=False)
@@ -192,7 +194,7 @@ def plan(
         own = premises(sure=sure, whole_class=method.whole_class)
         bound = fitted(method, model, policies, horizon, own)
         if bound.approximate:
-            own = Problem.of(model, (policies,), bound).allowing(own, horizon)
+            own = dataclasses.replace(problem, approximate=True).allowing(own, horizon)
         level = float(bound.level(delta, values))
         span, worst_std = _widest(own)
         bounds_std = guess if bound.adapts and guess is not None else worst_std

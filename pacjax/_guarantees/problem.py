@@ -65,6 +65,7 @@ class Problem:
         objective: the model's, with a mixing bound from its tables if it needs one and states none.
         approximate: whether the bound will be, and so allows for rounding and a negligible tail by itself.
         rangeless: whether the model may declare nothing of its rewards.
+        has_tail: false for an average that lacks the mixing bound or the range that a proof needs.
     """
 
     model: AbstractModel
@@ -72,6 +73,7 @@ class Problem:
     objective: AbstractObjective
     approximate: bool = False
     rangeless: bool = False
+    has_tail: bool = True
 
     @classmethod
     def of(
@@ -89,7 +91,7 @@ class Problem:
         except Uncertifiable:
             if not rangeless:
                 raise
-            objective = model.objective
+            return cls(model, batches, model.objective, approximate, rangeless, has_tail=False)
         return cls(model, batches, objective, approximate, rangeless)
 
     def horizon_within(self, share: float) -> int:
@@ -154,9 +156,9 @@ class Problem:
         """The premises before they are checked, and in words the value that they are about."""
         subject = self.objective.subject(horizon)
         try:
-            if self.rangeless:
-                mixing.with_mixing(self.model, self.batches)
-            return derive(self.model, self.objective, self.batches, horizon, work=work, any_policy=any_policy), subject
+            if self.has_tail:
+                known = derive(self.model, self.objective, self.batches, horizon, work=work, any_policy=any_policy)
+                return known, subject
         except Uncertifiable:
             if not self.rangeless:
                 raise

@@ -38,3 +38,4 @@ class Answer(NamedTuple):
     method: str
     subject: str
     scope: str
+    of_means: bool = True

@@ -6,23 +6,16 @@ from collections.abc import Callable
 import jax
 import numpy as np
 
-from pacjax._base import schedule
-from pacjax._base.backend import ceil_div
 from pacjax._base.checks import Numbers, namespace, raise_faults
 from pacjax._base.progress import bar
+from pacjax._guarantees.draws import Draws
 from pacjax._guarantees.measured.proof import Batches, Proof
-from pacjax._guarantees.sampler import round_capacity
-from pacjax._objectives.totals import Totals
 from pacjax._sampling.scenarios import Scenarios
-from pacjax._simulate.job import Simulation, Window
-from pacjax._simulate.rows import Table, entries_held, over_rows, reduced
 from pacjax._stats.confidence import Interval, Level
 from pacjax.policies._interface import AbstractPolicy
 
 _SIZES = [round(2 ** (half / 2)) for half in range(12, 53)]
 """Those at which a growing sample may stop. At the last, one policy's totals of one kind take 256 MB."""
-_STRETCH = 2**20
-"""The most totals of one kind that one simulation adds to a growing sample."""
 _LARGE = 2**20
 """A sample after which an interval that is far too wide will not narrow in time."""
 
@@ -70,40 +63,15 @@ class _Draws:
 
     def __init__(self, proof: Proof, policies: AbstractPolicy, scenarios: Scenarios, *, is_baseline: bool) -> None:
         self.proof = proof
-        self.policies = policies
-        self.scenarios = scenarios
-        places = ", ".join(["{}"] * len(policies.batch_shape))
-        alone = "The baseline" if is_baseline else "The policy"
-        self.owner = f"Policy {places}" if places else alone
-        self.parts: list[Totals] = []
-        self.drawn = 0
+        self.draws = Draws(proof.model, policies, scenarios, proof.metrics, is_baseline=is_baseline)
 
     def fixed(self, n: int, level: Level, progress: bool) -> Interval:
-        interval, outside = over_rows(self.proof.rule(n, level), self._simulation(n), progress=progress)
-        return raise_faults(interval, self.proof.faults(outside, self.owner))
+        interval, outside = self.draws.fixed(self.proof.rule(n, level), n, progress)
+        return raise_faults(interval, self.proof.faults(outside, self.draws.owner))
 
     def grown(self, n: int, level: Level) -> Interval:
-        """While the table is small it is kept, and one compiled simulation extends it. A large one is drawn anew."""
-        count = self.policies.size
-        if count > 1 and count * n > entries_held():
-            self.parts = []
-            return self.fixed(n, level, progress=False)
-        capacity = min(round_capacity(count, self.scenarios.steps), ceil_div(_STRETCH, count), self.scenarios.n)
-        for first in range(self.drawn, n, capacity):
-            self.parts.append(self._stretch(first, min(capacity, n - first), capacity))
-        self.drawn = n
-        self.parts = [jax.tree.map(lambda *parts: np.concatenate(parts, -1), *self.parts)]
-        interval, outside = reduced(self.proof.rule(n, level), self.parts[0], self.policies.batch_shape)
-        return raise_faults(interval, self.proof.faults(outside, self.owner))
-
-    def _stretch(self, first: int, size: int, capacity: int) -> Totals:
-        window = Window(*(np.asarray(number, np.int32) for number in (first, size, self.policies.size)))
-        totals = schedule.run(self._simulation(capacity, window), progress=False)
-        return jax.tree.map(lambda x: np.asarray(x)[..., :size], totals)
-
-    def _simulation(self, n: int, window: Window | None = None) -> Simulation:
-        table = Table(n, self.proof.metrics)
-        return Simulation(self.proof.model, self.policies, self.scenarios.like(n=n), table, window=window)
+        interval, outside = self.draws.grown(self.proof.rule(n, level), n)
+        return raise_faults(interval, self.proof.faults(outside, self.draws.owner))
 
 
 @np.errstate(invalid="ignore")
