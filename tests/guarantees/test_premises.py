@@ -58,13 +58,14 @@ def test_random_rewards(key):
 
     policies, means = Deterministic([[0], [1]]), np.array([[0.2, 0.7]])
     kinds = pj.rewards.uniform(means, [3.0]), pj.rewards.bernoulli(means), pj.rewards.pareto(means, 2.5)
-    for rewards, name in zip(kinds, ["betting", "betting", "Catoni"], strict=True):
-        result = pj.certify(model(rewards), policies, key, 5000)
-        assert result.method == name and holds(result, 2 * means[0]).all() and result.epsilon < 0.15
+    for rewards, method in zip(kinds, [None, None, pj.bounds.Catoni()], strict=True):
+        result = pj.certify(model(rewards), policies, key, 5000, method=method)
+        assert result.method == ("Catoni" if method else "betting")
+        assert holds(result, 2 * means[0]).all() and result.epsilon < 0.15
     with pytest.raises(ValueError, match="needs bounded rewards"):
-        pj.certify(model(kinds[2]), policies, key, method=pj.bounds.Betting())
+        pj.certify(walk(reward_range=(0, 1), reward_std=1), lambda x: 1.0, key, method=pj.bounds.Betting())
     with pytest.raises(ValueError, match="infinite variance"):
-        pj.certify(model(pj.rewards.pareto(means, 1.5)), policies, key)
+        pj.certify(model(pj.rewards.pareto(means, 1.5)), policies, key, method=pj.bounds.Catoni())
 
 
 @pytest.mark.slow
