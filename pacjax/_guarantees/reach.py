@@ -4,24 +4,22 @@ A search sweeps the tables as often as a budget allows. One that has not settled
 `jit` a breadth-first search on the host finishes it. So each answer includes all that can happen.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
-from scipy import sparse
-from scipy.sparse import csgraph
 
 from pacjax._base.backend import ceil_div, even_size, rows
 from pacjax._base.checks import Numbers, is_traced
 from pacjax._base.compiling import compiled
+from pacjax._guarantees import graph
 from pacjax._guarantees.habits import Habit, habit_of, sweep_cost
 from pacjax._models.capabilities import tables_of
 from pacjax._models.interface import AbstractModel
 from pacjax._models.mdp import MDP
 from pacjax._models.sensor import Sensor
-from pacjax._models.tables import STATE_BITS
 from pacjax._models.tabular import AbstractTabular
 from pacjax.policies._interface import AbstractPolicy, behaves_as, members_at, over_policies
 from pacjax.policies._tables import Deterministic, Tabular
@@ -30,9 +28,9 @@ _CHUNK = 2**20
 """The entries that are read at once, over several policies."""
 _FLAGS_APART = (2**22, 2**27)
 """Policies are kept apart if their flags are as few as the first, or a pass's allowance, and never beyond the second."""
-_EDGES_ON_HOST = 2**23
-_EDGES_OF_A_CALL = 2**14
-"""What a call to SciPy costs, however small the graph."""
+_FEW = 4
+_EDGES_ON_HOST = 2**24
+"""The policies' own searches may read this many entries there, or a pass's allowance."""
 
 
 class Found(NamedTuple):
@@ -76,22 +74,82 @@ def reach_of(model: AbstractModel, batches: tuple[AbstractPolicy, ...], work: in
     is_built_in = all(model._specialise(batch).draws_from_tables for batch in batches)
     apart = is_built_in and count > 1 and count * mdp.num_states * mdp.num_actions <= np.clip(entries, *_FLAGS_APART)
 
-    together, each = _search_all(model, batches, entries, bool(apart))
+    is_concrete = not is_traced((model, batches))
+    if is_concrete and _suits_host(model, batches, int(entries)):
+        together, each = _unsearched(mdp, batches, apart=bool(apart))
+    else:
+        together, each = _search_all(model, batches, entries, bool(apart))
     if is_traced((together, each)):
         return Reach(together.taken, None if each is None else each.taken)
-    by_any = together.taken if together.is_settled else _Graph(mdp).narrowed(np.asarray(together.taken))
-    return Reach(by_any, None if each is None else _finished(mdp, each, max(int(entries), _EDGES_ON_HOST)))
+    return _finished(mdp, together, each, max(int(entries), _EDGES_ON_HOST))
 
 
 def _shows_actions(model: AbstractModel, batch: AbstractPolicy) -> bool:
     """Whether the policies' tables say what they do. A user's model may show other observations than its tables do."""
     if model._specialise(batch).draws_from_tables:
         return batch.is_discrete
-    tables = tables_of(model, "A certificate")
+    return _is_table_of(tables_of(model, "A certificate"), batch)
+
+
+def _is_table_of(tables: AbstractTabular, batch: AbstractPolicy) -> bool:
+    """Whether these are plain tables over the states of an MDP. If they do not fit it, the simulation says so."""
+    shape = tables.dynamics.successor.shape[:2]
     if not (tables.shows_state and behaves_as(batch, Tabular, Deterministic)):
         return False
+    if isinstance(batch, Deterministic):
+        return batch.actions.shape[-1:] == shape[:1]
+    return cast(Tabular, batch).probabilities.shape[-2:] == shape
+
+
+# On the host.
+
+
+def _suits_host(model: AbstractModel, batches: tuple[AbstractPolicy, ...], entries: int) -> bool:
+    """Whether the host's search, which knows only states, finds all there is to find, and is cheap."""
+    tables = tables_of(model, "A certificate")
     mdp = tables.dynamics
-    return jax.eval_shape(lambda: batch.uses(mdp.num_actions)).shape[-2:] == mdp.successor.shape[:2]  # pyright: ignore[reportAttributeAccessIssue]
+    count = sum(batch.size for batch in batches)
+    may_stop_short = (model.objective.time_limit or mdp.num_states) < mdp.num_states
+    is_cheap = count * mdp.successor.size <= entries or count <= _FEW
+    return is_cheap and not may_stop_short and all(_is_table_of(tables, batch) for batch in batches)
+
+
+def _unsearched(mdp: MDP, batches: tuple[AbstractPolicy, ...], *, apart: bool) -> tuple[Found, Found | None]:
+    """The actions of plain tables in every state, read with NumPy."""
+
+    def uses(batch: AbstractPolicy) -> Bool[np.ndarray, "P S A"]:
+        if isinstance(batch, Deterministic):
+            flags = np.asarray(batch.actions)[..., None] == np.arange(mdp.num_actions)
+            flags |= ~flags.any(-1, keepdims=True)  # The simulation names an action that is out of range.
+        else:
+            flags = np.asarray(cast(Tabular, batch).probabilities) > 0
+        return flags.reshape(-1, *flags.shape[-2:])
+
+    if not batches:
+        available = np.ones(mdp.successor.shape[:2], bool) if mdp.mask is None else np.asarray(mdp.mask)
+        return Found(available, np.asarray(False)), None
+    each = np.concatenate([uses(batch) for batch in batches])
+    return Found(each.any(0), np.asarray(False)), Found(each, np.zeros(len(each), bool)) if apart else None
+
+
+def _finished(mdp: MDP, together: Found, each: Found | None, entries: int) -> Reach:
+    """Finish the search of the whole, and as many of the policies' own as `entries` allows."""
+    by_any = together.taken
+    by_each = None if each is None else each.taken
+    if each is not None and not np.all(each.is_settled):
+        unsettled = ~np.asarray(each.is_settled)
+        searches = entries // mdp.successor.size
+        by_each = np.array(each.taken)
+        by_each[unsettled] = graph.narrowed(mdp, by_each[unsettled], searches)
+        by_any = by_each.any(0) & np.asarray(by_any)
+        if unsettled.sum() <= searches:
+            return Reach(by_any, by_each)
+    if not together.is_settled:
+        by_any = graph.narrowed(mdp, np.asarray(by_any)[None], 1)[0]
+    return Reach(by_any, by_each)
+
+
+# On the device.
 
 
 @compiled
@@ -189,47 +247,3 @@ def _after_any_signal(sensor: Sensor, plays: Bool[Array, "O A"]) -> Bool[Array, 
     everywhere = jnp.ones((1, sensor.signal.shape[1], 1), bool)
     at_start = _choices(habit, everywhere, *sensor.first())
     return (at_start | _choices(habit, everywhere, sensor.signal, sensor.chances.probability))[..., 0]
-
-
-# On the host.
-
-
-class _Graph:
-    """The moves of a concrete model. After the states comes a node for each wide row, and last one before the start."""
-
-    def __init__(self, mdp: MDP) -> None:
-        self.successor = np.asarray(mdp.successor)
-        self.goes_on = (np.asarray(mdp.probability) > 0) & (self.successor >= 0)
-        self.later_nodes = []
-        if mdp.wide is not None:
-            for successor, chances in zip(np.asarray(mdp.wide.successor), np.asarray(mdp.wide.moves.probability)):
-                self.later_nodes.append(successor[(chances > 0) & (successor >= 0)] & STATE_BITS)
-        self.later_nodes.append(np.flatnonzero(np.asarray(mdp.initial_probability) > 0).astype(np.int32))
-
-    def narrowed(self, actions: Bool[np.ndarray, "S A"]) -> Bool[np.ndarray, "S A"]:
-        """These actions, in the states that they can reach."""
-        edges = self.goes_on & actions[..., None]
-        degrees = np.concatenate([[0], edges.sum((1, 2)), [len(targets) for targets in self.later_nodes]])
-        targets = np.concatenate([self.successor[edges], *self.later_nodes])
-        nodes = len(degrees) - 1
-        graph = sparse.csr_array((np.ones(len(targets)), targets, degrees.cumsum()), (nodes, nodes))
-        reached = np.zeros(nodes, bool)
-        reached[csgraph.breadth_first_order(graph, nodes - 1, return_predecessors=False)] = True
-        return actions & reached[: len(actions), None]
-
-
-def _finished(mdp: MDP, each: Found, edges: int) -> Bool[Numbers, "P S A"]:
-    """Finish as many of the policies' searches as so many `edges` allow. Policies with the same actions share one."""
-    unsettled = np.flatnonzero(~np.asarray(each.is_settled))
-    searches = edges // (mdp.successor.size + _EDGES_OF_A_CALL)
-    if not len(unsettled) or not searches:
-        return each.taken
-    graph = _Graph(mdp)
-    taken = np.array(each.taken)
-    done: dict[bytes, np.ndarray] = {}
-    for place in unsettled:
-        actions = taken[place].tobytes()
-        if actions not in done and len(done) < searches:
-            done[actions] = graph.narrowed(taken[place])
-        taken[place] = done.get(actions, taken[place])
-    return taken

@@ -226,8 +226,7 @@ class POMDP(AbstractTabular):
     def outcome_ranges(self) -> OutcomeRanges:
         if self.observed_rewards is None:
             return self.mdp.outcome_ranges()
-        row, table = self.observed_rewards
-        return OutcomeRanges(table.min(-1)[row, None], table.max(-1)[row, None])
+        return _extreme_rewards(self.mdp, self.sensor, self.observed_rewards)
 
     def fit(self, policy: AbstractPolicy) -> tuple[AbstractPolicy, list[Fault]]:
         return fit_to(policy, self.num_observations, self.sensor.blind_start, self.num_actions)
@@ -314,10 +313,32 @@ def _by_outcome(rewards: Numbers, mdp: MDP, sensor: Sensor, terminal: ArrayInput
 @compiled
 def _mean_rewards(mdp: MDP, sensor: Sensor, rewards: ObservedRewards) -> Float[Array, "S A B"]:
     """Each outcome's reward, averaged over its observations one at a time to save memory."""
-    actions = jnp.arange(mdp.num_actions)[:, None] % len(sensor.signal)
 
     def add(column: Array, mean: Array) -> Array:
-        place = (actions, mdp.next_state, column)
-        return mean + sensor.chances.probability[place] * rewards.table[rewards.row, sensor.signal[place]]
+        chance, reward = _observed(mdp, sensor, rewards, column)
+        return mean + chance * reward
 
     return jax.lax.fori_loop(0, sensor.signal.shape[-1], add, jnp.zeros_like(mdp.probability))
+
+
+@compiled
+def _extreme_rewards(mdp: MDP, sensor: Sensor, rewards: ObservedRewards) -> OutcomeRanges:
+    """Each outcome's least and largest reward, among the observations that can follow it."""
+
+    def widen(column: Array, ranges: OutcomeRanges) -> OutcomeRanges:
+        chance, reward = _observed(mdp, sensor, rewards, column)
+        low = jnp.minimum(ranges.low, jnp.where(chance > 0, reward, jnp.inf)[..., None])
+        high = jnp.maximum(ranges.high, jnp.where(chance > 0, reward, -jnp.inf)[..., None])
+        return OutcomeRanges(low, high)
+
+    unseen = jnp.full((*rewards.row.shape, 1), jnp.inf, rewards.table.dtype)
+    return jax.lax.fori_loop(0, sensor.signal.shape[-1], widen, OutcomeRanges(unseen, -unseen))
+
+
+def _observed(
+    mdp: MDP, sensor: Sensor, rewards: ObservedRewards, column: Array
+) -> tuple[Float[Array, "S A B"], Float[Array, "S A B"]]:
+    """For each outcome, the probability of the observation in this column of the sensor, and the reward with it."""
+    actions = jnp.arange(mdp.num_actions)[:, None] % len(sensor.signal)
+    place = (actions, mdp.next_state, column)
+    return sensor.chances.probability[place], rewards.table[rewards.row, sensor.signal[place]]

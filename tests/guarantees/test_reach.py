@@ -103,6 +103,26 @@ def test_a_controller_that_listens_first_never_meets_the_tiger():
 
 
 @pytest.mark.slow
+def test_nor_is_a_penalty_on_an_impossible_observation():
+    rewards = np.broadcast_to([[1, -HUGE], [-HUGE, 0]], (2, 1, 2, 2))
+    model = pj.POMDP(np.full((2, 1, 2), 0.5), np.eye(2), rewards, 0.8)
+    assert 4.99 < spans(premises(model, Deterministic([0, 0]))) < 5.01
+
+
+@pytest.mark.slow
+def test_the_host_and_the_device_find_the_same():
+    rng = np.random.default_rng(1)
+    shape = (30, 3, 2)
+    chances = np.where(rng.random((30, 3, 1)) < 0.7, [1.0, 0.0], 0.5)
+    model = pj.MDP.from_successors(rng.integers(30, size=shape), chances, 1.0, terminal=rng.random(shape) < 0.1)
+    tables = rng.integers(3, size=(10, 30))[rng.integers(10, size=20)]
+    on_host = reach_of(model, (Deterministic(tables),), 1)
+    on_device = jax.jit(lambda tables: reach_of(model, (Deterministic(tables),), 1))(tables)
+    assert 1 < on_host.by_each.sum((1, 2)).mean() < 25
+    jax.tree.map(np.testing.assert_array_equal, on_host, on_device)
+
+
+@pytest.mark.slow
 def test_in_a_game_a_penalty_needs_both_players(key):
     rewards = np.random.default_rng(0).random((1, 2, 3, 2))
     rewards[0, 1, 2] = [-HUGE, 0]
