@@ -39,7 +39,7 @@ def test_following_the_advice_narrows_the_interval(key):
     tight = pj.certify(walk(reward_range=(0, 1000), return_range=(0, 2)), scaled(1.0), key, 1000)
     assert "A return_range" in str(loose) and tight.epsilon < loose.epsilon / 100 and "would narrow" not in str(tight)
     assert "no narrower" in str(pj.certify(walk(reward_range=(0, 1000)), scaled(1.0), key, 1))
-    assert "reward_std would narrow" in str(pj.certify(gaussian(0, 1), scaled(0.5), key, 100))
+    assert "reward_range would narrow" in str(pj.certify(gaussian(0, 1), scaled(0.5), key, 100))
 
 
 def test_a_model_with_no_range_is_offered_the_answers_that_need_none(key):
