@@ -12,8 +12,9 @@ from pacjax.policies._names import Names
 
 _SIGNS = {"higher": 1, "lower": -1, None: None}
 _MOST_NAMED = 6
-_NAMES_APART = 0.08
-"""As a share of the height of the picture."""
+_NAME_WIDTH = 0.16
+_NAME_HEIGHT = 0.08
+"""The room for a name, as shares of the picture."""
 
 
 class Axis(NamedTuple):
@@ -51,7 +52,7 @@ def draw(ax: Axes, across: Axis, up: Axis, names: Names, label: str | None) -> A
 
     name = "frontier" if label is None else literal(f"{label}: frontier")
     # Steps, because a point between two policies is no policy.
-    (line,) = ax.plot(x[best], y[best], "o-", drawstyle="steps-pre", markersize=4, label=name, zorder=3)
+    (line,) = ax.plot(x[best], y[best], "o-", drawstyle="steps-post", markersize=4, label=name, zorder=3)
     bars = {"xerr": 2 * across.stderr.ravel()[best], "yerr": 2 * up.stderr.ravel()[best]}
     bars = {side: np.where(np.isfinite(lengths), lengths, 0) for side, lengths in bars.items()}
     ax.errorbar(x[best], y[best], fmt="none", ecolor=line.get_color(), elinewidth=0.8, **bars)
@@ -62,6 +63,7 @@ def draw(ax: Axes, across: Axis, up: Axis, names: Names, label: str | None) -> A
         if axis.limit is not None:
             words = f"{axis.name} {'≥' if sign > 0 else '≤'} {axis.limit:g}"
             draw_line(axis.limit, color="tab:red", linestyle="--", linewidth=1, label=literal(words))
+    _leave_room(ax, x[best], x_sign)
     for place in _well_spaced(ax, x, y, best):
         index = np.unravel_index(place, across.value.shape)
         _annotate(ax, names.name(index), x[place], y[place], x_sign, y_sign)
@@ -84,13 +86,18 @@ def _label(axis: Axis, sign: int) -> str:
     return literal(f"{axis.name} ({'higher' if sign > 0 else 'lower'} is better)")
 
 
+def _leave_room(ax: Axes, x: Float[np.ndarray, " _"], x_sign: int) -> None:
+    """Widen the picture beyond the frontier's best end, for the name that is written there."""
+    ax.margins(y=0.08)
+    if len(x):
+        ax.update_datalim([(x[0] + x_sign * _NAME_WIDTH * ax.dataLim.width, 0)], updatey=False)
+
+
 def _well_spaced(ax: Axes, x: np.ndarray, y: np.ndarray, best: Int[np.ndarray, " _"]) -> list[int]:
     """A few places along the frontier whose names have room."""
-    ax.margins(0.12)
     ax.autoscale_view()
     points = ax.transLimits.transform(np.stack([x[best], y[best]], -1))
-    # A name is some three times as wide as the room that it needs above and below.
-    points = points / [3 * _NAMES_APART, _NAMES_APART]
+    points = points / [_NAME_WIDTH, _NAME_HEIGHT]
     kept: list[int] = []
     for number, point in enumerate(points):
         if not kept or abs(point - points[kept[-1]]).max() >= 1:
