@@ -90,7 +90,8 @@ def times() -> None:
 def memory() -> None:
     measures = [measure for measure, _ in CASES]
     scenarios = pj.Scenarios(KEY, 100_000, horizon=2)
-    seconds = once(lambda: pj.evaluate(SHOP, rules(jnp.linspace(10, 30, 10_000)), scenarios, measures=measures))
+    many = rules(jnp.linspace(10, 30, 10_000))
+    seconds = once(lambda: pj.evaluate(SHOP, many, scenarios, measures=measures, progress=False))
     # Linux counts kilobytes, and macOS bytes.
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     row = {"call": "all four measures, 10,000 x 100,000 x 2", "seconds": f"{seconds:.0f}"}

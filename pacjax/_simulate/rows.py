@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Array, Int, PyTree
 
 from pacjax._base import schedule
-from pacjax._base.backend import ceil_div, on_cpu
+from pacjax._base.backend import ceil_div, even_size, on_cpu
 from pacjax._base.checks import Fault, is_traced
 from pacjax._base.compiling import compiled
 from pacjax._base.functions import replaced
@@ -80,7 +80,24 @@ def reduced(reduce: Reduce, totals: Totals, batch_shape: tuple[int, ...]) -> PyT
 
 @compiled
 def _in_one_program(reduce: Reduce, totals: Totals, batch_shape: tuple[int, ...]) -> PyTree:
-    return _unflattened(reduce(_flattened(totals, batch_shape)), batch_shape)
+    return _unflattened(_in_chunks(reduce, _flattened(totals, batch_shape)), batch_shape)
+
+
+def _in_chunks(reduce: Reduce, totals: Totals) -> PyTree:
+    """On CPU, a few rows at a time, so that the reduction's own arrays stay in the cache."""
+    count = len(totals.returns)
+    size = even_size(count, _CACHE_ENTRIES // totals.returns[0].size)
+    if size == count or not on_cpu():
+        return reduce(totals)
+
+    def of_chunk(number: Int[Array, ""]) -> PyTree:
+        return reduce(jax.tree.map(lambda x: jax.lax.dynamic_slice_in_dim(x, number * size, size), totals))
+
+    # A slice stays inside its array, so the last chunk overlaps the one before.
+    chunks = ceil_div(count, size)
+    places = np.arange(count)
+    places[(chunks - 1) * size :] += chunks * size - count
+    return jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2)[places], map_range(of_chunk, chunks))
 
 
 def _flattened(tree: PyTree, batch_shape: tuple[int, ...]) -> PyTree:
@@ -120,7 +137,7 @@ class _Rows(AbstractJob):
         by_span = map_range(lambda span: self.simulation.item(plan.tiling, index * spans + span), spans)
         parts, faults = jax.tree.map(lambda x: jnp.moveaxis(x, 0, 1), by_span)
         output = self.simulation.output
-        return self.reduce(output.final(output.join(parts))), [fault.first(1) for fault in faults]
+        return _in_chunks(self.reduce, output.final(output.join(parts))), [fault.first(1) for fault in faults]
 
     def finish(self, plan: _Plan, items: PyTree) -> tuple[PyTree, list[Fault]]:
         return untile_policies(items, self.simulation.policies)

@@ -157,7 +157,8 @@ def test_a_few_rows_at_a_time_give_the_same_answers(options, monkeypatch):
     whole = pj.evaluate(SHOP, RULES, scenarios, measures=MEASURES)
     means = pj.evaluate(SHOP, RULES, scenarios)
     assert_same((means.value, means.stderr, means.metrics), (whole.value, whole.stderr, whole.metrics))
-    monkeypatch.setattr(rows, "entries_held", lambda: 2000)
+    monkeypatch.setattr(rows, "entries_held", lambda: 2000 if "common" in options else 3500)
+    monkeypatch.setattr(rows, "_CACHE_ENTRIES", 1300)
     assert_same(pj.evaluate(SHOP, RULES, scenarios, measures=MEASURES), whole)
 
 
