@@ -79,6 +79,38 @@ def certify(
         >>> [round(value, 1) for value in result.value.tolist()], bool(result.epsilon <= 0.02)
         ([0.2, 0.7], True)
     """
+    request = request_of(
+        model,
+        policies,
+        key,
+        n,
+        delta,
+        epsilon=epsilon,
+        baseline=baseline,
+        method=method,
+        horizon=horizon,
+        progress=progress,
+    )
+    if measure is not None:
+        names = metric_names(request.model, request.batches[0])
+        measure = as_measure("measure", measure, request.model.objective, names)
+    return certificate_of(request, _answer(request, measure), measure)
+
+
+def request_of(
+    model: AbstractModel,
+    policies: Policies,
+    key: Array | Scenarios,
+    n: int | None,
+    delta: ArrayInput,
+    *,
+    epsilon: float | None,
+    baseline: Policies | None,
+    method: AbstractBound | None,
+    horizon: int | None,
+    progress: bool,
+) -> Request:
+    """Check the arguments of `certify`."""
     model = as_model(model)
     policies = as_policy(policies)
     baseline = _as_baseline(baseline)
@@ -103,11 +135,12 @@ def certify(
         if scenarios.source.entry is not None:
             # Only data changes the model. A missing horizon is left to the guarantee, which may need a longer one.
             model, _ = matched(model, scenarios if scenarios.horizon else scenarios.like(horizon=1))
+    return Request(model, batches, scenarios, delta, epsilon, method, progress)
 
-    if measure is not None:
-        measure = as_measure("measure", measure, model.objective, metric_names(model, policies))
-    found = _answer(Request(model, batches, scenarios, delta, epsilon, method, progress), measure)
 
+def certificate_of(request: Request, found: Answer, measure: AbstractMeasure | None = None) -> Certificate:
+    """An answer, with all that is said of it."""
+    model, (policies, *baseline), scenarios, delta, _, method, _ = request
     value, lower, upper = map(jnp.asarray, found.sampled.interval)
     doubts = found.sampled.doubts
     return Certificate(
@@ -121,7 +154,7 @@ def certify(
         horizon=found.scenarios.steps,
         batch_size=policies.size,
         method=found.method,
-        subject=found.subject + ("" if baseline is None else ", less the baseline's"),
+        subject=found.subject + (", less the baseline's" if baseline else ""),
         scope=found.scope,
         approximate=method is not None and method.approximate,
         doubts=None if doubts is None else jnp.asarray(doubts),

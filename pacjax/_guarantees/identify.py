@@ -12,11 +12,12 @@ from pacjax._base.compiling import compiled, one_call
 from pacjax._guarantees import audit, claims, intervals
 from pacjax._guarantees.arguments import as_delta, as_method
 from pacjax._guarantees.certificate import Certificate
+from pacjax._guarantees.certify import certificate_of
 from pacjax._guarantees.problem import Problem
-from pacjax._models.interface import AbstractModel, as_model
+from pacjax._guarantees.request import Answer, Request
+from pacjax._models.interface import AbstractModel
 from pacjax._sampling.scenarios import Scenarios
-from pacjax._simulate.results import policy_axes
-from pacjax._simulate.verbs import Policies, scenarios_for
+from pacjax._simulate.verbs import Policies, matched
 from pacjax._stats.confidence import AbstractBound, History, Interval
 from pacjax._stats.moments import unit_of
 from pacjax.policies._functions import as_policy
@@ -52,14 +53,15 @@ class Identification(report.AbstractReport):
         """The claim, how it was reached, and what it assumes."""
         each = self.differences
         return (
-            f"{claims.confidence(each.delta)}, the value of policy {self.index} is within "
-            f"{report.rounded_up(self.epsilon, 4)} of the unknown policy's.\n"
-            f"{claims.basis(each.premises, each.method, each.n, each.horizon)}"
+            f"{claims.confidence(each.delta, each.approximate)}, the value of {each.names.phrase(int(self.index))} is "
+            f"within {report.rounded_up(self.epsilon, 4)} of the unknown policy's.\n"
+            f"{claims.basis(each.premises, each.method, each.n, each.horizon)}{each._doubted()}"
         )
 
     def table(self) -> report.Table:
         """The policies, from the one that fits best."""
-        table = report.long_table(policy_axes(self.mismatch.shape, False), mismatch=self.mismatch)
+        each = self.differences
+        table = report.marked(each.names.table({"mismatch": self.mismatch}), each.approximate)
         order = np.argsort(table["mismatch"], stable=True)
         return {name: column[order] for name, column in table.items()}
 
@@ -118,17 +120,17 @@ def identify(
         >>> int(found.index), bool(found.epsilon < 0.02)
         (1, True)
     """
-    model = as_model(model)
     policies = as_policy(policies)
-    scenarios = scenarios_for(model, scenarios)
+    model, scenarios = matched(model, scenarios)
     if not scenarios.common:
         raise ValueError("identify compares policies on the same noise, so the scenarios must have common=True.")
     delta = as_delta(delta)
+    method = as_method(method)
     n = scenarios.n
     horizon = scenarios.steps
 
-    problem = Problem.of(model, (policies,))
-    setup = problem.setup(horizon, as_method(method), n, scenarios.key, purpose=None)
+    problem = Problem.of(model, (policies,), method)
+    setup = problem.setup(horizon, method, n, scenarios.key, purpose=None)
     observed = jnp.asarray(as_array("returns", returns), real_dtype())
     shape = (n, *setup.known.low.shape)
     if observed.shape != shape:
@@ -141,20 +143,9 @@ def identify(
     sampled = intervals.sample_fixed(source, setup.bound, known, setup.level(delta), n)
 
     mismatch, index, epsilon = _nearest(sampled.history, sampled.interval, policies.batch_shape)
-    differences = Certificate(
-        value=sampled.interval.value,
-        lower=sampled.interval.lower,
-        upper=sampled.interval.upper,
-        delta=jnp.asarray(delta, real_dtype()),
-        premises=known,
-        key=scenarios.key,
-        n=n,
-        horizon=horizon,
-        batch_size=policies.size,
-        method=setup.bound.name,
-        subject=f"{problem.objective.subject(horizon)}, less the unknown policy's",
-        scope=setup.bound.scope,
-    )
+    subject = f"{setup.subject}, less the unknown policy's"
+    found = Answer(sampled, known, scenarios, setup.bound.name, subject, setup.bound.scope)
+    differences = certificate_of(Request(model, (policies,), scenarios, delta, None, method, progress), found)
     return Identification(
         policy=policies.reshape(-1)[index], index=index, epsilon=epsilon, mismatch=mismatch, differences=differences
     )

@@ -5,6 +5,7 @@ from pacjax._guarantees.copies import with_copies_exact
 from pacjax._guarantees.problem import Problem
 from pacjax._guarantees.request import DEFAULT_N, Answer, Request
 from pacjax._guarantees.rewards import with_mean_rewards
+from pacjax._stats.confidence import Interval
 
 
 def answer(request: Request) -> Answer:
@@ -42,7 +43,17 @@ def answer(request: Request) -> Answer:
         )
     else:
         sampled = intervals.sample_fixed(source, bound, known, level, n, request.delta)
-    return Answer(sampled, known, scenarios, bound.name, setup.subject, bound.scope)
+
+    def among(count: int) -> Interval:
+        level = bound.level(request.delta, count)
+        if n is not None or bound.approximate:
+            goal = intervals.goal_of(known, level, n=sampled.n)
+            return intervals.interval_of(bound, sampled.history, goal, known)
+        assert epsilon is not None
+        goal = intervals.goal_of(known, level, radius=intervals.radius_within(known, epsilon))
+        return intervals.interval_of(bound, sampler.padded(sampled.history), goal, known)
+
+    return Answer(sampled, known, scenarios, bound.name, setup.subject, bound.scope, among=among)
 
 
 def default_horizon(problem: Problem, request: Request) -> int:

@@ -6,14 +6,15 @@ from collections.abc import Sequence
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
 from pacjax._base import report
-from pacjax._base.checks import ArrayInput, as_count, is_traced
+from pacjax._base.checks import ArrayInput, as_count, is_traced, namespace, real_dtype
 from pacjax._base.compiling import one_call
-from pacjax._guarantees import claims
+from pacjax._guarantees import claims, means
+from pacjax._guarantees.arguments import as_source
 from pacjax._guarantees.certificate import Certificate
-from pacjax._guarantees.certify import certify
+from pacjax._guarantees.certify import certificate_of, request_of
 from pacjax._guarantees.horizon import horizon_within
 from pacjax._models.capabilities import game_of
 from pacjax._models.game import deviation_gains
@@ -22,6 +23,7 @@ from pacjax._sampling.scenarios import Scenarios
 from pacjax._simulate.evaluate import evaluate
 from pacjax._stats.confidence import AbstractBound, Interval
 from pacjax.policies._interface import AbstractPolicy
+from pacjax.policies._names import Names
 from pacjax.policies._profile import Profile
 
 
@@ -29,7 +31,8 @@ class NashCertificate(report.AbstractReport):
     """With probability at least `1 - delta`, no player gains more than `gap` by switching alone within its class.
 
     A player's class is the finite batch that it was given. Picking one of those policies at random, once for the whole
-    episode, gains no more. A `policies.Mixture` of them picks anew at each step, and may gain more.
+    episode, gains no more. A `policies.Mixture` of them picks anew at each step, and may gain more. If
+    the result is `approximate`, the probability is only about `1 - delta`.
 
     Attributes:
         policy: the profile.
@@ -37,7 +40,8 @@ class NashCertificate(report.AbstractReport):
         value: each player's estimated gain from its best switch.
         lower: lower limits on those gains.
         upper: upper limits on them.
-        deviations: the certificate behind these, for every switch of every player in turn.
+        deviations: a certificate from the same sample, for every switch of every player in turn. Its intervals all
+            hold at once, so they are wider than the gap needs.
 
     Example:
         >>> always = pj.policies.Deterministic([[0, 0, 0], [1, 1, 1]])
@@ -60,19 +64,34 @@ class NashCertificate(report.AbstractReport):
         """The profile is an ε-Nash equilibrium within the classes, for this ε."""
         return self.upper.max()
 
+    @property
+    def approximate(self) -> bool:
+        """Whether the limits rest on an approximation, and not on a proof."""
+        return self.deviations.approximate
+
     def summary(self) -> str:
         """The claim, how it was reached, and what it assumes."""
         each = self.deviations
+        parameters = Names.of(self.policy).words()
+        profile = f"profile {self.index} ({parameters})" if parameters else f"profile {self.index}"
+        claim = f"no player gains more than {report.rounded_up(self.gap, 4)} by leaving"
+        if not np.isfinite(self.gap):
+            claim = "the samples put no limit on what a player gains by leaving"
         return (
-            f"{claims.confidence(each.delta)}, no player gains more than {report.rounded_up(self.gap, 4)} by leaving "
-            f"profile {self.index} for another policy of its class. It says nothing of policies that the classes do "
-            f"not list.\n{claims.basis(each.premises, each.method, each.n, each.horizon)}"
+            f"{claims.confidence(each.delta, self.approximate)}, {claim} {profile} for another policy of its class. "
+            "It says nothing of policies that the classes do not list.\n"
+            f"{claims.basis(each.premises, each.method, each.n, each.horizon)}{each._doubted()}{each._advice()}"
         )
 
     def table(self) -> report.Table:
         """Each player's policy, and its gain from the best switch."""
+        columns = {"policy": self.index}
+        parameters = [Names.of(member).words() for member in self.policy.members]
+        if any(parameters):
+            columns["parameters"] = np.array(parameters)
         players = {"player": np.arange(len(self.index))}
-        return report.long_table(players, policy=self.index, gain=self.value, lower=self.lower, upper=self.upper)
+        table = report.long_table(players, **columns, gain=self.value, lower=self.lower, upper=self.upper)
+        return report.marked(table, self.approximate)
 
     def plot(self, ax: report.Axes | None = None, *, label: str | None = None) -> report.Axes:
         """Draw each player's gain from its best switch, inside its interval.
@@ -88,10 +107,11 @@ class NashCertificate(report.AbstractReport):
         names = [f"player {seat}" for seat in range(len(self.index))]
         errors = np.asarray([self.value - self.lower, self.upper - self.value])
         ax.errorbar(names, np.asarray(self.value), errors, fmt="o", capsize=6, label=label and report.literal(label))
-        ax.set(ylabel="certified gain from the best switch", xlim=(-0.5, len(names) - 0.5))
+        ylabel = "gain from the best switch" if self.approximate else "certified gain from the best switch"
+        ax.set(ylabel=ylabel, xlim=(-0.5, len(names) - 0.5))
         if label:
             ax.legend()
-        return ax
+        return report.mark(ax, self.approximate)
 
     def _stack_shape(self) -> tuple[int, ...]:
         return self.value.shape[:-1]
@@ -101,7 +121,7 @@ class NashCertificate(report.AbstractReport):
 def certify_nash(
     game: AbstractModel,
     profiles: Profile,
-    key: Array,
+    key: Array | Scenarios,
     n: int | None = None,
     delta: ArrayInput = 0.05,
     *,
@@ -114,16 +134,18 @@ def certify_nash(
 ) -> NashCertificate:
     """Bound the Nash gap of one profile within the players' classes, from paired differences.
 
+    A gain is a maximum, so its upper limit does not grow with the number of policies that a player could switch to.
+
     Args:
         game: a `MarkovGame`, or a model of your own that pays each of several players.
         profiles: a `Profile` of each player's class.
-        key: a JAX random key. As for `certify`, the scenarios come from it and from the policies.
+        key: a JAX random key, or `Scenarios`, as for `certify`. Recorded ones need an `index`.
         n: the number of scenarios; by default 10,000.
         delta: the probability that the bound is false.
         index: which policy of each class makes the profile. By default it is the profile with the least estimated gap.
         pilot: the number of separate scenarios on which all profiles are run for that estimate.
         epsilon: in place of `n`, sample until every switch's gain is known to within this.
-        method: as for `certify`.
+        method: as for `certify`. With `bounds.Normal()` the game need declare no range, and the gap is approximate.
         horizon: as for `certify`.
         progress: show a bar in calls that take more than two seconds.
 
@@ -143,8 +165,7 @@ def certify_nash(
     game = as_model(game)
     sizes = _class_sizes(game, profiles)
     if index is None:
-        steps = horizon_within(game, (profiles,), 1e-3) if horizon is None else horizon
-        index = _likeliest_equilibrium(game, profiles, Scenarios(key, pilot, steps), progress)
+        index = _likeliest_equilibrium(game, profiles, _pilot(game, profiles, key, pilot, horizon), progress)
     if len(index) != len(sizes):
         raise ValueError(f"index must name one policy for each of {len(sizes)} players.")
     chosen = tuple(as_count("Each index", i, least=0, most=size - 1) for i, size in zip(index, sizes, strict=True))
@@ -154,7 +175,7 @@ def certify_nash(
     switched_to = np.concatenate([np.arange(size) for size in sizes])
     is_switcher = switcher[:, None] == np.arange(len(sizes))
     rows = np.where(is_switcher, switched_to[:, None], chosen)
-    switches = certify(
+    request = request_of(
         game,
         profiles[tuple(rows.T)],
         key,
@@ -166,15 +187,17 @@ def certify_nash(
         horizon=horizon,
         progress=progress,
     )
+    found = means.answer(request)
+    switches = certificate_of(request, found)
     if switches.value.shape != rows.shape:
         raise TypeError(f"certify_nash needs a game, whose steps pay a reward to each of the {len(sizes)} players.")
 
-    gains = Interval(switches.value, switches.lower, switches.upper)
-    if game.cost:
-        gains = Interval(-switches.value, -switches.upper, -switches.lower)
-    # Only the switcher's own gain counts, and staying gains exactly nothing.
+    # A lower limit on a maximum fails if any switch's does, but an upper limit only if the best switch's does.
+    assert found.among is not None
+    at_once = _as_gains(found.sampled.interval, game)
+    one_each = _as_gains(found.among(len(sizes)), game)
     has_moved = rows != np.array(chosen)
-    value, lower, upper = (jnp.where(has_moved, x, 0).max(0) for x in gains)
+    value, lower, upper = _largest(at_once._replace(upper=one_each.upper), has_moved)
     return NashCertificate(
         policy=profiles[chosen],
         value=value,
@@ -183,6 +206,33 @@ def certify_nash(
         deviations=dataclasses.replace(switches, scope="Rows are the first player's switches, then the next player's."),
         index=chosen,
     )
+
+
+def _as_gains(differences: Interval, game: AbstractModel) -> Interval:
+    if not game.cost:
+        return differences
+    xp = namespace(differences)
+    value, lower, upper = (-xp.asarray(x) for x in differences)
+    return Interval(value, upper, lower)
+
+
+def _largest(gains: Interval, has_moved: Bool[np.ndarray, "switches players"]) -> Interval:
+    """Only the switcher's own gain counts, and staying gains exactly nothing."""
+    xp = namespace(gains)
+    return Interval(*(jnp.asarray(xp.where(has_moved, x, 0).max(0), real_dtype()) for x in gains))
+
+
+def _pilot(game: AbstractModel, profiles: Profile, source: object, n: int, horizon: int | None) -> Scenarios:
+    """Scenarios on which to choose a profile. The certificate derives another key, so it shares none of them."""
+    key, given = as_source(source)
+    if given is not None and given.source.entry is not None:
+        raise ValueError(
+            "A profile that is chosen on the records cannot be certified on them. Split them, choose it on one part, "
+            "and pass its index with the other."
+        )
+    if horizon is None and given is not None:
+        horizon = given.horizon
+    return Scenarios(key, n, horizon_within(game, (profiles,), 1e-3) if horizon is None else horizon)
 
 
 def _class_sizes(game: AbstractModel, profiles: object) -> tuple[int, ...]:

@@ -1,5 +1,6 @@
 """What `certify` is asked, once its arguments are checked, and what each way of answering gives back."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from pacjax._base.checks import Numbers
@@ -7,7 +8,7 @@ from pacjax._guarantees.intervals import Sampled
 from pacjax._guarantees.premises import Premises
 from pacjax._models.interface import AbstractModel
 from pacjax._sampling.scenarios import Scenarios
-from pacjax._stats.confidence import AbstractBound
+from pacjax._stats.confidence import AbstractBound, Interval
 from pacjax.policies._interface import AbstractPolicy
 
 DEFAULT_N = 10_000
@@ -39,3 +40,5 @@ class Answer(NamedTuple):
     subject: str
     scope: str
     of_means: bool = True
+    among: Callable[[int], Interval] | None = None
+    """For means, the intervals from the same sample if only so many of them had to hold at once."""
