@@ -158,7 +158,7 @@ def _span_to_plan(mdp: MDP, objective: AbstractObjective, horizon: int | None) -
     actions = steps * mdp.num_states
     cause = f"An action for each of {steps:,} steps and {mdp.num_states:,} states takes {actions / 2**28:.3g} GiB."
     if actions > _MOST_ACTIONS:
-        raise ValueError(f"{cause} Give a shorter horizon, or solve the model with neither a horizon nor a time limit.")
+        raise ValueError(f"{cause} Give a shorter horizon, or solve the model with no horizon, time limit or window.")
     if horizon is None and actions > _MOST_ACTIONS_UNASKED:
         raise ValueError(f"{cause} Pass horizon={steps} to go ahead, or solve model.with_time_limit(None).")
     return span

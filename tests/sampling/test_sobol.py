@@ -62,9 +62,10 @@ def test_the_direction_numbers_never_change():
 
 
 @pytest.mark.slow
-def test_a_word_depends_only_on_its_own_place(table):
+def test_a_word_depends_only_on_its_own_place_whatever_the_precision(table):
     some = np.array([4095, 17, 0], np.uint32)
-    np.testing.assert_array_equal(words(some, STEPS[3:6], 1, 2), table[[0, 1, 5]][:, some, 3:6])
+    with jax.enable_x64():
+        np.testing.assert_array_equal(words(some, STEPS[3:6], 1, 2), table[[0, 1, 5]][:, some, 3:6])
 
 
 @pytest.mark.slow
