@@ -15,8 +15,10 @@ from pacjax._models.interface import AbstractModel, Specialisation
 from pacjax._objectives.totals import Totals
 from pacjax._sampling.hashing import POLICY, REPETITION, derive, seed_of
 from pacjax._sampling.scenarios import Scenarios
+from pacjax._simulate.blocks import Blocks, block_length
 from pacjax._simulate.lanes import Keep, Lane, Record, blank_noise, start
-from pacjax._simulate.loop import NO_GRADIENT, Loop, Tile, block_length
+from pacjax._simulate.loop import NO_GRADIENT, Loop
+from pacjax._simulate.tile import Tile
 from pacjax._simulate.tiling import Load, Tiling, choose, tile_policies, untile_policies
 from pacjax.policies._interface import AbstractPolicy, map_batched, over_policies, split_batched
 
@@ -132,6 +134,8 @@ class Simulation(AbstractJob):
         lane_bytes = nbytes(lane) + 4 * self._step_work(fast)
         if not self.scenarios.common:
             lane_bytes += noise_bytes
+        runs_to_the_end = lane.alive is None and not self.output.records
+        can_share_all = self.scenarios.common and runs_to_the_end and not fast.draws_from_tables
         load = Load(
             repetitions=self._sets,
             policies=self.policies.size,
@@ -145,6 +149,7 @@ class Simulation(AbstractJob):
             summary_size=self.output.summary_size,
             may_end_early=lane.alive is not None and not self.output.records and horizon >= _LONG_ENOUGH_TO_PACK,
             looks_up=self._looks_up(fast),
+            all_noise_bytes=noise_bytes * horizon // block_length(horizon) if can_share_all else None,
         )
         return choose(load, streams, lambda size: self.scenarios.common and fast.for_crowd(size) is not None)
 
@@ -170,15 +175,8 @@ class Simulation(AbstractJob):
         group, positions = tile_policies(policies, item.group, plan.policies)
         group, faults = _ready_to_step(group, fast, keep)
         stepper = fast.for_crowd(plan.policies) if plan.crowd else None
-        loop = Loop(
-            model=model,
-            stepper=stepper or model,
-            fast=fast,
-            source=self.scenarios.source,
-            horizon=self.scenarios.steps,
-            keep=keep,
-            packing=plan.packing,
-        )
+        blocks = Blocks(model, self.scenarios.source, self.scenarios.steps, keep)
+        loop = Loop(blocks, stepper or model, fast, plan)
         seeds = self._seeds(item.repetition, positions)
         offset = 0 if self.window is None else jnp.asarray(self.window.first, jnp.uint32)
 

@@ -36,6 +36,13 @@ ACCELERATOR = Budget(lanes=2**21, least_lanes=2**20, scenarios=2**10, cache=2**2
 
 _MOST_TILES_IN_A_SPAN = 256
 _MOST_SUMMARIES = 2**22
+_LONG_JOB = 2**24
+_STRIP_LANES = 2**10
+_STRIP_WIDTH = 2**7
+_SMALL_LANE = 64
+_SMALL_NOISE = 2**9
+_MOST_STRIPS = 32
+_MOST_NOISE_IN_A_TILE = 2**22
 
 
 class Load(NamedTuple):
@@ -59,6 +66,12 @@ class Load(NamedTuple):
     """Whether the policies act by table lookups."""
     summary_size: int = 1
     """Of one policy's summary, counting a few numbers as 1."""
+    all_noise_bytes: int | None = None
+    """For one scenario's whole horizon, if it may be drawn beforehand and then read by one strip after another."""
+
+    @property
+    def work(self) -> int:
+        return self.repetitions * self.policies * self.n * self.lane_work
 
 
 @dataclasses.dataclass(frozen=True)
@@ -73,6 +86,10 @@ class Tiling:
     crowd: bool
     """Whether to step the model's form for many policies on one scenario."""
     packing: Packing
+    is_light: bool
+    """Whether the job is long and its lanes are small, which repays a loop that takes longer to compile."""
+    strip: int | None
+    """If a tile's policies go through their horizon a few at a time, how many."""
 
     @property
     def items(self) -> int:
@@ -91,8 +108,12 @@ def choose(load: Load, streams: int, crowd_pays: Callable[[int], bool]) -> Tilin
     lanes = max(1, min(limits.lanes, limits.memory // load.lane_bytes))
     members = even_size(load.policies, min(lanes, 2 * CPU_THREAD.cache // load.policy_bytes))
     crowd = crowd_pays(members)
+    is_light = _is_light(load)
+    strip = None
     if crowd:
         width = lanes // members
+    elif is_light:
+        members, width, strip = _light_tile(load, streams)
     else:
         members = _members(load, lanes, limits, streams)
         width = _width(load, lanes, limits, members)
@@ -110,7 +131,37 @@ def choose(load: Load, streams: int, crowd_pays: Callable[[int], bool]) -> Tilin
         shape=(load.repetitions, ceil_div(load.policies, members), ceil_div(load.n, tiles * width)),
         crowd=crowd,
         packing=Packing.NEVER if crowd else _packing(load, members, width, limits),
+        is_light=is_light,
+        strip=strip,
     )
+
+
+def _is_light(load: Load) -> bool:
+    """Whether a step is a little arithmetic on a few numbers, and the job long enough to repay tuning for that."""
+    if not on_cpu() or load.all_noise_bytes is None or load.work < _LONG_JOB:
+        return False
+    return max(load.lane_bytes, load.policy_bytes) <= _SMALL_LANE and load.noise_bytes <= _SMALL_NOISE
+
+
+class _LightTile(NamedTuple):
+    members: int
+    width: int
+    strip: int | None
+
+
+def _light_tile(load: Load, streams: int) -> _LightTile:
+    """Such steps wait for memory, so the lanes that step together are few enough for a core's first cache."""
+    assert load.all_noise_bytes is not None
+    width = min(load.n, _STRIP_WIDTH)
+    strip = _STRIP_LANES // width
+    if load.policies <= 2 * strip or width * load.all_noise_bytes > _MOST_NOISE_IN_A_TILE:
+        members = even_size(load.policies, 2 * strip)
+        return _LightTile(members, 2 * _STRIP_LANES // members, None)
+
+    # The strips of a tile share the cost of its noise. So they are many, unless some stream would then have no tile.
+    groups = ceil_div(max(1, streams), load.repetitions * ceil_div(load.n, width))
+    members = even_size(load.policies, min(ceil_div(load.policies, groups), _MOST_STRIPS * strip))
+    return _LightTile(members, width, even_size(members, strip))
 
 
 def _members(load: Load, lanes: int, limits: Budget, streams: int) -> int:
@@ -145,10 +196,9 @@ def _spans(load: Load, members: int, width: int, streams: int) -> int:
 
 def _packing(load: Load, members: int, width: int, limits: Budget) -> Packing:
     """Packing compiles the loop a second time, so a job must be long enough to repay that."""
-    work = load.repetitions * load.policies * load.n * load.lane_work
     enough_work = 2 * call_work() if load.looks_up else 2**26
     packed_lanes = members * width // SHRINK
-    if not load.may_end_early or work < enough_work or packed_lanes < 2:
+    if not load.may_end_early or load.work < enough_work or packed_lanes < 2:
         return Packing.NEVER
     # Lookups lose more from having a table each than they gain from the tighter packing.
     if not load.looks_up and members > 1 and packed_lanes * load.policy_bytes <= 4 * limits.cache:
