@@ -16,6 +16,9 @@ T = TypeVar("T")
 # Before this release XLA:CPU drops optimisation barriers ahead of fusion, but not calls.
 _KEEPS_BARRIERS = jax.__version_info__ >= (0, 11, 2)
 
+FUSES_LOOPS = jax.__version_info__ >= (0, 12)
+"""Whether XLA:CPU makes one kernel of a whole loop over small arrays. Before, each of its operations was a call."""
+
 
 def default_device() -> object:
     """The device or the platform that `jax.default_device` names, if any."""

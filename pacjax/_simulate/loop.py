@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int, UInt32
 
-from pacjax._base.backend import ceil_div, on_cpu
+from pacjax._base.backend import FUSES_LOOPS, ceil_div, on_cpu
 from pacjax._base.checks import Fault, find, is_traced, refuse_gradient
 from pacjax._base.jobs import map_range
 from pacjax._models.interface import AbstractModel, Specialisation
@@ -100,7 +100,7 @@ class Loop:
         if self.fast.draws_from_tables:
             return Stride.whole(step, unrolls=False)
         block = jax.eval_shape(lambda: self.blocks.draw(tile, jnp.zeros((), jnp.uint32)))
-        return Stride.hoisted(step, *tile.first_of(lanes), block, may_unroll=self.plan.is_light)
+        return Stride.hoisted(step, *tile.first_of(lanes), block, may_unroll=self.plan.is_light and FUSES_LOOPS)
 
     def _draw(self, stride: Stride, tile: Tile, number: UInt32[Array, ""]) -> Drawn:
         return stride.derive(self.blocks.draw(tile, number))

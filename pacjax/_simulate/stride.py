@@ -12,7 +12,7 @@ from pacjax._base.backend import nbytes, stage
 from pacjax._base.hoisting import halves
 from pacjax._sampling.hashing import Noise
 from pacjax._simulate.blocks import Drawn, Sums
-from pacjax._simulate.lanes import Lane, Record, Tick
+from pacjax._simulate.lanes import Lane, Place, Record, Tick
 from pacjax._simulate.tile import Tile
 from pacjax.policies._interface import AbstractPolicy, is_shared, split_batched
 
@@ -92,7 +92,8 @@ class Stride:
             if self.unrolls:
                 # XLA would else compute each state again inside every later one. The sums are left free to fuse, so
                 # that several steps' rewards are added in one pass.
-                lanes = lanes._replace(state=stage(lanes.state), memory=stage(lanes.memory))
+                place = stage(Place(lanes.state, lanes.memory))
+                lanes = lanes._replace(state=place.state, memory=place.memory)
             return lanes, record
 
         lanes, records = jax.lax.scan(step, sums.lanes, drawn, unroll=self._unroll(len(drawn.noise.model)))

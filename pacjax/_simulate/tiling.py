@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Int, PyTree
 
-from pacjax._base.backend import call_work, ceil_div, cores, even_size, on_cpu
+from pacjax._base.backend import FUSES_LOOPS, call_work, ceil_div, cores, even_size, on_cpu
 from pacjax._simulate.stragglers import SHRINK, Packing
 from pacjax.policies._interface import AbstractPolicy, map_batched
 
@@ -37,8 +37,10 @@ ACCELERATOR = Budget(lanes=2**21, least_lanes=2**20, scenarios=2**10, cache=2**2
 _MOST_TILES_IN_A_SPAN = 256
 _MOST_SUMMARIES = 2**22
 _LONG_JOB = 2**24
-_STRIP_LANES = 2**10
-_STRIP_WIDTH = 2**7
+# Lanes that step together are fastest in a core's first cache, unless each operation on them is a call of its own.
+_STRIP_LANES = 2**10 if FUSES_LOOPS else 2**13
+_STRIP_WIDTH = 2**7 if FUSES_LOOPS else 2**8
+_LANES_WITHOUT_STRIPS = 2**11 if FUSES_LOOPS else 2**13
 _SMALL_LANE = 64
 _SMALL_NOISE = 2**9
 _MOST_STRIPS = 32
@@ -150,13 +152,14 @@ class _LightTile(NamedTuple):
 
 
 def _light_tile(load: Load, streams: int) -> _LightTile:
-    """Such steps wait for memory, so the lanes that step together are few enough for a core's first cache."""
+    """Such steps wait for memory, so the lanes that step together are few."""
     assert load.all_noise_bytes is not None
     width = min(load.n, _STRIP_WIDTH)
     strip = _STRIP_LANES // width
-    if load.policies <= 2 * strip or width * load.all_noise_bytes > _MOST_NOISE_IN_A_TILE:
-        members = even_size(load.policies, 2 * strip)
-        return _LightTile(members, 2 * _STRIP_LANES // members, None)
+    together = _LANES_WITHOUT_STRIPS // width
+    if load.policies <= together or width * load.all_noise_bytes > _MOST_NOISE_IN_A_TILE:
+        members = even_size(load.policies, together)
+        return _LightTile(members, _LANES_WITHOUT_STRIPS // members, None)
 
     # The strips of a tile share the cost of its noise. So they are many, unless some stream would then have no tile.
     groups = ceil_div(max(1, streams), load.repetitions * ceil_div(load.n, width))

@@ -19,7 +19,8 @@ WALK = pj.Simulator(lambda key: {"x": jax.random.normal(key), "key": key}, walk,
 
 
 @pytest.mark.slow
-def test_keys_are_common_to_policies_and_independent_across_steps_and_scenarios():
+def test_keys_are_common_to_policies_and_independent_across_steps_and_scenarios(monkeypatch):
+    monkeypatch.setattr("pacjax._simulate.tiling._LONG_JOB", 1)
     drifts = pj.policies.Function(lambda drift, state: drift, np.array([0.0, 1.0]), batch_ndim=1)
     paths = pj.rollout(WALK, drifts, pj.Scenarios(KEY, 2000, 4))
     still, drifting = np.asarray(paths.rewards)
@@ -28,6 +29,15 @@ def test_keys_are_common_to_policies_and_independent_across_steps_and_scenarios(
     np.testing.assert_allclose(np.cov(still.T), 2 * np.eye(4), atol=0.2)
     fewer = pj.returns(WALK, lambda state: 0.0, pj.Scenarios(KEY, 3, 2))
     np.testing.assert_allclose(fewer, still[:3, :2].sum(1), atol=1e-5)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("state", [None, KEY])
+def test_an_unrolled_loop_takes_a_state_that_is_empty_or_a_key(monkeypatch, state):
+    monkeypatch.setattr("pacjax._simulate.tiling._LONG_JOB", 1)
+    model = pj.Simulator(lambda key: state, lambda state, action, key: (state, jax.random.uniform(key)), 1.0, noise="key")
+    result = pj.evaluate(model, lambda state: 0.0, pj.Scenarios(KEY, 500, 20))
+    assert abs(result.value - 10) < 4 * result.stderr
 
 
 @pytest.mark.slow

@@ -37,7 +37,7 @@ def by_hand(levels, demands):
     ("count", "n", "horizon", "has_strips"),
     [
         (43, 150, 37, True),
-        pytest.param(700, 9, 22, True, marks=pytest.mark.slow),
+        pytest.param(1000, 9, 22, True, marks=pytest.mark.slow),
         pytest.param(5, 1000, 17, False, marks=pytest.mark.slow),
     ],
 )
