@@ -4,7 +4,7 @@ from pacjax._search.cross_entropy import FEW_PARAMETERS, CrossEntropy
 from pacjax._search.gradients import Exact, Pathwise, ScoreFunction
 from pacjax._search.hybrid import Hybrid
 from pacjax._search.protocol import AbstractMethod, Task
-from pacjax._search.survey import flow_to_chances, flow_to_returns, survey
+from pacjax._search.survey import flow_to_chances, flow_to_measures, survey
 
 
 def default_method(task: Task) -> AbstractMethod:
@@ -15,7 +15,7 @@ def default_method(task: Task) -> AbstractMethod:
         return _for_drawn_actions(task)
     if task.form.size <= FEW_PARAMETERS:
         return CrossEntropy()
-    flow = flow_to_returns(task.model, task.form)
+    flow = flow_to_measures(task.model, task.form, task.goal.measures)
     if not flow.smooth:
         return CrossEntropy()
     # Even without jumps, a gradient may turn out to be zero or not finite.
@@ -28,4 +28,6 @@ def _for_drawn_actions(task: Task) -> AbstractMethod:
         return CrossEntropy()
     if flow.breaks:
         return Hybrid(ScoreFunction())
-    return Exact() if survey(task.model, task.form).suits_exact else ScoreFunction()
+    if task.goal.needs_only_values and survey(task.model, task.form).suits_exact:
+        return Exact()
+    return ScoreFunction()

@@ -33,11 +33,13 @@ class Flow:
         smooth: whether some path from them has a gradient.
         breaks: the operations at which the other paths lose it.
         is_maximum: whether the value is the largest entry of an array.
+        into: the value's name, for a message.
     """
 
     smooth: bool = False
     breaks: frozenset[str] = frozenset()
     is_maximum: bool = False
+    into: str = "return"
 
     @property
     def cause(self) -> str:

@@ -68,6 +68,11 @@ class Form(eqx.Module):
         return [isinstance(slot, AbstractChoices) for slot in self._slots]
 
     @property
+    def are_integers(self) -> list[bool]:
+        """Which of the arrays are rounded to integers."""
+        return [isinstance(slot, slots.Integers) for slot in self._slots]
+
+    @property
     def has_integers(self) -> bool:
         """Whether some parameters are rounded to integers, or to a choice."""
         return any(isinstance(slot, slots.Integers | slots.Actions) for slot in self._slots)

@@ -15,11 +15,12 @@ from pacjax._exact.value import unguarded_value
 from pacjax._models.interface import AbstractModel
 from pacjax._sampling.scenarios import Scenarios
 from pacjax._search.doubling import suits_doubling, value_by_doubling
+from pacjax._search.estimates import Estimator
 from pacjax._search.flow import Flow
 from pacjax._search.form import Form, Parameters
 from pacjax._search.protocol import AbstractMethod, Budget, Task
-from pacjax._search.score import NO_SCORE, score_function_value
-from pacjax._search.survey import flow_to_chances, flow_to_returns, survey
+from pacjax._search.score import NO_SCORE, score_function_measures, score_function_value
+from pacjax._search.survey import flow_to_chances, flow_to_measures, survey
 from pacjax.policies._interface import AbstractPolicy
 
 _INSTEAD = "Use methods.CrossEntropy(), or leave the method to search."
@@ -49,9 +50,10 @@ class AbstractGradient(AbstractMethod):
     def _flow(self, task: Task) -> Flow:
         """How the parameters act on what this method differentiates."""
 
-    def _surrogate(self, model: AbstractModel, policies: AbstractPolicy, scenarios: Scenarios | None) -> Array:
-        """The estimate of the value that is differentiated."""
-        return self.value(model, policies, scenarios)
+    @property
+    def _estimator(self) -> Estimator:
+        """The estimates that are differentiated."""
+        return Estimator(self.value)
 
     def check(self, task: Task) -> None:
         flow = self._flow(task)
@@ -59,8 +61,8 @@ class AbstractGradient(AbstractMethod):
             raise TypeError("Integer parameters have no gradient. Make them floats, or use methods.CrossEntropy().")
         if not flow.smooth:
             raise TypeError(
-                f"A search by {self.name} cannot move. To them the return is piecewise constant, since {flow.cause}. "
-                f"{_INSTEAD}"
+                f"A search by {self.name} cannot move. To them the {flow.into} is piecewise constant, since "
+                f"{flow.cause}. {_INSTEAD}"
             )
 
     def why_stuck(self, task: Task) -> str | None:
@@ -81,19 +83,19 @@ class AbstractGradient(AbstractMethod):
     def _ascend(self, task: Task, parameters: Parameters, state: PyTree, steps: int) -> Ascent:
         optimizer = optax.with_extra_args_support(self._optimizer(task.form, steps))
         batch = parameters[0].shape[:1]
-        gains, pull_back = jax.vjp(lambda point: task.gain(self._surrogate, point, batch), parameters)
+        gains, pull_back = jax.vjp(lambda point: task._gain(self._estimator, point, batch), parameters)
         (slope,) = pull_back(-jnp.ones_like(gains))
 
-        def loss(point: Parameters) -> Float[Array, ""]:
-            return -task.gain(self._surrogate, point, ())
+        def one(restart: Array, point: Parameters, state: PyTree, gain: Array, slope: Parameters) -> Ascent:
+            def loss(point: Parameters) -> Float[Array, ""]:
+                return -task._replace(goal=task.goal.of_restart(restart))._gain(self._estimator, point, ())
 
-        def one(point: Parameters, state: PyTree, gain: Array, slope: Parameters) -> Ascent:
             slope = _finite_or(slope, optax.tree.zeros_like(slope))
             # The extra arguments are for optimisers with a line search.
             change, state = optimizer.update(slope, state, point, value=-gain, grad=slope, value_fn=loss)
             return Ascent(_finite_or(optax.apply_updates(point, change), point), state, gain, slope)
 
-        return jax.vmap(one)(parameters, state, gains, slope)
+        return jax.vmap(one)(jnp.arange(len(gains)), parameters, state, gains, slope)
 
     def _optimizer(self, form: Form, steps: int) -> optax.GradientTransformation:
         if self.held is not None:
@@ -164,6 +166,10 @@ class Exact(AbstractGradient):
         horizon = None if scenarios is None else scenarios.horizon
         return unguarded_value(model, policies, horizon)
 
+    @property
+    def _estimator(self) -> Estimator:
+        return Estimator(self._surrogate)
+
     def _surrogate(self, model: AbstractModel, policies: AbstractPolicy, scenarios: Scenarios | None) -> Array:
         if scenarios is None and suits_doubling(model, policies):
             return value_by_doubling(model, policies, model.time_limit)  # pyright: ignore[reportArgumentType]
@@ -210,8 +216,9 @@ class ScoreFunction(AbstractGradient):
     def __init__(self, optimizer: object = None) -> None:
         self.held = _hold(optimizer)
 
-    def _surrogate(self, model: AbstractModel, policies: AbstractPolicy, scenarios: Scenarios | None) -> Array:
-        return score_function_value(model, policies, scenarios)  # pyright: ignore[reportArgumentType]
+    @property
+    def _estimator(self) -> Estimator:
+        return Estimator(score_function_value, score_function_measures)  # pyright: ignore[reportArgumentType]
 
     def _flow(self, task: Task) -> Flow:
         if not survey(task.model, task.form).is_drawn:
@@ -244,4 +251,4 @@ class Pathwise(AbstractGradient):
         self.held = _hold(optimizer)
 
     def _flow(self, task: Task) -> Flow:
-        return flow_to_returns(task.model, task.form)
+        return flow_to_measures(task.model, task.form, task.goal.measures)

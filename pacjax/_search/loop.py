@@ -1,45 +1,35 @@
 """`Search`: the pure `init` and `step` of a policy search, and the job that runs them."""
 
-import enum
 from typing import NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, PyTree, UInt32
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, PyTree
 
 from pacjax._base.backend import on_cpu
 from pacjax._base.checks import ArrayInput, Fault, as_count, as_key, as_switch, real_dtype
 from pacjax._base.compiling import compiled, one_call
 from pacjax._base.jobs import AbstractStagedJob, Groups
+from pacjax._measures.aim import aim_of
 from pacjax._models.capabilities import require_one_reward
 from pacjax._models.interface import AbstractModel, as_model
-from pacjax._sampling.scenarios import Scenarios, seed_of
+from pacjax._models.replay import fed_by
+from pacjax._sampling.hashing import seed_of
+from pacjax._sampling.scenarios import Scenarios
+from pacjax._search.choice import Contest, Winner
 from pacjax._search.defaults import default_method
 from pacjax._search.form import Form, Parameters, form_of
+from pacjax._search.goals import AbstractGoal, Position, goal_of
+from pacjax._search.horizons import Horizons, is_self_limiting
 from pacjax._search.protocol import AbstractMethod, Task
-from pacjax._simulate.verbs import Policies
+from pacjax._search.supply import Parts, Seed, Stream
+from pacjax._simulate.job import metric_names
+from pacjax._simulate.verbs import Policies, matched
 from pacjax.policies._functions import as_policy
 from pacjax.policies._interface import AbstractPolicy
 
-_UNSEEN_IN_TRAINING = 1e-3
-Seed = UInt32[Array, "2"]
-
-
-class Stream(enum.IntEnum):
-    """The uses of a search's key. Each is hashed again, so none has scenarios that another verb gets from that key."""
-
-    START = 0
-    TRIALS = 1
-    TRAINING = 2
-    VALIDATION = 3
-    HELD_OUT = 4
-
-    def key(self, seed: Seed, *counters: ArrayLike) -> PRNGKeyArray:
-        key = jax.random.wrap_key_data(seed, impl="threefry2x32")
-        for counter in self.value, *counters:
-            key = jax.random.fold_in(key, counter)
-        return key
+known_metrics = compiled(metric_names)
 
 
 class SearchState(NamedTuple):
@@ -51,6 +41,7 @@ class SearchState(NamedTuple):
         restart: the restarts' numbers.
         step: how many steps have been taken.
         seed: where all the search's randomness comes from.
+        penalties: what each restart has learnt of the constraints; `None` if there are none.
 
     Example:
         >>> state = pj.Search(pj.domains.river_swim(), pj.policies.Softmax(np.zeros((6, 2))), restarts=3).init(key)
@@ -63,6 +54,7 @@ class SearchState(NamedTuple):
     restart: Int[Array, " restarts"]
     step: Int[Array, ""]
     seed: Seed
+    penalties: PyTree = None
 
 
 class Search(eqx.Module):
@@ -72,6 +64,12 @@ class Search(eqx.Module):
         model: any model, or a game whose players share their reward.
         policy: where to start; the result is of the same kind. Each member of a batch starts a restart, and further
             restarts add noise to them. Choices of probability zero stay ruled out, except in deterministic tables.
+        minimize: a measure to make low, in place of the model's own objective.
+        maximize: or one to make high.
+        subject_to: a constraint, or several. The restarts end close to a limit that binds, on either side of it, and
+            `best` gives a policy just inside.
+        scenarios: the kind to train on: Sobol' points, records or a bootstrap. Unless they are records, their `n` is
+            the default of `n`. Of data, the first 40% train, `best` chooses by the next 30%, and the rest are held out.
         method: one of `methods`, or your own. By default a policy that draws its actions gets `Exact` on a small
             tabular model, and else `ScoreFunction`. Continuous actions with more than 32 parameters get `Pathwise`,
             in a `Hybrid` that covers what the gradient misses. The rest, and all with no gradient, get `CrossEntropy`.
@@ -79,12 +77,17 @@ class Search(eqx.Module):
         steps: how many steps are planned. The default optimiser slows down over them.
         n: the scenarios in each step.
         horizon: their steps. By default these hold 99.9% of the discount's weight, or reach the time limit if that
-            comes first, and `Exact` counts all steps.
+            comes first, and `Exact` counts all steps. Under constraints, training is never shorter than that.
         fresh: whether each step draws new scenarios. If not, the return is a fixed function, as in PEGASUS.
+        held_out: how many scenarios the result is to be judged on, which sets its margin at a limit. The default is
+            10,000; with a measure or a constraint it is 100,000, or more for constraints over a few steps. Or pass
+            those scenarios, and no data is set aside.
 
     Raises:
-        TypeError: if the policy has no parameters, players' rewards differ, or the method cannot move this policy.
-        ValueError: if a size is out of range, or the model leaves the horizon open and none is given.
+        TypeError: if the policy has no parameters, players' rewards differ, or the method cannot move this policy or
+            estimate this measure.
+        ValueError: if a size is out of range, a metric is unknown, there is too little data, or the model leaves the
+            horizon open and none is given.
 
     Example:
         >>> bandit = pj.MDP(np.ones((1, 2, 1)), [[0.0, 1.0]], 0.0)
@@ -98,11 +101,13 @@ class Search(eqx.Module):
 
     model: AbstractModel
     form: Form
+    goal: AbstractGoal
+    parts: Parts
     method: AbstractMethod
     restarts: int = eqx.field(static=True)
     steps: int = eqx.field(static=True)
     n: int = eqx.field(static=True)
-    horizon: int | None = eqx.field(static=True)
+    horizons: Horizons = eqx.field(static=True)
     fresh: bool = eqx.field(static=True)
 
     def __init__(
@@ -110,28 +115,52 @@ class Search(eqx.Module):
         model: AbstractModel,
         policy: Policies,
         *,
+        minimize: object = None,
+        maximize: object = None,
+        subject_to: object = None,
+        scenarios: object = None,
         method: object = None,
         restarts: ArrayInput | None = None,
         steps: ArrayInput | None = None,
         n: ArrayInput | None = None,
         horizon: ArrayInput | None = None,
         fresh: bool = True,
+        held_out: object = None,
     ) -> None:
-        self.model = as_model(model)
+        model = as_model(model)
         require_one_reward(model)
         starts = as_policy(policy)
-        self.form = form_of(model, starts)
+        scenarios = _as_scenarios(scenarios)
+        self.model = model if scenarios is None else fed_by(model, scenarios.source)
+        self.form = form_of(self.model, starts)
+        has_measures = any(given is not None for given in (minimize, maximize, subject_to))
+        metrics = known_metrics(self.model, starts) if has_measures else ()
+        aim = aim_of(model.objective, metrics, minimize=minimize, maximize=maximize, subject_to=subject_to)
+        self.goal = goal_of(aim, model)
 
-        task = Task(model, self.form, None)
+        task = Task(self.model, self.form, None, self.goal)
         self.method = _checked_method(method, task)
         budget = self.method.budget(task)
         if restarts is None:
             restarts = max(budget.restarts, starts.size)
         self.restarts = as_count("restarts", restarts, least=starts.size)
         self.steps = as_count("steps", budget.steps if steps is None else steps)
-        self.n = as_count("n", budget.n if n is None else n)
-        self.horizon = _training_horizon(model, self.method, horizon)
+        self.horizons = Horizons.of(
+            model, horizon, scenarios, simulates=self.method.needs_scenarios, may_shorten=not aim.constraints
+        )
+        self.parts = Parts.of(scenarios, self.goal.held_out(self.horizon or 1) if held_out is None else held_out)
+        if n is None and scenarios is not None and scenarios.available is None:
+            n = scenarios.n
+        n = as_count("n", self.goal.scenarios_in_a_step(budget.n) if n is None else n)
+        self.n = self.parts.training.at_most(n)
         self.fresh = as_switch("fresh", fresh)
+        if isinstance(held_out, Scenarios):  # What is wrong with them is told before the training, not after it.
+            matched(model, held_out.like(horizon=self._counted_steps))
+
+    @property
+    def horizon(self) -> int | None:
+        """The steps of a training scenario; `None` if the method counts all steps exactly."""
+        return self.horizons.training
 
     def init(self, key: PRNGKeyArray) -> SearchState:
         """Begin the search.
@@ -157,7 +186,7 @@ class Search(eqx.Module):
         """
         parameters = jax.vmap(lambda restart: self._start(seed, restart))(restarts)
         inner = self.method.init(self.form, parameters, self.steps)
-        return SearchState(parameters, inner, restarts, jnp.zeros((), jnp.int32), seed)
+        return SearchState(parameters, inner, restarts, jnp.zeros((), jnp.int32), seed, self.goal.init(parameters))
 
     def _start(self, seed: Seed, restart: Int[Array, ""]) -> Parameters:
         """The given policies in turn, with noise after the first round."""
@@ -180,12 +209,17 @@ class Search(eqx.Module):
             state: where they are.
 
         Returns:
-            The next state, and each restart's estimated value before the step.
+            The next state, and each restart's estimated value before the step, or its measure if one was given.
         """
         keys = jax.vmap(lambda restart: Stream.TRIALS.key(state.seed, state.step, restart))(state.restart)
-        task = Task(self.model, self.form, self.scenarios(state))
+        scenarios = self.scenarios(state)
+        margin = self.parts.margin(self.n, self.horizon or 1)
+        position = Position(self.model, self.form, scenarios, state.parameters, state.step, self.steps, margin)
+        goal, penalties = self.goal.for_step(position, state.penalties)
+        task = Task(self.model, self.form, scenarios, goal)
         parameters, inner, gains = self.method.update(task, state.parameters, state.inner, keys, self.steps)
-        return state._replace(parameters=parameters, inner=inner, step=state.step + 1), self.model.sign * gains
+        later = state._replace(parameters=parameters, inner=inner, step=state.step + 1, penalties=penalties)
+        return later, goal.values(self.model, gains)
 
     def scenarios(self, state: SearchState) -> Scenarios | None:
         """The scenarios that the next step trains on.
@@ -196,12 +230,12 @@ class Search(eqx.Module):
         Returns:
             Them, or `None` if the method counts all steps exactly.
         """
-        if self.horizon is None:
-            return None
-        return Scenarios(self._training_key(state.seed, state.step), self.n, self.horizon)
+        return self._training_scenarios(state.seed, state.step, self.horizon)
 
-    def _training_key(self, seed: Seed, step: ArrayLike) -> PRNGKeyArray:
-        return Stream.TRAINING.key(seed, step if self.fresh else 0)
+    def _training_scenarios(self, seed: Seed, step: ArrayLike, horizon: int | None) -> Scenarios | None:
+        if horizon is None:
+            return None
+        return self.parts.training.fresh(Stream.TRAINING.key(seed, step if self.fresh else 0), self.n, horizon)
 
     @compiled
     def policies(self, state: SearchState, *, greedy: bool = False) -> AbstractPolicy:
@@ -216,6 +250,65 @@ class Search(eqx.Module):
         """
         return self.form.build(state.parameters, state.restart.shape, greedy)
 
+    def best(self, state: SearchState) -> AbstractPolicy:
+        """Choose one policy as `search` does, on scenarios that were not trained on.
+
+        Under constraints it is just inside the limits, or as near as was found. Check it on `held_out(state)`.
+
+        Args:
+            state: where the search is.
+
+        Returns:
+            The policy.
+
+        Raises:
+            ValueError: if no policy has a finite value.
+        """
+        return self._choose(state.seed, state.parameters, state.penalties).policy
+
+    def _choose(self, seed: Seed, trained: Parameters, penalties: PyTree) -> Winner:
+        contest = Contest(self.model, self.form, self.parts, seed, self._valued_steps, self.n)
+        return self.goal.choose(contest, self.method.value, trained, penalties)
+
+    def held_out(self, state: SearchState) -> Scenarios:
+        """The scenarios that neither training nor `best` meets, to pass to `evaluate` or `certify`.
+
+        Args:
+            state: where the search is.
+
+        Returns:
+            Them.
+        """
+        return self._held_out(state.seed)
+
+    def _held_out(self, seed: Seed) -> Scenarios:
+        horizon = self._counted_steps or self.model.objective.default_horizon()
+        return self.parts.held_out.first(Stream.HELD_OUT.key(seed), self.parts.held_out_n, horizon)
+
+    @property
+    def _counted_steps(self) -> int | None:
+        """The horizon of all that follows training. `None` leaves it to the certificate."""
+        return self.horizons.counted(self.model, self.parts.held_out_n)
+
+    @property
+    def _valued_steps(self) -> int | None:
+        """The same for the method's `value`, which needs none if it can count all the steps that matter exactly."""
+        if not self.method.needs_scenarios and is_self_limiting(self.model):
+            return None
+        return self._counted_steps
+
+
+def _as_scenarios(scenarios: object) -> Scenarios | None:
+    if scenarios is None:
+        return None
+    if not isinstance(scenarios, Scenarios):
+        raise TypeError(
+            f"scenarios must be Scenarios, such as Scenarios.recorded(array), not {type(scenarios).__name__}."
+        )
+    if not scenarios.common:
+        raise ValueError("A search compares policies on the same scenarios, so they cannot have common=False.")
+    return scenarios
+
 
 @one_call
 def _checked_method(method: object, task: Task) -> AbstractMethod:
@@ -223,23 +316,21 @@ def _checked_method(method: object, task: Task) -> AbstractMethod:
         return default_method(task)
     if not isinstance(method, AbstractMethod):
         raise TypeError(f"method must be one of pacjax.methods, such as methods.Exact(optimizer), not {method!r}.")
+    has_own_value = type(method).value is not AbstractMethod.value or not method.needs_scenarios
+    if has_own_value and not task.goal.needs_only_values:
+        raise TypeError(
+            f"A search by {method.name} knows only mean returns, so it cannot take another measure or a constraint. "
+            "Use methods.ScoreFunction() or methods.CrossEntropy(), or leave the method to search."
+        )
     method.check(task)
     return method
-
-
-def _training_horizon(model: AbstractModel, method: AbstractMethod, given: ArrayInput | None) -> int | None:
-    if given is not None:
-        horizon = as_count("horizon", given)
-        return min(horizon, model.time_limit or horizon)
-    if method.needs_scenarios or model.objective.needs_horizon:
-        return model.objective.horizon(_UNSEEN_IN_TRAINING)
-    return None
 
 
 class Training(NamedTuple):
     """What the restarts came to. Every array has a first axis over them."""
 
     parameters: Parameters
+    penalties: PyTree
     history: Float[Array, "restarts steps"]
     has_moved: Bool[Array, " restarts"]
 
@@ -287,7 +378,7 @@ class Restarts(AbstractStagedJob):
         return jnp.where(step < self.search.steps, 0.999 * step / self.search.steps, 1)
 
     def end(self, plan: Groups, state: _Progress) -> Training:
-        return Training(state.state.parameters, state.history.T, state.has_moved)
+        return Training(state.state.parameters, state.state.penalties, state.history.T, state.has_moved)
 
     def finish(self, plan: Groups, items: PyTree) -> tuple[Training, list[Fault]]:
         return jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2)[: self.search.restarts], items), []

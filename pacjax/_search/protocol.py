@@ -1,21 +1,18 @@
 """What a search asks of a method, and what it gives it."""
 
 import abc
-from collections.abc import Callable
 from typing import ClassVar, NamedTuple
 
 import equinox as eqx
-import jax.numpy as jnp
 from jaxtyping import Array, Float, Key, PyTree
 
-from pacjax._base.checks import require
 from pacjax._models.interface import AbstractModel
 from pacjax._sampling.scenarios import Scenarios
+from pacjax._search.estimates import Estimator, Valuer
 from pacjax._search.form import Form, Parameters
+from pacjax._search.goals import AbstractGoal, MeanReturn
 from pacjax._simulate.evaluate import evaluate
 from pacjax.policies._interface import AbstractPolicy
-
-Valuer = Callable[[AbstractModel, AbstractPolicy, Scenarios | None], Float[Array, "..."]]
 
 
 class Task(NamedTuple):
@@ -25,6 +22,7 @@ class Task(NamedTuple):
         model: the model.
         form: the kind of policy.
         scenarios: those of this step. `None` before the search begins, and for a method that needs none.
+        goal: what `minimize`, `maximize` and `subject_to` ask for. A method needs only `gain`.
 
     Example:
         >>> bandit = pj.MDP(np.ones((1, 2, 1)), [[1.0, 3.0]], 0.0, cost=True)
@@ -36,6 +34,7 @@ class Task(NamedTuple):
     model: AbstractModel
     form: Form
     scenarios: Scenarios | None
+    goal: AbstractGoal = MeanReturn()
 
     def gain(self, value: Valuer, parameters: Parameters, batch: tuple[int, ...]) -> Float[Array, "*batch"]:
         """Score many sets of parameters at once, on the same scenarios.
@@ -43,20 +42,16 @@ class Task(NamedTuple):
         Args:
             value: how to value policies: as a rule, the method's own `value`.
             parameters: arrays that start with the axes `batch`.
-            batch: the batch shape.
+            batch: the batch shape. Under constraints its first axis must be that of the restarts.
 
         Returns:
-            The values, negated if they are costs, so that larger is better.
+            Scores of which the larger is better: the values or the measure, negated if they are to be low. Under
+            constraints they include a penalty, which changes from step to step.
         """
-        values = value(self.model, self.form.build(parameters, batch), self.scenarios)
-        if values.ndim > len(batch) and self.model.tables() is None:  # Tables were checked before the search began.
-            values = require(values, ~(jnp.ptp(values, -1) > 0), "Players with different rewards have no best profile.")
-        return self.model.sign * shared_value(values, batch)
+        return self._gain(Estimator(value), parameters, batch)
 
-
-def shared_value(values: Float[Array, "..."], batch: tuple[int, ...]) -> Float[Array, "*batch"]:
-    """Drop the axis of players, if there is one: in a team all have the same value."""
-    return values.reshape(*batch, -1)[..., 0]
+    def _gain(self, estimator: Estimator, parameters: Parameters, batch: tuple[int, ...]) -> Float[Array, "*batch"]:
+        return self.goal.gain(estimator, self.model, self.form.build(parameters, batch), self.scenarios)
 
 
 class Budget(NamedTuple):
@@ -144,6 +139,8 @@ class AbstractMethod(eqx.Module):
     @staticmethod
     def value(model: AbstractModel, policies: AbstractPolicy, scenarios: Scenarios | None) -> Float[Array, "*batch"]:
         """Value policies, in training and to choose among the restarts. By default this is `evaluate`.
+
+        It gives a mean return, so a method that overrides it cannot search by other measures or under constraints.
 
         Args:
             model: the model.

@@ -5,23 +5,40 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from pacjax._base import report
+from pacjax._base.checks import Numbers, require
+from pacjax._guarantees import claims
 from pacjax._guarantees.certificate import Certificate
+from pacjax._measures.aim import is_mean_return
+from pacjax._measures.interface import AbstractMeasure
+from pacjax._measures.means import Mean
+from pacjax._search.held_out import HeldOutConstraint, interval_text, limits_of
+from pacjax._simulate.estimates import Estimate
 from pacjax.policies._interface import AbstractPolicy
+from pacjax.policies._names import Names
+
+_NONE_FEASIBLE = (
+    "The search found no policy that meets its constraints. The result's summary tells which one is missed, "
+    "and `.nearest` is the policy that came nearest."
+)
 
 
 class SearchResult(report.AbstractReport):
     """The best policy that a search found.
 
     Attributes:
-        policy: that policy.
+        nearest: that policy, or if none met the constraints, the one that came nearest. See `policy`.
         certificate: an interval for its value, from new scenarios. It does not claim that the policy is optimal.
             It is `None` for a model that does not bound its rewards, and `uncertified` then says what is missing.
+        measure: what was optimised. Here "value" means this measure, which by default is the mean return.
+        constraints: for each, its estimate and interval on the new scenarios, and whether it is met there.
+        metrics: by its name, the mean total of each of the model's metrics there, as a `value` and a `stderr`.
+        cost: whether a lower value is better.
         training_value: its value on the last scenarios that it was trained on, or its exact value.
         held_out_value: its value on the new scenarios.
         history: each restart's estimated value before each step.
         method: the name of the method.
         horizon: the steps that simulated values count; `None` if both values are exact.
-        improved: whether the policy beat the start. If not, it is the start.
+        improved: whether the policy beat the start. If not, it is the start. Meeting the constraints comes first.
 
     Example:
         >>> bandit = pj.MDP(np.ones((1, 2, 1)), [[0.0, 1.0]], 0.0)
@@ -30,7 +47,7 @@ class SearchResult(report.AbstractReport):
         [1] True (1, 300)
     """
 
-    policy: AbstractPolicy
+    nearest: AbstractPolicy
     certificate: Certificate | None
     training_value: Float[Array, "*stack"]
     held_out_value: Float[Array, "*stack"]
@@ -41,8 +58,33 @@ class SearchResult(report.AbstractReport):
     uncertified: str = eqx.field(static=True)
     horizon: int | None = eqx.field(static=True, default=None)
     improved: Bool[Array, "*stack"] | None = None
+    measure: AbstractMeasure = Mean()
+    constraints: tuple[HeldOutConstraint, ...] = ()
+    metrics: dict[str, Estimate] = eqx.field(default_factory=dict)
 
     __repr__ = report.AbstractReport.__repr__
+
+    @property
+    def policy(self) -> AbstractPolicy:
+        """The best policy. Reading it raises a `ValueError` if it does not meet the constraints."""
+        return require(self.nearest, self.feasible, _NONE_FEASIBLE)
+
+    @property
+    def feasible(self) -> Bool[Numbers, "*stack"]:
+        """Whether every constraint is met on the new scenarios, to within its tolerance."""
+        feasible = np.ones(self._stack_shape(), bool)
+        for constraint in self.constraints:
+            feasible = feasible & constraint.met
+        return feasible
+
+    @property
+    def approximate(self) -> bool:
+        """Whether its intervals are approximate, and not proved."""
+        return any(certificate.approximate for certificate in self._certificates())
+
+    def _certificates(self) -> list[Certificate]:
+        every = [self.certificate, *(constraint.certificate for constraint in self.constraints)]
+        return [certificate for certificate in every if certificate is not None]
 
     @property
     def gap(self) -> Float[Array, "*stack"]:
@@ -54,38 +96,74 @@ class SearchResult(report.AbstractReport):
         return self.history.shape[:-2]
 
     def summary(self) -> str:
-        """What was searched, the values, and the certified interval."""
+        """What was searched, the policy, its values, how it meets each constraint, and the certified interval."""
         if self._stack_shape():
             return "\n".join(f"{list(at)} {self._member(at).summary()}" for at in np.ndindex(self._stack_shape()))
-        return f"{self._outcome()}\n{self._guarantee()}"
+        lines = [self._outcome(), *(constraint.summary(self.quantity) for constraint in self.constraints)]
+        if self.metrics:
+            means = [f"{name} {mean.value:.6g} ± {mean.stderr:.2g}" for name, mean in self.metrics.items()]
+            lines.append(f"Its mean metrics there, with standard errors: {', '.join(means)}.")
+        return "\n".join([*lines, *self._guarantee()])
+
+    @property
+    def _subject(self) -> str:
+        return self.quantity if is_mean_return(self.measure) else self.measure.describe(self.quantity)
 
     def _outcome(self) -> str:
         restarts, steps = self.history.shape
         which = f"The best of {restarts} restarts" if restarts > 1 else "One search"
         sentences = [f"{which} of {steps:,} steps, by {self.method}."]
-        if self.improved is not None and not self.improved:
+        name = Names.of(self.nearest).words()
+        if not self.feasible:
+            sentences.insert(0, "No feasible policy was found.")
+            sentences.append(f"The nearest has {name}." if name else "What follows is about the nearest.")
+        elif self.improved is not None and not self.improved:
             sentences.append("It found nothing better than its start, and returns that.")
+        if name and self.feasible:
+            sentences.append(f"The policy has {name}.")
         counted = "" if self.horizon is None else f" over {self.horizon:,} steps"
         sentences.append(
-            f"Its {self.quantity}{counted} is {self.training_value:.6g} in training "
+            f"Its {self._subject}{counted} is {self.training_value:.6g} in training "
             f"and {self.held_out_value:.6g} on new scenarios."
         )
         return " ".join(sentences)
 
-    def _guarantee(self) -> str:
+    def _guarantee(self) -> list[str]:
         if self.certificate is None:
-            return f"It has no certificate. {self.uncertified}"
-        lower, upper = _limits(self.certificate)
-        digits = report.digits_between(lower, upper)
-        interval = f"[{report.rounded_down(lower, digits)}, {report.rounded_up(upper, digits)}]"
-        return f"Its certified interval is {interval}. {self.certificate.summary()}"
+            lines = [f"{'The objective' if self.constraints else 'It'} has no certificate. {self.uncertified}"]
+        else:
+            kind = "approximate" if self.certificate.approximate else "certified"
+            whose = f"The {kind} interval of the objective" if self.constraints else f"Its {kind} interval"
+            lines = [f"{whose} is {interval_text(self.certificate)}. {self.certificate.summary()}"]
+        return [*lines, *self._about_constraints()]
+
+    def _about_constraints(self) -> list[str]:
+        """Why any has no interval, and what the intervals of the rest claim."""
+        lines = []
+        told = {self.uncertified}
+        assumed = () if self.certificate is None else self.certificate.assumptions
+        for held in self.constraints:
+            name = held.constraint.measure.describe(self.quantity)
+            if held.certificate is None and held.uncertified not in told:
+                told.add(held.uncertified)
+                lines.append(f"There is no interval for {name}. {held.uncertified}")
+            elif held.certificate is not None:
+                clauses = [clause for clause in held.certificate.assumptions if clause not in assumed]
+                assumes = f", and assumes that {'; '.join(clauses)}" if clauses else ""
+                lines.append(f"The interval for {name} is by {held.certificate.method}{assumes}.")
+        if any(held.certificate is not None for held in self.constraints):
+            # To six digits, which drops the rounding of the shares.
+            delta = float(f"{sum(float(certificate.delta) for certificate in self._certificates()):.6g}")
+            lines.append(f"{claims.confidence(delta, self.approximate)}, all the intervals above hold at once.")
+        return lines
 
     def table(self) -> report.Table:
         """The best and the median restart at each step. Results stacked by `vmap` have a column to number them."""
         history = np.asarray(self.history)
         better = np.fmin if self.cost else np.fmax
         axes = report.numbered("search", self._stack_shape()) | {"step": np.arange(history.shape[-1])}
-        return report.long_table(axes, best=better.reduce(history, -2), median=np.median(history, -2))
+        table = report.long_table(axes, best=better.reduce(history, -2), median=np.median(history, -2))
+        return report.marked(table, self.approximate)
 
     def plot(self, ax: report.Axes | None = None, *, label: str | None = None) -> report.Axes:
         """Draw the best restart in training, shaded as far as the median one, and the certified interval at the end.
@@ -106,15 +184,13 @@ class SearchResult(report.AbstractReport):
         label = label or "best restart, shaded to the median"
         report.draw_band(ax, table["step"], table["best"], table["median"], table["best"], label=label)
         if self.certificate is not None:
-            lower, upper = _limits(self.certificate)
+            lower, upper = limits_of(self.certificate)
             value = float(np.clip(self.held_out_value, lower, upper))
             errors = [[value - lower], [upper - value]]
-            ax.errorbar(len(table["step"]), value, errors, fmt="o", color="black", capsize=5, label="certified")
-        ax.set(xlabel="step", ylabel=self.quantity)
+            kind = "approximate" if self.certificate.approximate else "certified"
+            ax.errorbar(len(table["step"]), value, errors, fmt="o", color="black", capsize=5, label=kind)
+        if not self.feasible:
+            ax.set_title("no feasible policy was found", loc="left", fontsize="medium", color="tab:red")
+        ax.set(xlabel="step", ylabel=report.literal(self._subject))
         ax.legend()
-        return ax
-
-
-def _limits(certificate: Certificate) -> tuple[float, float]:
-    """A team's certificate has an interval for each player, all for the same value."""
-    return float(np.min(certificate.lower)), float(np.max(certificate.upper))
+        return report.mark(ax, self.approximate)

@@ -6,16 +6,19 @@ from typing import NamedTuple
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int, PyTree
+from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from pacjax._base.checks import refuse_gradient
 from pacjax._base.compiling import compiled
 from pacjax._base.functions import call
+from pacjax._measures.interface import AbstractMeasure
 from pacjax._models.capabilities import num_actions_of
 from pacjax._models.interface import AbstractModel, as_model
+from pacjax._objectives.totals import Totals
 from pacjax._sampling.scenarios import Scenarios
-from pacjax._simulate.lanes import Record
-from pacjax._simulate.verbs import Policies, recorded, scenarios_for
+from pacjax._search.estimates import Measures, shared_totals, shared_value
+from pacjax._simulate.lanes import Keep, Record
+from pacjax._simulate.verbs import Policies, everything, matched
 from pacjax.policies._combined import NonStationary, OneOf
 from pacjax.policies._controller import Controller
 from pacjax.policies._functions import Function, Recurrent, as_policy
@@ -60,7 +63,7 @@ def score_function_value(model: AbstractModel, policies: Policies, scenarios: Sc
     policies = as_policy(policies)
     if not has_score(policies):
         raise TypeError(NO_SCORE)
-    scenarios = scenarios_for(model, scenarios)
+    model, scenarios = matched(model, scenarios)
     model = refuse_gradient(model, "score_function_value has a gradient with respect to the policies only.")
     return _surrogate(model, policies, scenarios)
 
@@ -73,33 +76,95 @@ class Path(NamedTuple):
     action: PyTree
 
 
+def _simulated(model: AbstractModel, flat: AbstractPolicy, scenarios: Scenarios) -> tuple[Totals, Record]:
+    """Totals and steps that carry no gradient."""
+    arrays, rest = eqx.partition(flat, eqx.is_inexact_array)
+    fixed = eqx.combine(jax.lax.stop_gradient(arrays), rest)
+    return everything(model, fixed, scenarios, Keep.MEMORY, progress=False)
+
+
+def _scores(model: AbstractModel, policy: AbstractPolicy, record: Record) -> Float[Array, "n T"]:
+    """Zeros, with the gradient of the log-probability of each step's choices."""
+    paths = Path(record.memory, record.observation, record.action)
+    chances = jax.vmap(lambda path: chances_along(policy, path, num_actions_of(model)))(paths)
+    # Steps after the end of an episode may hold choices that were never possible.
+    score = jnp.log(jnp.where(chances > 0, chances, 1)).sum(1)
+    return jnp.where(record.alive, score - jax.lax.stop_gradient(score), 0)
+
+
+def _mean_of_others(
+    values: Float[Array, "n T"], alive: Bool[Array, "n T"], scenarios: Scenarios
+) -> Float[Array, "n T"]:
+    """At each step, over the other scenarios still running. The values of the rest are zero."""
+    if scenarios.replicates is None:
+        others = jnp.maximum(alive.sum(0).astype(values.dtype) - 1, 1)
+        return (values.sum(0) - values) / others
+
+    # Sobol' points of one scrambling depend on each other, so a baseline from them would bias the gradient.
+    replicate = jnp.arange(len(values)) % scenarios.replicates
+
+    def outside(x: Float[Array, "n T"]) -> Float[Array, "n T"]:
+        return x.sum(0) - jax.ops.segment_sum(x, replicate, scenarios.replicates)[replicate]
+
+    return outside(values) / jnp.maximum(outside(alive.astype(values.dtype)), 1)
+
+
 @compiled
 def _surrogate(model: AbstractModel, policies: AbstractPolicy, scenarios: Scenarios) -> Float[Array, "*batch"]:
     flat = policies.reshape(-1)
-    arrays, rest = eqx.partition(flat, eqx.is_inexact_array)
-    fixed = eqx.combine(jax.lax.stop_gradient(arrays), rest)
-    returns, records = recorded(model, fixed, scenarios, progress=False, memory=True)
+    totals, records = _simulated(model, flat, scenarios)
     weights = model.weights(jnp.arange(scenarios.steps, dtype=jnp.uint32), scenarios.steps)
 
     def correction(policy: AbstractPolicy, record: Record) -> Float[Array, "*players"]:
         """Zero, with the gradient of the value."""
-        paths = Path(record.memory, record.observation, record.action)
-        chances = jax.vmap(lambda path: chances_along(policy, path, num_actions_of(model)))(paths)
-        # Steps after the end of an episode may hold choices that were never possible.
-        score = jnp.log(jnp.where(chances > 0, chances, 1)).sum(1)
-        change = jnp.where(record.alive, score - jax.lax.stop_gradient(score), 0)
+        scores = _scores(model, policy, record)
 
         def of_player(rewards: Float[Array, "n T"]) -> Float[Array, ""]:
             ahead = jax.lax.cumsum(rewards * weights, 1, reverse=True)
-            others = jnp.maximum(record.alive.sum(0).astype(ahead.dtype) - 1, 1)
-            baseline = (ahead.sum(0) - ahead) / others
-            return (change * (ahead - baseline)).sum(1).mean()
+            return (scores * (ahead - _mean_of_others(ahead, record.alive, scenarios))).sum(1).mean()
 
         is_game = record.reward.ndim == 3
         return jax.vmap(of_player, -1)(record.reward) if is_game else of_player(record.reward)
 
-    value = returns.mean(1) + over_policies(correction, flat, (0,))(records)
+    value = totals.returns.mean(1) + over_policies(correction, flat, (0,))(records)
     return value.reshape(*policies.batch_shape, *value.shape[1:])
+
+
+@compiled
+def score_function_measures(
+    model: AbstractModel, policies: AbstractPolicy, scenarios: Scenarios, measures: Measures
+) -> Float[Array, "measures *batch"]:
+    """Estimates of any measures, with the score-function gradients of their linearisations.
+
+    A step is credited with how much more its scenario counted than it would have if, from that step on, it had gone as
+    the others did on average. For a mean return, that is the gradient of `score_function_value`.
+    """
+    flat = policies.reshape(-1)
+    totals, records = _simulated(model, flat, scenarios)
+    weights = model.weights(jnp.arange(scenarios.steps, dtype=jnp.uint32), scenarios.steps)
+
+    def of_policy(policy: AbstractPolicy, totals: Totals, record: Record) -> Float[Array, " measures"]:
+        scores = _scores(model, policy, record)
+
+        def if_ordinary(terms: Float[Array, "n T"], total: Float[Array, " n"]) -> Float[Array, "n T"]:
+            ahead = jax.lax.cumsum(terms * weights, 1, reverse=True)
+            return total[:, None] - ahead + _mean_of_others(ahead, record.alive, scenarios)
+
+        terms = Totals(shared_value(record.reward, record.alive.shape), dict(record.metrics))
+        ordinary = jax.tree.map(if_ordinary, terms, totals)
+
+        def estimate(measure: AbstractMeasure) -> Float[Array, ""]:
+            anchor = measure.anchor(totals)
+            counted = jnp.asarray(measure.linearised(totals, anchor))
+            expected = jax.vmap(lambda totals: measure.linearised(totals, anchor), 1, 1)(ordinary)
+            credit = jnp.where(record.alive, counted[:, None] - expected, 0)
+            credit = credit - _mean_of_others(credit, record.alive, scenarios)
+            return counted.mean() + (scores * credit).sum(1).mean()
+
+        return jnp.stack([estimate(measure) for measure in measures])
+
+    estimates = over_policies(of_policy, flat, (0, 0))(shared_totals(totals, flat.batch_shape), records)
+    return estimates.T.reshape(len(measures), *policies.batch_shape)
 
 
 # Each kind of policy answers two questions. A subclass that changes how it acts has no score, since these functions
@@ -144,7 +209,8 @@ def _(policy: NonStationary, path: Path, num_actions: int | None) -> Float[Array
 
 @has_score.register
 def _(policy: Recurrent) -> bool:
-    return behaves_as(policy, Recurrent) and policy.logits
+    # The noise of a cell is not recorded, so its logits could not be computed again.
+    return behaves_as(policy, Recurrent) and policy.logits and policy.cell.noise is None
 
 
 @chances_along.register

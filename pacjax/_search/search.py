@@ -2,76 +2,84 @@
 
 import functools
 from collections.abc import Callable
-from typing import NamedTuple
 
-import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, PRNGKeyArray
+from jaxtyping import Array
 
 from pacjax._base import schedule
-from pacjax._base.checks import ArrayInput, Fault, as_count, as_key, find, is_traced, raise_faults, require
-from pacjax._base.compiling import compiled, one_call
-from pacjax._guarantees.arguments import as_delta
-from pacjax._guarantees.certificate import Certificate
-from pacjax._guarantees.certify import certify
-from pacjax._guarantees.horizon import horizon_within
-from pacjax._guarantees.rewards import Uncertifiable
+from pacjax._base.checks import ArrayInput, is_traced, require
+from pacjax._base.compiling import one_call
+from pacjax._guarantees.arguments import as_delta, as_source, require_independent
 from pacjax._models.interface import AbstractModel
-from pacjax._sampling.scenarios import Scenarios, seed_of
+from pacjax._sampling.hashing import seed_of
+from pacjax._sampling.scenarios import Scenarios
 from pacjax._search.cross_entropy import CrossEntropy
-from pacjax._search.form import Form, Parameters
-from pacjax._search.loop import Restarts, Search, Seed, Stream, Training
-from pacjax._search.protocol import Task, shared_value
+from pacjax._search.judging import Judge
+from pacjax._search.loop import Restarts, Search, Training
+from pacjax._search.protocol import Task
 from pacjax._search.result import SearchResult
+from pacjax._search.supply import Seed
 from pacjax._simulate.verbs import Policies
-from pacjax.policies._interface import AbstractPolicy
-
-_LEAST_VALIDATION = 1024
+from pacjax._stats.confidence import AbstractBound
 
 
 @one_call
 def search(
     model: AbstractModel,
     policy: Policies,
-    key: PRNGKeyArray,
+    key: Array | Scenarios,
     *,
+    minimize: object = None,
+    maximize: object = None,
+    subject_to: object = None,
+    scenarios: object = None,
     method: object = None,
     restarts: ArrayInput | None = None,
     steps: ArrayInput | None = None,
     n: ArrayInput | None = None,
     horizon: ArrayInput | None = None,
     fresh: bool = True,
-    held_out: ArrayInput = 10_000,
+    held_out: object = None,
     delta: ArrayInput = 0.05,
+    bound: object = None,
     progress: bool = True,
 ) -> SearchResult:
     """Search for a good policy of the same kind as `policy`, and certify its value.
 
     Restarts run in one compiled loop. Each one's last policy, its greedy form and the start are then compared on
     separate scenarios, or by exact values. The winner is certified on a third, independent set. None of the three is
-    among those that `evaluate`, `certify` or `select` get from the same key.
+    among those that `evaluate`, `certify` or `select` get from the same key. Under constraints the winner is placed
+    just inside the limits, and the third set tells whether it meets them.
 
     Args:
         model: any model, or a game whose players share their reward.
         policy: where to start. Each member of a batch starts a restart.
-        key: a JAX random key.
+        key: a JAX random key, or the `scenarios`, whose key is then used.
+        minimize: a measure to make low, in place of the model's own objective.
+        maximize: or one to make high.
+        subject_to: a constraint, such as `Ratio("sold", "demand").at_least(0.97)`, or several.
+        scenarios: the kind to train on: Sobol' points, records or a bootstrap. Unless they are records, their `n` is
+            the default of `n`. Of data, the first 40% train, the next 30% choose the winner, and the rest judge it.
         method: one of `methods`, or your own. `Search` describes the default.
         restarts: how many searches to run side by side. This and the next two default to the method's `budget`.
         steps: how many steps each takes.
         n: the scenarios in each step.
         horizon: the steps of a training scenario. The comparison and the result count all the steps that the model's
-            discount or time limit does, and these only if it has neither.
+            discount or time limit does, and these only if it has neither. Under constraints, so does training.
         fresh: whether each step draws new scenarios. If not, the return is a fixed function, as in PEGASUS.
-        held_out: the number of scenarios behind the certificate.
-        delta: the probability that the certificate is false.
+        held_out: the number of scenarios behind the certificate: by default 10,000; with a measure or a constraint
+            100,000, or more for constraints over a few steps. Or those scenarios themselves, such as later records.
+        delta: the probability that the certificate, or the interval of any constraint, is false.
+        bound: the `method` of `certify`. `bounds.Normal()` is approximate, and needs no declared range.
         progress: show a bar in calls that take more than two seconds.
 
     Returns:
-        The best policy, its certificate, and the history of the search.
+        The best policy, its certificate, how it meets each constraint, and the history of the search.
 
     Raises:
-        TypeError: if the policy has no parameters, players' rewards differ, or the method cannot move this policy.
-        ValueError: if the method that was given never moved, no policy has a finite value, or an argument is out
-            of range.
+        TypeError: if the policy has no parameters, players' rewards differ, or the method cannot move this policy or
+            estimate this measure.
+        ValueError: if the method that was given never moved, no policy has a finite value, a metric is unknown, there
+            is too little data, or an argument is out of range.
 
     Example:
         >>> model = pj.Simulator(lambda u: 0, lambda state, order, u: (state, -abs(order - 4.0)), 0.5)
@@ -79,38 +87,66 @@ def search(
         >>> print(found.method, jnp.round(found.policy.parameters.sum()))
         cross-entropy 4.0
     """
-    seed = seed_of(as_key(key))
-    held_out = as_count("held_out", held_out)
+    key, in_place_of_key = as_source(key)
+    if in_place_of_key is not None and scenarios is not None:
+        raise TypeError("Give the scenarios once: in the place of the key, or as scenarios=.")
+    seed = seed_of(key)
     delta = as_delta(delta)
+    method, bound = _method_and_bound(method, bound)
     plan_with = functools.partial(
-        Search, model, policy, restarts=restarts, steps=steps, n=n, horizon=horizon, fresh=fresh
+        Search,
+        model,
+        policy,
+        minimize=minimize,
+        maximize=maximize,
+        subject_to=subject_to,
+        scenarios=in_place_of_key or scenarios,
+        restarts=restarts,
+        steps=steps,
+        n=n,
+        horizon=horizon,
+        fresh=fresh,
+        held_out=held_out,
     )
+    if isinstance(held_out, Scenarios):
+        require_independent(bound, held_out)
 
     plan, training = _train(plan_with, method, seed, progress)
-    counted = _counted_steps(plan, held_out)
-    winner = _choose(plan, training.parameters, seed, counted)
-    test = _test(plan, winner.policy, seed, counted, held_out=held_out, delta=delta, progress=progress)
-    last_trained_on = plan._training_key(seed, plan.steps - 1)
+    winner = plan._choose(seed, training.parameters, training.penalties)
+    judged = Judge(model, plan, seed, delta, bound, progress).judgement(winner.policy)
+    last_trained_on = plan._training_scenarios(seed, plan.steps - 1, plan._valued_steps)
     return SearchResult(
-        policy=winner.policy,
-        certificate=test.certificate,
-        training_value=_value(plan, winner.policy, _scenarios(plan, last_trained_on, plan.n, counted)),
-        held_out_value=test.value,
+        nearest=winner.policy,
+        certificate=judged.certificate,
+        training_value=plan.goal.value(plan.method.value, plan.model, winner.policy, last_trained_on),
+        held_out_value=judged.value,
         history=training.history,
         method=plan.method.name,
         quantity=model.objective.quantity,
-        cost=model.cost,
-        uncertified=test.uncertified,
-        horizon=test.horizon,
+        cost=plan.goal.sign(model) < 0,
+        uncertified=judged.uncertified,
+        horizon=judged.horizon,
         improved=winner.improved,
+        measure=plan.goal.measures[0],
+        constraints=judged.constraints,
+        metrics=judged.metrics,
     )
+
+
+def _method_and_bound(method: object, bound: object) -> tuple[object, AbstractBound | None]:
+    """The other verbs take their bound as `method`, so this one accepts it there too."""
+    if isinstance(method, AbstractBound) and bound is None:
+        return None, method
+    if bound is not None and not isinstance(bound, AbstractBound):
+        raise TypeError(f"bound must be one of pacjax.bounds, such as bounds.Normal(), not {bound!r}.")
+    return method, bound
 
 
 def _train(plan_with: Callable[..., Search], method: object, seed: Seed, progress: bool) -> tuple[Search, Training]:
     """Run the restarts. If the method cannot move them, raise, or turn to another if the choice was ours."""
     plan = plan_with(method=method)
     training = schedule.run(Restarts(plan, seed), progress=progress)
-    excuse = plan.method.why_stuck(Task(plan.model, plan.form, None))
+    excuse = plan.method.why_stuck(Task(plan.model, plan.form, None, plan.goal))
     if excuse is None:
         return plan, training
     has_moved = training.has_moved.any()
@@ -119,88 +155,3 @@ def _train(plan_with: Callable[..., Search], method: object, seed: Seed, progres
     if is_traced(has_moved) or has_moved:
         return plan, training
     return _train(plan_with, CrossEntropy(), seed, progress)
-
-
-def _is_self_limiting(model: AbstractModel) -> bool:
-    """Whether a time limit, or a discount that is known to be below 1, says how many steps matter."""
-    discount = model.objective.discount
-    return model.time_limit is not None or (not is_traced(discount.value) and float(discount) < 1)
-
-
-def _counted_steps(plan: Search, held_out: int) -> int | None:
-    """The horizon of all that follows training. `None` leaves it to the certificate."""
-    if _is_self_limiting(plan.model):
-        return horizon_within(plan.model, (), min(1e-3, 1 / held_out))
-    return plan.horizon
-
-
-def _scenarios(plan: Search, key: PRNGKeyArray, n: int, horizon: int | None) -> Scenarios | None:
-    """What the method needs to value a policy: nothing, if it can count all the steps that matter exactly."""
-    if horizon is None or (not plan.method.needs_scenarios and _is_self_limiting(plan.model)):
-        return None
-    return Scenarios(key, n, horizon)
-
-
-def _value(plan: Search, policy: AbstractPolicy, scenarios: Scenarios | None) -> Float[Array, ""]:
-    return shared_value(plan.method.value(plan.model, policy, scenarios), ())
-
-
-class _Winner(NamedTuple):
-    policy: AbstractPolicy
-    improved: Bool[Array, ""]
-
-
-def _choose(plan: Search, trained: Parameters, seed: Seed, horizon: int | None) -> _Winner:
-    """The best of the starts and the restarts, on scenarios that none was trained on."""
-    scenarios = _scenarios(plan, Stream.VALIDATION.key(seed), max(_LEAST_VALIDATION, 4 * plan.n), horizon)
-    parameters, candidates = _candidates(plan.form, trained)
-    values = shared_value(plan.method.value(plan.model, candidates, scenarios), candidates.batch_shape)
-    return raise_faults(*_best(plan.form, parameters, plan.model.sign * values))
-
-
-@compiled
-def _candidates(form: Form, trained: Parameters) -> tuple[Parameters, AbstractPolicy]:
-    """The starts come first, so that they win ties."""
-    groups = [form.given, trained]
-    if any(form.are_logits) and not form.must_harden:
-        groups.append(form.sharpened(trained))
-    parameters = [jnp.concatenate(arrays) for arrays in zip(*groups, strict=True)]
-    return parameters, form.build(parameters, parameters[0].shape[:1], form.must_harden)
-
-
-@compiled
-def _best(form: Form, parameters: Parameters, gains: Float[Array, " candidates"]) -> tuple[_Winner, list[Fault]]:
-    is_finite = jnp.isfinite(gains)
-    place = jnp.where(is_finite, gains, -jnp.inf).argmax()
-    fault = find(~is_finite.any(), "Every restart ended with a value that is not finite, as did the start.")
-    policy = form.build([array[place] for array in parameters], (), form.must_harden)
-    return _Winner(policy, improved=place >= len(form.given[0])), [fault]
-
-
-class _Test(NamedTuple):
-    """How the winner did on new scenarios."""
-
-    value: Float[Array, ""]
-    horizon: int | None
-    certificate: Certificate | None
-    uncertified: str
-
-
-def _test(
-    plan: Search,
-    policy: AbstractPolicy,
-    seed: Seed,
-    horizon: int | None,
-    *,
-    held_out: int,
-    delta: ArrayInput,
-    progress: bool,
-) -> _Test:
-    key = Stream.HELD_OUT.key(seed)
-    try:
-        certificate = certify(plan.model, policy, key, held_out, delta, horizon=horizon, progress=progress)
-    except Uncertifiable as reason:
-        scenarios = _scenarios(plan, key, held_out, horizon)
-        horizon = None if scenarios is None else scenarios.horizon
-        return _Test(_value(plan, policy, scenarios), horizon, certificate=None, uncertified=str(reason))
-    return _Test(shared_value(certificate.value, ()), certificate.horizon, certificate, uncertified="")

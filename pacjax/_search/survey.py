@@ -1,5 +1,6 @@
 """What the built-in methods ask about a task before they begin. Each answer depends on shapes and programs alone."""
 
+import dataclasses
 from typing import NamedTuple
 
 import jax
@@ -10,11 +11,13 @@ from pacjax._base.compiling import compiled
 from pacjax._base.functions import as_parameters
 from pacjax._exact.chain import GAINS_DENSE_UP_TO
 from pacjax._exact.value import exact_work, has_exact_value
+from pacjax._measures.aim import is_mean_return
 from pacjax._models.capabilities import num_actions_of
 from pacjax._models.interface import AbstractModel
 from pacjax._models.steps import checked_step
 from pacjax._objectives.average import Average
-from pacjax._search.flow import Flow, flow_through
+from pacjax._search.estimates import Measures
+from pacjax._search.flow import Flow, flow_through, joined
 from pacjax._search.form import Form, Parameters
 from pacjax._search.score import Path, chances_along, has_score
 from pacjax._simulate.job import first_lane
@@ -53,9 +56,19 @@ def survey(model: AbstractModel, form: Form) -> Survey:
     return Survey(has_score(policy), work, sees_all, suits_exact)
 
 
+def flow_to_measures(model: AbstractModel, form: Form, measures: Measures) -> Flow:
+    """How the parameters act on all of these, or on the first that they move where no gradient sees it."""
+    flows = [_flow_to_totals(model, form, measure.reads) for measure in measures]
+    for measure, flow in zip(measures, flows, strict=True):
+        is_blind = not flow.smooth and (flow.breaks or len(measures) == 1)
+        if is_blind:
+            return flow if is_mean_return(measure) else dataclasses.replace(flow, into=measure.describe())
+    return joined(flows)
+
+
 @compiled
-def flow_to_returns(model: AbstractModel, form: Form) -> Flow:
-    """How the parameters act on the rewards and on the end of an episode, with the noise held fixed."""
+def _flow_to_totals(model: AbstractModel, form: Form, metrics: tuple[str | None, ...]) -> Flow:
+    """How the parameters act on these metrics and on the end of an episode, with the noise held fixed."""
     policy = form.build(_first(form), ())
 
     def step(parameters: Parameters, carry: PyTree) -> tuple[PyTree, PyTree]:
@@ -63,7 +76,8 @@ def flow_to_returns(model: AbstractModel, form: Form) -> Flow:
         action, memory = _act(form.build(parameters, ()), memory, model.observe(state))
         outcome, _ = checked_step(model, state, action, jnp.zeros(model.draws, jnp.uint32))
         later = jax.tree.map(lambda new, old: jnp.asarray(new, old.dtype), (outcome.state, memory), carry)
-        return later, (outcome.reward, outcome.done)
+        terms = [outcome.reward if metric is None else outcome.metrics[metric] for metric in metrics]
+        return later, (terms, outcome.done)
 
     _, lane = first_lane(model, policy)
     if acts_discretely(model, policy, lane):
