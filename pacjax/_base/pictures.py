@@ -66,7 +66,7 @@ def suits_map(parameters: Table) -> bool:
     return _is_grid(parameters) or len(next(iter(parameters.values()))) > MOST_NAMED
 
 
-def draw_map(ax: Axes, points: Points, parameters: Table, quantity: str) -> None:
+def draw_map(ax: Axes, points: Points, parameters: Table, quantity: str, band: str) -> None:
     """The values as colours over two parameters: cells for a grid, which may have holes, and else dots."""
     (x_name, x), (y_name, y) = parameters.items()
     if _is_grid(parameters):
@@ -84,9 +84,19 @@ def draw_map(ax: Axes, points: Points, parameters: Table, quantity: str) -> None
     else:
         colours = ax.scatter(x, y, c=points.value, s=20)
         _mark_infeasible(ax, points, x, y)
-    ax.figure.colorbar(colours, ax=ax, label=literal(quantity))
+    ax.figure.colorbar(colours, ax=ax, label=literal(quantity + _precision(points, band)))
     ax.set(xlabel=literal(x_name), ylabel=literal(y_name))
     _finish(ax, points, x, y, _emptiest_corner(x, y, points.winner))
+
+
+def _precision(points: Points, band: str) -> str:
+    """Colours cannot show intervals, so the colour bar says how far the widest one reaches."""
+    known = np.isfinite(points.value)
+    reach = np.maximum(points.high[known] - points.value[known], points.value[known] - points.low[known])
+    widest = reach.max(initial=0)
+    if not widest > 0:
+        return ""
+    return f"\n{band or 'intervals'}: up to ± {float(report.rounded_up(widest, 2)):g}"
 
 
 def _emptiest_corner(x: np.ndarray, y: np.ndarray, winner: int | None) -> str:

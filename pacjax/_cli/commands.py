@@ -185,7 +185,7 @@ def _select(call: _Call) -> Outcome:
         horizon=call.horizon(scenarios),
         **_given(epsilon=options.epsilon, budget=options.budget, **aims.aim(options, call.files)),
     )
-    return dataclasses.replace(Outcome.of(selection), is_feasible=bool(getattr(selection, "feasible", True)))
+    return dataclasses.replace(Outcome.of(selection), is_feasible=selection.feasible)
 
 
 def _search(call: _Call) -> Outcome:

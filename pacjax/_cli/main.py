@@ -5,12 +5,21 @@ import sys
 from collections.abc import Sequence
 
 from pacjax._cli.arguments import parser
+from pacjax._cli.user_files import IN_YOUR_CODE
 
 # As shells report a process that SIGINT or SIGPIPE ended.
 _INTERRUPTED = 130
 _PIPE_CLOSED = 141
 _FAILED = 2
 _INFEASIBLE = 3
+
+_OPTIONS = {
+    "method=pj.bounds.Normal()": "--bound normal",
+    "bound=pj.bounds.Normal()": "--bound normal",
+    "measure=pj.measures.Quantile(0.5)": 'certify --measure "quantile(0.5)"',
+    "sobol=True": "--sobol",
+}
+"""The option for each keyword that the library's errors suggest."""
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -27,8 +36,16 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except BrokenPipeError:
         return _PIPE_CLOSED
     except (ValueError, TypeError, ImportError, OSError) as error:
-        print(f"pacjax: {error}", file=sys.stderr)
+        print(f"pacjax: {_in_options(str(error))}", file=sys.stderr)
         return _FAILED
     except KeyboardInterrupt:
         return _INTERRUPTED
     return 0 if is_feasible else _INFEASIBLE
+
+
+def _in_options(message: str) -> str:
+    if message.startswith(IN_YOUR_CODE):  # There the keywords are the user's own.
+        return message
+    for keyword, option in _OPTIONS.items():
+        message = message.replace(keyword, option)
+    return message

@@ -1,4 +1,4 @@
-"""Run the user's own Python files, and take things from them."""
+"""Run the user's own Python files, and take things from them. Nothing here imports JAX."""
 
 import contextlib
 import importlib.util
@@ -10,6 +10,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from pacjax._cli.references import Reference
+
+IN_YOUR_CODE = "an error in your code:\n"
 
 _NOT_USERS = Path(__file__).parents[1], Path(inspect.__file__).parent
 """This library, and Python's own."""
@@ -91,7 +93,7 @@ class UserFiles:
         # Without JAX's note on the frames that it has hidden.
         notes = {f"{line}\n" for note in getattr(error, "__notes__", ()) for line in note.splitlines()}
         message = [line for line in traceback.format_exception_only(error) if line not in notes]
-        return "".join(["an error in your code:\n", *traceback.format_list(own), *message]).rstrip()
+        return "".join([IN_YOUR_CODE, *traceback.format_list(own), *message]).rstrip()
 
     def forget(self, keep: set[str]) -> None:
         """Undo the imports, so that a later command in this process reads the files anew."""

@@ -45,8 +45,9 @@ def load(path: FilePath, *, like: object = None) -> Any:
     Args:
         path: a `.npz` archive, a `.dpomdp` file, or any other name for Cassandra's format. Text whose name ends
             in `.gz` is unpacked.
-        like: for an archive that was saved with your own function or module, a thing built in the same way. Code is
-            never saved, so its arrays are replaced. For an agent's state, `agent.init(...)`.
+        like: for an archive that was saved with your own function or module, a thing built in the same way, or a
+            list of such things. Code is never saved, so its arrays are replaced. For an agent's state,
+            `agent.init(...)`.
 
     Returns:
         From Cassandra's format, an `MDP` if the file declares no observations, and else a `POMDP`. From a `.dpomdp`

@@ -34,7 +34,7 @@ def write(thing: object, path: archive.FilePath) -> None:
 def read(path: archive.FilePath, like: object) -> Any:
     """Load what any release has saved. `like` supplies the code of the user's own parts, or is `None`."""
     arrays = archive.read(path, _KIND, newest=_FORMAT)
-    like = _one_member(_wrapped(like))
+    like = _template(like)
     try:
         if isinstance(like, AbstractModel) and _holds_trajectories(arrays):
             like = _blank_trajectories(like)
@@ -52,6 +52,12 @@ def read(path: archive.FilePath, like: object) -> Any:
 
 def _wrapped(thing: object) -> object:
     return as_policy(thing) if callable(thing) and not isinstance(thing, AbstractModel) else thing
+
+
+def _template(like: object) -> object:
+    if isinstance(like, tuple | list) and type(like) in (tuple, list):
+        return tuple(map(_template, like))
+    return _one_member(_wrapped(like))
 
 
 def _one_member(like: object) -> object:

@@ -119,7 +119,7 @@ class Names(eqx.Module):
             low: the lower ends of their intervals.
             high: the upper ends.
             quantity: what the values are.
-            band: what the intervals are. It follows `quantity` in the pictures that show them.
+            band: what the intervals are. It follows `quantity` on the axis.
             label: the name in the legend. It is for laying one result over another, which a heat map would hide.
             is_game: whether the last axis is for the players.
             winner: the policy to mark as selected.
@@ -143,7 +143,7 @@ class Names(eqx.Module):
         if len(varying) == 1:
             pictures.draw_curve(ax, points, varying, ylabel, label)
         elif len(varying) == 2 and label is None and pictures.suits_map(varying):
-            pictures.draw_map(ax, points, varying, quantity)
+            pictures.draw_map(ax, points, varying, quantity, band)
         elif names._columns() and len(points.value) <= pictures.MOST_NAMED:
             pictures.draw_named(ax, points, names._each(shape, is_game), ylabel, label)
         else:

@@ -1,6 +1,6 @@
 """From objects to records and back. Loading builds only the kinds listed here, and runs no stored code."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
 
 import equinox as eqx
@@ -63,7 +63,7 @@ class Reader:
     """Turns plain data into objects. `templates` supply the code of the user's own parts, one for each in turn."""
 
     def __init__(self, templates: Iterable[object]) -> None:
-        self.templates: Iterator[object] = iter(templates)
+        self.templates = list(templates)
 
     @classmethod
     def like(cls, thing: object) -> "Reader":
@@ -98,9 +98,11 @@ class Reader:
 
     def _own_part(self, fields: dict[str, Any]) -> object:
         name = fields["name"]
-        template = next(self.templates, None)
-        if template is None:
+        if not self.templates:
             raise missing_code(name)
+        # By name first, since a user cannot know in which order a result holds a rule and a measure.
+        names = [own.name_of(template) for template in self.templates]
+        template = self.templates.pop(names.index(name) if name in names else 0)
         check_name(name, own.name_of(template))
         paths, leaves, tree = own.flatten(template, has_kind)
         if paths != fields["paths"]:
