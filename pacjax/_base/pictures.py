@@ -96,7 +96,7 @@ def _precision(points: Points, band: str) -> str:
     widest = reach.max(initial=0)
     if not widest > 0:
         return ""
-    return f"\n{band or 'intervals'}: up to ± {float(report.rounded_up(widest, 2)):g}"
+    return f" {band}\n(the widest is ± {float(report.rounded_up(widest, 2)):g})"
 
 
 def _emptiest_corner(x: np.ndarray, y: np.ndarray, winner: int | None) -> str:
@@ -202,4 +202,4 @@ def _finish(ax: Axes, points: Points, x: np.ndarray, y: np.ndarray, corner: str 
         style = {"marker": "*", "s": 220, "color": "white", "edgecolors": "black", "zorder": 4, "clip_on": False}
         ax.scatter(x[points.winner], y[points.winner], label=label, **style)
     if ax.get_legend_handles_labels()[0]:
-        ax.legend(loc=corner, markerscale=0.7, framealpha=0.9, fontsize="small")
+        ax.legend(loc=corner, markerscale=0.7, framealpha=0.9, fontsize="small")  # pyright: ignore[reportArgumentType]

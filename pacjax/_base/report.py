@@ -36,7 +36,6 @@ APPROXIMATE = "approximate"
 _SHOWN_ROWS = 24
 _SHOWN_RESULTS = 3
 _HEADING_WIDTH = 28
-_MARKED_POINTS = 50
 _DIGITS = 5
 _MOST_DIGITS = 15  # A decimal of this length survives a round trip through a Python float.
 
@@ -352,20 +351,6 @@ def draw_band(
     if label is not None:
         line.set_label(literal(label))
         ax.legend()
-    return ax
-
-
-def draw_ranked(ax: Axes | None, value: Column, low: Column, high: Column, ylabel: str, label: str | None) -> Axes:
-    """Values from highest to lowest, each inside its interval."""
-    order = np.argsort(-np.ravel(value), stable=True)
-    value, low, high = (np.ravel(column)[order] for column in (value, low, high))
-    rank = np.arange(1, len(order) + 1)
-    few = len(order) <= _MARKED_POINTS
-    ax = draw_band(ax, rank, value, low, high, label=label, marker="o" if few else None)
-    if few:
-        ax.vlines(rank, low, high, color=ax.lines[-1].get_color())
-        ax.locator_params("x", integer=True, min_n_ticks=1)
-    ax.set(xlabel="policies, from highest value to lowest", ylabel=ylabel)
     return ax
 
 

@@ -148,7 +148,9 @@ def _add_exact_values(
     outcome: Outcome, column: str, model: AbstractModel, policies: AbstractPolicy, horizon: int | None
 ) -> None:
     try:
-        outcome.table[report.unused(column, outcome.table, "return")] = np.ravel(pj.exact_value(model, policies, horizon))
+        outcome.table[report.unused(column, outcome.table, "return")] = np.ravel(
+            pj.exact_value(model, policies, horizon)
+        )
     except ValueError as error:  # The estimates stand without them.
         outcome.summary += f"\nThe column {column} is left out. {error}"
 

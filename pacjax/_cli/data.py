@@ -97,8 +97,10 @@ def _cells(path: Path) -> tuple[list[int], np.ndarray]:
         text = re.sub(r"(?<=\d),(?=\d)", ".", text)
 
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
+    rows = {}
     try:
-        rows = {reader.line_num: row for row in reader if row}
+        for row in filter(None, reader):
+            rows[reader.line_num] = row
     except csv.Error as error:
         raise ValueError(f"{path}, line {reader.line_num}: {error}") from None
     while rows and len(last := rows[next(reversed(rows))]) > 1 and not any(last):

@@ -77,7 +77,9 @@ def _named_model(name: str) -> AbstractModel:
     try:
         return pj.from_gymnasium(name)
     except (ValueError, ImportError) as error:
-        raise ValueError(f"{error}\nThe built-in domains are {', '.join(_DOMAINS)}. Your own is FILE.py:NAME.") from None
+        raise ValueError(
+            f"{error}\nThe built-in domains are {', '.join(_DOMAINS)}. Your own is FILE.py:NAME."
+        ) from None
 
 
 def _as_domain(name: str) -> str:
@@ -103,7 +105,7 @@ def load_policies(
         return _own_policies(rules, files)
     if reference(options.model) and model.tables() is None:
         raise ValueError(
-            "Random policies need a model with tables. Define `rules` in the model's file, or give --rules FILE.py:NAME."
+            "Random policies need tables. Define `rules` in the model's file, or give --rules FILE.py:NAME."
         )
     if not is_game(model):
         return _random_policies(options, model, key, count)

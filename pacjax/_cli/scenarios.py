@@ -46,7 +46,9 @@ def _cut(series: np.ndarray, steps: int | None, name: str) -> np.ndarray:
         return series[None]
     count = len(series) // steps
     left = len(series) - count * steps
-    print(f"Cut {name} into {count:,} records of {steps:,} steps" + (f", leaving out the last {left:,}." if left else "."))
+    print(
+        f"Cut {name} into {count:,} records of {steps:,} steps" + (f", leaving out the last {left:,}." if left else ".")
+    )
     return series[: count * steps].reshape(count, steps, *series.shape[1:])
 
 

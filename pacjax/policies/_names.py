@@ -154,7 +154,7 @@ class Names(eqx.Module):
         """The parameters that vary, if they give each policy a point of its own."""
         varying = _varying(self._columns())
         are_numbers = all(column.dtype.kind != "U" and np.isfinite(column).all() for column in varying.values())
-        return varying if are_numbers and self._are_distinct() else {}
+        return _free(varying) if are_numbers and self._are_distinct() else {}
 
     def _each(self, shape: tuple[int, ...], is_game: bool) -> list[str]:
         """A name for each entry of an array of values."""
@@ -207,6 +207,20 @@ def _heading(label: str, table: report.Table) -> str:
 
 def _varying(columns: report.Table) -> report.Table:
     return {label: column for label, column in columns.items() if len(np.unique(column)) > 1}
+
+
+def _free(columns: report.Table) -> report.Table:
+    """Without the parameters that are sums of multiples of others, as a mixture's last weight or S = s + gap is."""
+    if len(columns) < 2 or len(next(iter(columns.values()))) <= 2 * len(columns):
+        return columns  # So few points may line up by chance.
+    free: report.Table = {}
+    # A grid's own axes have the fewest values.
+    for label in sorted(columns, key=lambda label: len(np.unique(columns[label]))):
+        centred = columns[label] - columns[label].mean(dtype=float)
+        trial = free | {label: centred / np.linalg.norm(centred)}
+        if np.linalg.matrix_rank(np.array(list(trial.values()), float), tol=1e-5) == len(trial):
+            free = trial
+    return {label: column for label, column in columns.items() if label in free}
 
 
 def _flat(index: Index, shape: tuple[int, ...]) -> int:

@@ -199,6 +199,8 @@ def _arrays(tree: PyTree, argument: _Argument | None = None) -> list[_Found]:
             found.append(_Found(argument.parts[path[0].idx] + _dotted(path[1:]), leaf))
         else:
             found.append(_Found(argument.name + _dotted(path), leaf))
+    if type(tree) is dict:  # JAX has sorted its keys, with S before s.
+        found.sort(key=lambda each: (each.name.lower(), each.name.swapcase()))
     return found
 
 

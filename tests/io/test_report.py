@@ -27,7 +27,7 @@ class Intervals(report.AbstractReport):
         return {"value": self.value, "lower": self.lower, "upper": self.upper}
 
     def plot(self, ax=None, *, label=None):
-        return report.draw_ranked(ax, self.value, self.lower, self.upper, "value", label)
+        return report.draw_band(ax, range(len(self.value)), self.value, self.lower, self.upper, label=label)
 
     def _stack_shape(self):
         return self.value.shape[:-1]

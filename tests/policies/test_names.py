@@ -63,6 +63,7 @@ def batch(parameters, rule=reorder):
     [
         lambda s, S: batch(np.stack([s, S], 1)),
         lambda s, S: batch((s, S)),
+        lambda s, S: batch({"s": s, "S": S}),
         lambda s, S: batch([s * 1.0, S], jax.jit(reorder)),
         lambda s, S: batch(Levels(s, S), indexed),
         lambda s, S: policies.Function(Rule(s, S), batch_ndim=1),
@@ -152,6 +153,14 @@ def test_one_parameter_that_varies_gives_a_curve():
     assert ax.get_xlabel() == "S" and ax.lines[0].get_xydata().tolist() == [[10, 1], [20, 2], [30, 3]]
 
 
+def test_a_parameter_that_follows_from_others_gets_no_axis():
+    s, gap = np.indices((4, 3)).reshape(2, -1)
+    ax = drawn(batch({"s": s, "gap": gap, "S": s + gap}), s * 1.0)
+    assert (ax.get_xlabel(), ax.get_ylabel()) == ("gap", "s")
+    mixtures = policies.Mixture(policies.Deterministic([[0], [1]]), policies.simplex_grid(2, 10))
+    assert drawn(mixtures, np.arange(11.0)).get_xlabel() == "weights[0]"
+
+
 def test_a_few_policies_are_ranked_by_name_and_results_share_rows():
     rules = batch(np.array([[1, 9], [2, 7], [3, 8]]))
     ax = drawn(rules, np.array([1.0, 3.0, 2.0]), label="before")
@@ -172,7 +181,7 @@ def test_any_batch_is_drawn_even_with_values_that_are_not_finite(count, width):
 
 
 def test_users_text_stays_text(tmp_path):
-    labels = sorted(["=1+1", "a,\r\n\"b", "<b>$_{$"])
+    labels = sorted(["=1+1", 'a,\r\n"b', "<b>$_{$"])
     rules = batch({label: np.array([-1, place]) for place, label in enumerate(labels)})
     table = Names.of(rules).table({"value": [0.0, 1.0]})
     report.save(table, "", tmp_path / "a.csv")
