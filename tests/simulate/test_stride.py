@@ -36,7 +36,7 @@ def by_hand(levels, demands):
 @pytest.mark.parametrize(
     ("count", "n", "horizon", "has_strips"),
     [
-        (43, 150, 37, True),
+        (75, 300, 37, True),
         pytest.param(1000, 9, 22, True, marks=pytest.mark.slow),
         pytest.param(5, 1000, 17, False, marks=pytest.mark.slow),
     ],
@@ -61,7 +61,7 @@ def test_strips_and_unrolled_steps_give_the_plain_loops_returns(monkeypatch, cou
 def test_a_fault_in_a_strip_names_its_policy(monkeypatch):
     monkeypatch.setattr(tiling, "_LONG_JOB", 1)
     model = pj.Simulator(lambda u: 0, lambda state, action, u: (state, u), num_actions=41)
-    actions = pj.policies.Function(lambda action, state: action, np.arange(43), batch_ndim=1)
+    actions = pj.policies.Function(lambda action, state: action, np.arange(75), batch_ndim=1)
     with pytest.raises(ValueError, match="Policy 41: It chose an action that is out of range"):
         pj.evaluate(model, actions, pj.Scenarios(KEY, 200, 20))
 
