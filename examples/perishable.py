@@ -33,5 +33,5 @@ key = jax.random.key(0)
 
 choice = pj.select(model, rules, key, epsilon=0.3, method=pj.bounds.Normal())
 print(choice)
-cost = pj.certify(model, choice.policy, key, epsilon=1.0, method=pj.bounds.Normal())
+cost = pj.certify(model, choice.policy, key, epsilon=1.0, delta=0.001, method=pj.bounds.Normal())
 print(cost)

@@ -22,7 +22,7 @@ from pacjax._objectives.discount import Discount
 from pacjax._objectives.discounted import discounted_sum
 from pacjax._objectives.interface import AbstractObjective
 from pacjax._sampling.distribution import Distribution
-from pacjax._sampling.scenarios import uniform
+from pacjax._sampling.hashing import uniform
 from pacjax.policies._controller import fit_to
 from pacjax.policies._indices import is_index
 from pacjax.policies._interface import AbstractPolicy

@@ -10,6 +10,7 @@ from jaxtyping import Array, Int, PyTree, UInt32
 
 from pacjax._base.backend import nbytes
 from pacjax._base.checks import Fault, Numbers, is_traced, refuse_gradient
+from pacjax._base.compiling import compiled
 from pacjax._base.jobs import AbstractJob, map_range
 from pacjax._models.interface import AbstractModel, Specialisation
 from pacjax._objectives.totals import Totals
@@ -224,6 +225,7 @@ def _ready_to_step(group: AbstractPolicy, fast: Specialisation, keep: Keep) -> t
     return tables.packed(fast.bind_work), faults
 
 
+@compiled
 def metric_names(model: AbstractModel, policies: AbstractPolicy) -> tuple[str, ...]:
     """The names of the metrics that the model's steps return, in order."""
     _, lane = eqx.filter_eval_shape(first_lane, model, policies)

@@ -130,7 +130,3 @@ def matched(model: object, scenarios: object) -> tuple[AbstractModel, Scenarios]
         model = fed_by(model, scenarios.source)
         scenarios._require(scenarios.n, model.time_limit or 1)
     return model, scenarios
-
-
-def scenarios_for(model: object, scenarios: object) -> Scenarios:
-    return matched(model, scenarios)[1]

@@ -35,7 +35,9 @@ def test_keys_are_common_to_policies_and_independent_across_steps_and_scenarios(
 @pytest.mark.parametrize("state", [None, KEY])
 def test_an_unrolled_loop_takes_a_state_that_is_empty_or_a_key(monkeypatch, state):
     monkeypatch.setattr("pacjax._simulate.tiling._LONG_JOB", 1)
-    model = pj.Simulator(lambda key: state, lambda state, action, key: (state, jax.random.uniform(key)), 1.0, noise="key")
+    model = pj.Simulator(
+        lambda key: state, lambda state, action, key: (state, jax.random.uniform(key)), 1.0, noise="key"
+    )
     result = pj.evaluate(model, lambda state: 0.0, pj.Scenarios(KEY, 500, 20))
     assert abs(result.value - 10) < 4 * result.stderr
 

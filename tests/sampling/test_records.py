@@ -72,7 +72,11 @@ def test_records_are_copied():
         (lambda: pj.Scenarios.recorded([[1, 2], [3]]), ValueError, "rectangular"),
         (lambda: pj.Scenarios.recorded([["3"]]), TypeError, "must hold numbers"),
         (lambda: pj.Scenarios.recorded([[2**31]]), ValueError, "does not fit int32"),
-        (lambda: pj.Scenarios.recorded(np.ones((2, 3, 2))), ValueError, r"shape \(2,\), but the model's noise has \(\)"),
+        (
+            lambda: pj.Scenarios.recorded(np.ones((2, 3, 2))),
+            ValueError,
+            r"shape \(2,\), but the model's noise has \(\)",
+        ),
         (lambda: pj.Scenarios.recorded(np.ones((2, 3))), ValueError, "too short: they have 3 steps, and this needs 4"),
         (lambda: pj.Scenarios.recorded(np.ones((2, 4))).like(n=3), ValueError, "only 2 records"),
         (lambda: pj.Scenarios.recorded(np.ones((1, 4))).split(), ValueError, "leaves one part with none"),

@@ -13,7 +13,7 @@ from scipy import stats
 
 import pacjax as pj
 from pacjax import inverse_cdf
-from pacjax._sampling import distribution, scenarios
+from pacjax._sampling import distribution, hashing
 from pacjax._stats.moments import Moments, pool
 
 TOP = 2**32 - 1
@@ -24,7 +24,7 @@ weights = st.lists(st.one_of(st.just(0.0), st.floats(1e-11, 1e-6), st.floats(1e-
 def test_hash_is_jax_threefry():
     words = np.random.default_rng(0).integers(2**32, size=(4, 500), dtype=np.uint32)
     words[:2] = words[:2, :1]
-    np.testing.assert_array_equal(scenarios.hash_pair(words[:2, 0], *words[2:]), threefry2x32_p.bind(*words))
+    np.testing.assert_array_equal(hashing.hash_pair(words[:2, 0], *words[2:]), threefry2x32_p.bind(*words))
 
 
 def test_noise_depends_only_on_key_scenario_step_and_channel(key):
