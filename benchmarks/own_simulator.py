@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from common import race, show
+from jax import Array
 from scipy import stats
 
 import pacjax as pj
@@ -26,11 +27,11 @@ CDF = CHANCES.cumsum().astype(np.float32)
 EMPTY = (0, 0, 0, 0)
 
 
-def base_stock(level, pipeline):
+def base_stock(level: Array, pipeline: tuple) -> Array:
     return jnp.maximum(level - sum(pipeline), 0)
 
 
-def sell(pipeline, order, demand):
+def sell(pipeline: tuple, order: Array, demand: Array) -> tuple:
     stock, first, second, third = pipeline
     sold = jnp.minimum(stock, demand)
     left = stock - sold
@@ -38,16 +39,16 @@ def sell(pipeline, order, demand):
     return (left + first, second, third, order), left + 9.0 * (demand - sold), metrics
 
 
-def draw(key):
+def draw(key: Array) -> Array:
     """The quickest way to draw this demand in plain JAX. `jax.random.poisson` is many times slower."""
     return jnp.searchsorted(CDF, jax.random.uniform(key), method="compare_all").astype(jnp.int32)
 
 
-def plain(demands, levels, *, metrics=False, warm_up=0):
+def plain(demands: Array, levels: Array, *, metrics: bool = False, warm_up: int = 0) -> list:
     """Means and standard errors. `demands` has the axes (time, scenario), and is drawn once for all rules."""
 
-    def episode(level, path):
-        def step(carry, inputs):
+    def episode(level: Array, path: Array) -> list:
+        def step(carry: tuple, inputs: tuple) -> tuple:
             pipeline, totals = carry
             demand, weight = inputs
             pipeline, cost, named = sell(pipeline, base_stock(level, pipeline), demand)
@@ -73,27 +74,27 @@ def cases(n: int) -> dict[str, Case]:
     records = jnp.asarray(np.random.default_rng(0).poisson(5, (n, HORIZON)))
     series = records.ravel()[:3000]
 
-    def shop(demand_of, *, metrics=False, **options):
-        def step(pipeline, order, u):
+    def shop(demand_of: Callable[[Array], Array], *, metrics: bool = False, **options: Any) -> pj.Simulator:
+        def step(pipeline: tuple, order: Array, u: Array) -> tuple:
             return sell(pipeline, order, demand_of(u))[: 3 if metrics else 2]
 
         return pj.Simulator(lambda u: EMPTY, step, 1.0, cost=True, **options)
 
     @partial(jax.jit, static_argnames=("metrics", "warm_up"))
-    def drawn(key, levels, **options):
+    def drawn(key: Array, levels: Array, **options: Any) -> list:
         demands = jnp.searchsorted(CDF, jax.random.uniform(key, (HORIZON, n)), method="compare_all")
         return plain(demands.astype(jnp.int32), levels, **options)
 
     @jax.jit
-    def keyed(key, levels):
+    def keyed(key: Array, levels: Array) -> list:
         return plain(jax.vmap(jax.vmap(draw))(jax.random.split(key, (HORIZON, n))), levels)
 
     @jax.jit
-    def replayed(records, levels):
+    def replayed(records: Array, levels: Array) -> list:
         return plain(records.T, levels)
 
     @jax.jit
-    def resampled(key, series, levels):
+    def resampled(key: Array, series: Array, levels: Array) -> list:
         starts = jax.random.randint(key, (HORIZON // BLOCK, 1, n), 0, len(series))
         places = (starts + jnp.arange(BLOCK)[:, None]).reshape(HORIZON, n)
         return plain(series[places % len(series)], levels)
@@ -115,7 +116,7 @@ def cases(n: int) -> dict[str, Case]:
 def row(name: str, case: Case, rules: int) -> dict[str, str]:
     levels = jnp.asarray(20 + np.arange(rules) % 16)
 
-    def ours(scenarios, levels):
+    def ours(scenarios: pj.Scenarios, levels: Array) -> pj.Evaluation:
         policies = pj.policies.Function(base_stock, levels, batch_ndim=1)
         return pj.evaluate(case.model, policies, scenarios, progress=False)
 

@@ -2,11 +2,12 @@
 
 import jax
 import jax.numpy as jnp
+from jax import Array
 
 import pacjax as pj
 
 
-def step(pipeline, order, u):
+def step(pipeline: tuple, order: Array, u: Array) -> tuple:
     stock, *on_order = pipeline
     demand = pj.inverse_cdf.poisson(u, 5.0)
     sold = jnp.minimum(stock, demand)
@@ -15,11 +16,11 @@ def step(pipeline, order, u):
     return (left + on_order[0], *on_order[1:], order), cost, {"sold": sold, "demand": demand}
 
 
-def capped_base_stock(rule, pipeline):
+def capped_base_stock(rule: dict, pipeline: tuple) -> Array:
     return jnp.clip(rule["level"] - sum(pipeline), 0, rule["cap"])
 
 
-def make_rule(level, cap):
+def make_rule(level: Array, cap: Array) -> pj.policies.Function:
     return pj.policies.Function(capped_base_stock, {"level": level, "cap": cap})
 
 

@@ -3,11 +3,12 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
 import pacjax as pj
 
 
-def step(stock, order, u):
+def step(stock: tuple, order: Array, u: Array) -> tuple:
     fresh, old = stock
     demand = jnp.round(pj.inverse_cdf.gamma(u, 4.0))  # a mean of 4, and a standard deviation of 2
     spoilt = jnp.maximum(old - demand, 0)
@@ -16,14 +17,14 @@ def step(stock, order, u):
     return (order, kept), 3 * order + 5 * short + 7 * spoilt + kept, {"spoilt": spoilt}
 
 
-def reorder(rule, stock):
+def reorder(rule: dict, stock: tuple) -> Array:
     fresh, old = stock
     position = fresh + rule["weight"] * old
     order = jnp.minimum(jnp.round(rule["S"] - position), rule["cap"])
     return jnp.where(position <= rule["s"], jnp.maximum(order, 0), 0)
 
 
-def make_rule(s, target, weight, cap):
+def make_rule(s: Array, target: Array, weight: Array, cap: Array) -> pj.policies.Function:
     return pj.policies.Function(reorder, {"s": s, "S": target, "weight": weight, "cap": cap})
 
 

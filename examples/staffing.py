@@ -2,13 +2,14 @@
 
 import jax
 import jax.numpy as jnp
+from jax import Array
 
 import pacjax as pj
 
 MOST_SERVERS = 26
 
 
-def step(busy_for, servers, u):
+def step(busy_for: Array, servers: Array, u: Array) -> tuple:
     """One caller. The state is the work that each server has left."""
     busy_for = jnp.maximum(busy_for - pj.inverse_cdf.exponential(u[0]) / 8, 0)
     desks = jnp.arange(MOST_SERVERS)

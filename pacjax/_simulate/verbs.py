@@ -12,7 +12,7 @@ from pacjax._models.replay import fed_by
 from pacjax._objectives.totals import Totals
 from pacjax._sampling.scenarios import Scenarios
 from pacjax._simulate.job import Simulation
-from pacjax._simulate.lanes import Keep, Record
+from pacjax._simulate.lanes import Keep
 from pacjax._simulate.outputs import Everything
 from pacjax._simulate.trajectories import Trajectories
 from pacjax.policies._functions import as_policy
@@ -100,14 +100,6 @@ def rollout(model: AbstractModel, policies: Policies, scenarios: Scenarios, *, p
         metrics=steps.metrics,
         metric_totals=totals.metrics,
     )
-
-
-def recorded(
-    model: AbstractModel, policies: Policies, scenarios: Scenarios, progress: bool, *, memory: bool = False
-) -> tuple[Float[Array, "..."], Record]:
-    """The returns, and the record of every step, with the policy's memory if wanted."""
-    totals, steps = everything(model, policies, scenarios, Keep.MEMORY if memory else Keep.STEPS, progress=progress)
-    return totals.returns, steps
 
 
 def everything(
