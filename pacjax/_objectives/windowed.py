@@ -20,6 +20,8 @@ class WindowMean(AbstractMean):
 
     @property
     def quantity(self) -> str:
+        if self.steps == 1:
+            return f"{'cost' if self.cost else 'reward'} in step {self.warm_up:,}"
         return f"{super().quantity} in steps {self.warm_up:,} to {self.time_limit - 1:,}"
 
     def counted(self, horizon: int) -> range:

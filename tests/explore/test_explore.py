@@ -7,7 +7,7 @@ from algorithm_one import AlgorithmOne
 from reference import problem
 
 import pacjax as pj
-from pacjax._sampling import scenarios
+from pacjax._sampling import hashing
 
 GRID = pj.domains.jackpot_gridworld()
 
@@ -18,10 +18,10 @@ def paper(k, k_m):
 
 def replay(case, naive, key, run, episodes, length, agents, delay):
     """One run with plain loops, on the noise that `explore` uses."""
-    seeds = scenarios.derive(scenarios.seed_of(key), scenarios.EXPLORATION, jnp.arange(2)).T
+    seeds = hashing.derive(hashing.seed_of(key), hashing.EXPLORATION, jnp.arange(2)).T
     clocks = jnp.arange(episodes * length * agents + agents, dtype=jnp.uint32)
-    ties, moves = (np.asarray(x[0]) for x in scenarios.noise(seeds[0], jnp.uint32(run), clocks, 1, 1))
-    starts = np.asarray(scenarios.noise(seeds[1], jnp.uint32(run), clocks, 1, 1)[1][0])
+    ties, moves = (np.asarray(x[0]) for x in hashing.noise(seeds[0], jnp.uint32(run), clocks, 1, 1))
+    starts = np.asarray(hashing.noise(seeds[1], jnp.uint32(run), clocks, 1, 1)[1][0])
     clock, totals = 0, np.zeros((2, episodes))
     for episode in range(episodes):
         where = list(np.searchsorted(case.initial.cumsum(), starts[clock : clock + agents] / 2**32))

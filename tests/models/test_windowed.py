@@ -102,7 +102,9 @@ def test_exact_values_and_the_optimum(steps, warm_up):
     solution = pj.solve(model)
     np.testing.assert_allclose(solution.q, best_q(TASK, steps, warm_up), atol=1e-5)
     np.testing.assert_allclose(pj.exact_value(model, solution.policy), solution.value, atol=1e-5)
-    assert f"reward a step in steps {warm_up} to" in solution.summary()
+    assert (
+        f"reward in step {warm_up}," if steps == 1 else f"reward a step in steps {warm_up} to"
+    ) in solution.summary()
 
 
 @pytest.mark.slow
