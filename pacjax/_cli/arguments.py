@@ -223,7 +223,7 @@ def _search(command: ArgumentParser) -> None:
     add("-n", "--n", type=count, help="scenarios in each step; default: the method's own")
     add("--horizon", type=count, help="steps; default: the time limit, or those with 99.9%% of the discount's weight")
     add("--fixed", action="store_true", help="train on one fixed set of scenarios")
-    add("--held-out", type=count, default=10_000, help="scenarios to certify on (default: 10000)")
+    add("--held-out", type=count, help="scenarios to certify on (default: 10000, or more with a measure or constraint)")
     command.set_defaults(policies=None, start_node=None, deterministic=False)
 
 

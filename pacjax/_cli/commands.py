@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 from argparse import Namespace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -15,7 +15,7 @@ from pacjax._base import report
 from pacjax._cli import aims, inputs
 from pacjax._cli.arguments import BOUNDS, METHODS, WHOLE_RESULT
 from pacjax._cli.outputs import Outcome, side_by_side, unused_names, write_all
-from pacjax._cli.scenarios import AMPLE_SIZE, USUAL_SIZE, special_scenarios
+from pacjax._cli.scenarios import AMPLE_SIZE, TRAINING_SIZE, USUAL_SIZE, special_scenarios
 from pacjax._cli.user_files import UserFiles, user_files
 from pacjax._exact.value import has_exact_value
 from pacjax._explore.agent import AbstractAgent
@@ -94,11 +94,6 @@ def _compares_several(options: Namespace) -> bool:
     return options.command == "explore" and len(set(options.agent)) > 1
 
 
-def _given(**keywords: Any) -> dict[str, Any]:
-    """Those that have a value, so that the verb's own defaults stand for the others."""
-    return {name: value for name, value in keywords.items() if value is not None}
-
-
 def _curve(call: _Call) -> Outcome:
     options = call.options
     horizon = call.horizon()
@@ -170,7 +165,7 @@ def _certify(call: _Call) -> Outcome:
         baseline=baseline,
         method=call.bound,
         horizon=horizon,
-        **_given(measure=aims.measure(options.measure, call.files)),
+        measure=aims.measure(options.measure, call.files),
     )
     return Outcome.of(certificate)
 
@@ -182,10 +177,12 @@ def _select(call: _Call) -> Outcome:
         call.sampled,
         call.policies(),
         scenarios or call.key,
+        epsilon=options.epsilon,
         delta=options.delta,
         method=call.bound,
         horizon=call.horizon(scenarios),
-        **_given(epsilon=options.epsilon, budget=options.budget, **aims.aim(options, call.files)),
+        budget=options.budget,
+        **aims.aim(options, call.files),
     )
     return dataclasses.replace(Outcome.of(selection), is_feasible=selection.feasible)
 
@@ -194,7 +191,7 @@ def _search(call: _Call) -> Outcome:
     options = call.options
     options.nodes = options.nodes or _default_nodes(call.model)
     method = getattr(pj.methods, METHODS[options.method])() if options.method else None
-    scenarios = call.scenarios(None, USUAL_SIZE)
+    scenarios = call.scenarios(None, TRAINING_SIZE)
     found = pj.search(
         call.model,
         call.policies(count=1),
@@ -207,9 +204,10 @@ def _search(call: _Call) -> Outcome:
         fresh=not options.fixed,
         held_out=options.held_out,
         delta=options.delta,
-        **_given(bound=call.bound, **aims.aim(options, call.files)),
+        bound=call.bound,
+        **aims.aim(options, call.files),
     )
-    return dataclasses.replace(Outcome.of(found), is_feasible=bool(getattr(found, "feasible", True)))
+    return dataclasses.replace(Outcome.of(found), is_feasible=bool(found.feasible))
 
 
 def _default_nodes(model: AbstractModel) -> int | None:

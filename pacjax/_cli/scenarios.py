@@ -12,6 +12,8 @@ from pacjax._models.interface import AbstractModel
 from pacjax._sampling.scenarios import Scenarios
 
 USUAL_SIZE = 10_000
+TRAINING_SIZE = 128
+"""The scenarios in each step of a search."""
 AMPLE_SIZE = 2**24
 """The most scenarios for a sample that grows until it is large enough."""
 

@@ -22,6 +22,7 @@ from pacjax.policies._interface import (
     require_discrete,
     split_batched,
 )
+from pacjax.policies._order import KeyOrder
 from pacjax.policies._tables import (
     AbstractReactivePolicy,
     Table,
@@ -49,6 +50,7 @@ class Function(AbstractReactivePolicy):
         parameters: the same, with every number as an array.
         noise: the shape of the noise, `"key"` or `None`.
         labels: the names that `grid` gave to the parameters, if any.
+        order: that in which a dictionary of parameters was written, which results follow.
 
     Raises:
         ValueError: if the arrays do not share their batch axes, or a number does not fit JAX's precision.
@@ -66,6 +68,7 @@ class Function(AbstractReactivePolicy):
     marker: Bool[Array, "*batch 0"]
     noise: Form | None = eqx.field(static=True)
     labels: tuple[str | None, ...] = eqx.field(static=True, default=())
+    order: KeyOrder = eqx.field(static=True, default=KeyOrder())
 
     def __init__(
         self,
@@ -81,6 +84,7 @@ class Function(AbstractReactivePolicy):
         self.marker = batch_marker(_common_axes((self.held, self.parameters), batch_ndim))
         self.noise = None if noise is None else as_form("noise", noise)
         self.labels = ()
+        self.order = KeyOrder.of(parameters)
 
     def __repr__(self) -> str:
         """With the values of its parameters, if they are few."""

@@ -22,6 +22,7 @@ from pacjax.policies._combined import Mixture, NonStationary, OneOf
 from pacjax.policies._controller import Controller
 from pacjax.policies._functions import Categorical, Function, Recurrent
 from pacjax.policies._interface import AbstractPolicy, Shared, is_shared
+from pacjax.policies._order import KeyOrder
 from pacjax.policies._profile import Profile
 from pacjax.policies._tables import Deterministic, Softmax, Tabular
 
@@ -57,7 +58,7 @@ def _of_tables(policies: AbstractPolicy) -> list[Parameter]:
 @parameters_of.register(Function)
 def _of_function(policies: Function) -> list[Parameter]:
     batch_ndim = len(policies.batch_shape)
-    arrays = _arrays(policies.held.arrays) + _arrays(policies.parameters, _argument(policies))
+    arrays = _arrays(policies.held.arrays) + _arrays(policies.parameters, _argument(policies), policies.order)
     parameters = _labelled(_few(arrays, batch_ndim), batch_ndim)
     if len(policies.labels) != sum(len(parameter.labels) for parameter in parameters):
         return parameters
@@ -184,11 +185,14 @@ class _Found(NamedTuple):
     """Names for the entries, if it is a vector that a function unpacks."""
 
 
-def _arrays(tree: PyTree, argument: _Argument | None = None) -> list[_Found]:
+def _arrays(tree: PyTree, argument: _Argument | None = None, order: KeyOrder | None = None) -> list[_Found]:
     """The arrays of real numbers that have batch axes, each named by its path."""
     argument = argument or _Argument()
+    leaves = jax.tree.leaves_with_path(tree, is_leaf=is_shared)
+    if order is not None and type(tree) is dict:
+        leaves.sort(key=lambda pair: order.place(str(pair[0][0].key)))
     found = []
-    for path, leaf in jax.tree.leaves_with_path(tree, is_leaf=is_shared):
+    for path, leaf in leaves:
         if not _is_real(leaf):
             continue
         if not path:
@@ -199,8 +203,6 @@ def _arrays(tree: PyTree, argument: _Argument | None = None) -> list[_Found]:
             found.append(_Found(argument.parts[path[0].idx] + _dotted(path[1:]), leaf))
         else:
             found.append(_Found(argument.name + _dotted(path), leaf))
-    if type(tree) is dict:  # JAX has sorted its keys, with S before s.
-        found.sort(key=lambda each: (each.name.lower(), each.name.swapcase()))
     return found
 
 

@@ -122,3 +122,13 @@ def test_certificates_hold_what_numpy_finds(more, measure):
     assert ((table["lower"] - 1.2 <= truth) & (truth <= table["upper"] + 1.2)).all()
     assert (table["upper"] - table["lower"]).max() < 25
     assert pj.load("a.npz").approximate == ("approximate" in table) == ("normal" in more)
+
+
+@pytest.mark.slow
+def test_a_search_starts_from_the_rules_and_meets_its_constraint():
+    line = (
+        "search shop.py --rules few --horizon 30 --steps 20 --held-out 2000 --bound normal --subject-to shop.py:enough"
+    )
+    assert pacjax(f"{line} --out a.npz") == 0
+    assert pacjax("evaluate shop.py --policy a.npz --horizon 30 -n 2 --out a.csv") == 0
+    assert simulated(pandas.read_csv("a.csv"), 30)[1][0] > 0.968

@@ -124,8 +124,8 @@ def test_a_parameter_gives_way_to_the_other_columns():
         "value": [0.5, 0.25],
     }
     lines = report.as_text("", names.printed(table)).splitlines()
-    assert lines[1].split() == ["parameter_policy", "parameter_value", "value"]
-    assert lines[-1].split() == ["8", "6", "0.25"]
+    assert lines[1].split() == ["parameter_value", "parameter_policy", "value"]
+    assert lines[-1].split() == ["6", "8", "0.25"]
 
 
 def drawn(rules, value, **options):
@@ -156,7 +156,7 @@ def test_one_parameter_that_varies_gives_a_curve():
 def test_a_parameter_that_follows_from_others_gets_no_axis():
     s, gap = np.indices((4, 3)).reshape(2, -1)
     ax = drawn(batch({"s": s, "gap": gap, "S": s + gap}), s * 1.0)
-    assert (ax.get_xlabel(), ax.get_ylabel()) == ("gap", "s")
+    assert (ax.get_xlabel(), ax.get_ylabel()) == ("s", "gap")
     mixtures = policies.Mixture(policies.Deterministic([[0], [1]]), policies.simplex_grid(2, 10))
     assert drawn(mixtures, np.arange(11.0)).get_xlabel() == "weights[0]"
 
@@ -219,3 +219,13 @@ def test_a_grid_names_only_what_is_its_own_and_has_no_name():
 
     assert names(lambda low, gap: policies.Function(reorder, (low, low + gap))) == "low=12, S=26"
     assert names(lambda a, b: policies.Function(reorder, Levels(a, b))) == "s=12, S=14"
+
+
+def test_a_dictionary_keeps_its_order_and_that_changes_no_structure(tmp_path):
+    def make(s, weight, cap):
+        return policies.Function(pj.domains.reorder_rule, {"s": s, "weight": weight, "cap": cap})
+
+    rule = policies.grid(make, [4], [0.25], [3])[0, 0, 0]
+    pj.save(rule, tmp_path / "a.npz")
+    assert Names.of(rule).name() == Names.of(pj.load(tmp_path / "a.npz")).name() == "s=4, weight=0.25, cap=3"
+    assert eqx.tree_equal(rule, policies.Function(rule.function, rule.parameters))

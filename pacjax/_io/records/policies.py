@@ -18,6 +18,7 @@ from pacjax.policies._combined import Mixture, NonStationary, OneOf
 from pacjax.policies._controller import Controller
 from pacjax.policies._functions import Categorical, Function, Recurrent
 from pacjax.policies._interface import AbstractPolicy, Shared, batch_marker
+from pacjax.policies._order import KeyOrder
 from pacjax.policies._profile import Profile
 from pacjax.policies._tables import Deterministic, Softmax, Tabular
 
@@ -36,6 +37,7 @@ def _function_fields(policy: Function) -> dict[str, Any]:
         "batch_shape": policy.batch_shape,
         "noise": policy.noise,
         "labels": policy.labels,
+        "order": policy.order.keys,
     }
 
 
@@ -45,9 +47,18 @@ def _function(
     batch_shape: tuple[int, ...],
     noise: Form | None,
     labels: tuple[str | None, ...] = (),
+    order: tuple[str, ...] = (),
 ) -> Function:
     marker = batch_marker(batch_shape)
-    return restored(Function, held=held(function), parameters=parameters, marker=marker, noise=noise, labels=labels)
+    return restored(
+        Function,
+        held=held(function),
+        parameters=parameters,
+        marker=marker,
+        noise=noise,
+        labels=labels,
+        order=KeyOrder(order),
+    )
 
 
 def _recurrent_fields(policy: Recurrent) -> dict[str, Any]:
