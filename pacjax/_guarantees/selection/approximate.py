@@ -20,12 +20,18 @@ _FEWEST = 12
 _MOST = 512
 _OF_ONE = 660
 _IN_ALL = 8192
+_IN_ALL_IF_SHORT = 2**22
 _FEW_TIES = 8
 
 
-def first_round(policies: int, replicates: int | None) -> int:
-    """The scenarios that all run. A large batch is made cautious by its union, and a small one by this."""
-    size = min(max(_FEWEST, _OF_ONE // math.sqrt(policies), _IN_ALL // policies), _MOST)
+def first_round(policies: int, steps: int, replicates: int | None) -> int:
+    """The scenarios that all run, if about this many `steps` of each count.
+
+    A rare event can hide in any first round. So it is as long as is cheap: for a small batch, or for short episodes.
+    """
+    for_small_batch = max(_OF_ONE // math.sqrt(policies), _IN_ALL // policies)
+    for_short_episodes = min(_MOST // steps, _IN_ALL_IF_SHORT // policies)
+    size = min(max(_FEWEST, for_small_batch, for_short_episodes), _MOST)
     if replicates is None:
         return 4 * math.ceil(size / 4)
     return replicates * 2 ** max(0, round(math.log2(size / replicates)))

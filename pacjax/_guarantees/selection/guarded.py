@@ -139,7 +139,8 @@ def upper_limit(sample: Sample, level: float, scale: Scale, look: Look) -> Each:
         limit += scale.unseen / sample.n
         limit[is_flat & ~coincides] = np.inf
     if look.is_cheap and scale.span is None:
-        limit[coincides | (summary.skew > np.sqrt(columns / _COCHRAN))] = np.inf
+        by_chance = 2 * np.sqrt(6 / columns)  # two standard errors of a normal sample's skew
+        limit[coincides | (summary.skew > max(by_chance, np.sqrt(columns / _COCHRAN)))] = np.inf
     return np.where(np.isnan(limit), np.inf, limit)
 
 

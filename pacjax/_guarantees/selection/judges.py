@@ -49,8 +49,12 @@ class AbstractContest(abc.ABC):
         """Which of these feasible policies should lead, given an estimate of how good each is."""
         return int(rows[merit.argmax()])
 
-    def begin_reign(self, leader: int, epsilon: float | None, scenarios: float) -> None:  # noqa: B027
-        """Prepare to show a gap of `epsilon`, or with none the least that about this many `scenarios` can."""
+    def is_early(self, merit: Each, n: int) -> bool:
+        """Whether `n` scenarios are still a small share of what any verdict between these policies will take."""
+        return False
+
+    def begin_reign(self, leader: int, scenarios: float) -> None:  # noqa: B027
+        """Start the comparisons afresh. The budget allows about this many more `scenarios`."""
 
 
 class Verdicts(NamedTuple):

@@ -44,9 +44,9 @@ class Pace:
         doubles = scenarios.replicates is not None
         return cls(epsilon, budget, scenarios.n, min(unit, scenarios.n), doubles, is_certain)
 
-    def wanted(self, n: int, reign_first: int) -> int:
-        """The next round's size, after `n` scenarios, of which the comparisons use those from `reign_first` on."""
-        size = n if self.doubles else max((n - reign_first) // 3, reign_first // 16)
+    def wanted(self, n: int, in_use: int, before: int) -> int:
+        """The next round's size after `n` scenarios, if the comparisons use `in_use`, and had `before` to discard."""
+        size = n if self.doubles else max(in_use // 3, before // 4)
         units = max(1, min(math.ceil(size / self.unit), LONGEST_ROUND // self.unit))
         return min(units * self.unit, self.most - n)
 

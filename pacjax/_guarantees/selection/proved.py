@@ -1,17 +1,18 @@
 """A race's statistics from proved bounds on means, which hold at all times and take no memory to speak of."""
 
-import dataclasses
 import math
 from typing import ClassVar
 
+import jax
 import numpy as np
 
 from pacjax._base.checks import real_dtype
 from pacjax._guarantees import intervals
 from pacjax._guarantees.premises import Premises
 from pacjax._guarantees.selection.blocks import Block
+from pacjax._guarantees.selection.ceiling import Ceiling
 from pacjax._guarantees.selection.judges import AbstractCheck, AbstractContest, Each, Look, Verdicts, share_of_turn
-from pacjax._guarantees.selection.streams import Streams, for_each
+from pacjax._guarantees.selection.streams import Streams, for_each, raised
 from pacjax._guarantees.selection.track import Rows
 from pacjax._measures.interface import AbstractMeasure, Constraint
 from pacjax._stats.confidence import AbstractBound
@@ -22,6 +23,14 @@ _HOPELESS = 2**16
 """If a policy still runs after this many scenarios, and truncation leaves no room to decide, it never will be."""
 _LEAST_RADIUS = 1e-6
 """As a share of the range."""
+_BLURRED = 0.85
+"""Estimates tell little if their standard error is this share of their standard deviation."""
+_CROWD = 32
+"""With fewer policies, the leader runs too little longer than its rivals for a `Ceiling` to pay."""
+_FOR_LEADERS = 0.1
+"""The share of `delta` for its lower limits."""
+_CORNER = 128
+"""So many policies tell the noise well enough."""
 
 
 def first_round(policies: int) -> int:
@@ -39,29 +48,58 @@ class PairedContest(AbstractContest):
     has_reigns: ClassVar[bool] = True
 
     def __init__(
-        self, measure: AbstractMeasure, sign: int, bound: AbstractBound, known: Premises, policies: int, delta: float
+        self,
+        measure: AbstractMeasure,
+        sign: int,
+        bound: AbstractBound,
+        known: Premises,
+        policies: int,
+        epsilon: float | None,
+        delta: float,
     ) -> None:
         self.measure = measure
         self.sign = sign
         self.bound = bound
         self.known = known
         self.policies = policies
+        self.epsilon = epsilon
         self.delta = delta
+        self._noise = 0.0
+        """The usual standard deviation of a policy's values, less what all policies share."""
+        self._fewest = 16
+        """The scenarios that a challenge needs."""
         self._reign = 0
-        self._epsilon: float | None = None
         self._streams: Streams | None = None
         self._round = -1
         self._leaders_values = np.zeros(0)
-        self._usual_std = 0.0
+        each = jax.tree.map(lambda x: np.reshape(x, (-1, *known.low.shape)), known.each)
+        self._each = for_each(each, policies, sign)
+        self._ceiling = None
+        if epsilon is not None and known.bounded and bound.adapts and policies >= _CROWD:
+            level = math.log(policies / (_FOR_LEADERS * delta))
+            self._ceiling = Ceiling(bound, self._each, level, epsilon)
+            self.delta = (1 - _FOR_LEADERS) * delta
 
-    def begin_reign(self, leader: int, epsilon: float | None, scenarios: float) -> None:
+    def is_early(self, merit: Each, n: int) -> bool:
+        self._fewest = max(self._fewest, 4 * n)
+        distance = float(np.ptp(merit)) + (self.epsilon or 0)
+        is_blurred = self._noise / math.sqrt(n) > max(_BLURRED * merit.std(), self.epsilon or 0)
+        if not self.known.bounded:
+            return is_blurred
+        # No bound dismisses a policy before it has ruled out a rare return at the top of the range.
+        top = float(np.median(self._each.high))
+        return is_blurred or 0 < 2 * n * distance < top - merit.max()
+
+    def begin_reign(self, leader: int, scenarios: float) -> None:
         self._reign += 1
-        self._epsilon = epsilon
+        epsilon = self.epsilon
         level = share_of_turn(self._reign) - math.log(self.delta)
+        if self._ceiling is not None and self._ceiling.begin_reign(leader, level + math.log(2)):
+            level += math.log(2)
         known = for_each(self.known.against(leader), self.policies, self.sign)
         span = np.asarray(known.high, float) - np.asarray(known.low, float)
         if epsilon is None:
-            std = self._usual_std if self.bound.adapts else float(np.median(known.std))
+            std = math.sqrt(2) * self._noise if self.bound.adapts else float(np.median(known.std))
             radius = self.bound.radius(max(scenarios, 4 * level), level, float(np.median(span)), std)
             radii = np.maximum(radius, np.finfo(real_dtype()).tiny + _LEAST_RADIUS * span)
         else:
@@ -72,22 +110,25 @@ class PairedContest(AbstractContest):
         self._streams = Streams(self.bound, known, level, radii)
 
     def add(self, block: Block) -> None:
-        values = np.asarray(self.measure.linearised(block.totals, None), float)
+        values = self.sign * np.asarray(self.measure.linearised(block.totals, None), float)
         if block.first != self._round:
             self._round = block.first
             self._leaders_values = values[0]
-        differences = self.sign * (values - self._leaders_values)
-        if self._epsilon is None:
-            self._usual_std = float(np.median(differences[-8:, :256].std(1)))
+            corner = values[:_CORNER, : _CORNER**2]
+            self._noise = float(np.sqrt((corner - corner.mean(0)).var(1).mean()))
         if self._streams is not None:
-            self._streams.add(block.rows, differences, block.first)
+            self._streams.add(block.rows, values - self._leaders_values, block.first)
+        if self._ceiling is not None:
+            self._ceiling.add(block.rows, values, block.first)
 
     def most_better(self, rows: Rows, leader: int, look: Look) -> Each:
         assert self._streams is not None
         upper = self._streams.upper(rows)
-        if self._epsilon is not None and self._streams.whole(rows[:1]).size[0] >= _HOPELESS:
-            for row in rows[upper > self._epsilon][:1]:
-                _require_room(self._streams.known, row, self._epsilon)
+        if self._ceiling is not None:
+            upper = np.minimum(upper, self._ceiling.most_better(rows, leader))
+        if self.epsilon is not None and self._streams.whole(rows[:1]).size[0] >= _HOPELESS:
+            for row in rows[upper > self.epsilon][:1]:
+                _require_room(self._streams.known, int(row), self.epsilon)
         return upper
 
     def successor(self, rows: Rows, leader: int | None, merit: Each) -> int:
@@ -96,17 +137,15 @@ class PairedContest(AbstractContest):
             return super().successor(rows, leader, merit)
         whole = self._streams.whole(rows)
         stderr = np.asarray(whole.std) / np.sqrt(np.maximum(whole.size, 1))
-        promise = np.where(whole.size >= 16, whole.mean - _CHALLENGE * stderr, -np.inf)
+        # Among many, one is ahead by chance. And a sample that is too small to have met a rare event looks too sure.
+        errors = max(_CHALLENGE, math.sqrt(2 * math.log(len(rows))))
+        promise = np.where(whole.size >= self._fewest, whole.mean - errors * stderr, -np.inf)
         is_clear = promise > self._streams.radius[rows] / 4
         return int(rows[np.where(is_clear, promise, -np.inf).argmax()]) if is_clear.any() else leader
 
 
 def _require_room(known: Premises, row: int, epsilon: float) -> None:
-    one = dataclasses.replace(known, **{name: np.asarray(getattr(known, name)[row]) for name in _ARRAYS})
-    intervals.radius_within(one, epsilon)
-
-
-_ARRAYS = ("low", "high", "std", "below", "above", "sensitivity")
+    intervals.radius_within(jax.tree.map(lambda x: np.asarray(x[row]), known), epsilon)
 
 
 class SlackCheck(AbstractCheck):
@@ -152,8 +191,7 @@ class SlackCheck(AbstractCheck):
         """A stream aims at its radius. Its samples are raised by that, since these must get below zero."""
         span = np.asarray(known.high, float) - np.asarray(known.low, float)
         radius = np.maximum(np.maximum(self._room, np.median(self._room) / 4), _LEAST_RADIUS * span)
-        low, high = (np.asarray(end + radius, real_dtype()) for end in (known.low, known.high))
-        return Streams(self.bound, dataclasses.replace(known, low=low, high=high), level, radius)
+        return Streams(self.bound, raised(known, radius), level, radius)
 
     def verdicts(self, rows: Rows, look: Look) -> Verdicts:
         if not self._streams:

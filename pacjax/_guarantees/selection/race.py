@@ -11,7 +11,7 @@ import math
 import numpy as np
 
 from pacjax._base.progress import bar
-from pacjax._guarantees.selection.blocks import Blocks, Source
+from pacjax._guarantees.selection.blocks import LONGEST_ROUND, Blocks, Source
 from pacjax._guarantees.selection.estimates import Estimates
 from pacjax._guarantees.selection.guarded import LONGEST_DOUBT
 from pacjax._guarantees.selection.judges import AbstractCheck, AbstractContest, Each, Look
@@ -63,6 +63,7 @@ class Race:
         self.undefined = np.zeros(count, bool)
         self._rounds = 0
         self._reign_first = 0
+        self._discarded = 0
         self._running = np.ones(count, bool)
         self._standings = np.zeros((len(checks), count), np.int8)
         self._excess = np.zeros(count)
@@ -109,16 +110,19 @@ class Race:
         size = min(self.pace.unit, math.ceil(room / 8))
         while True:
             self._run(rows, size)
-            rows = rows[np.argsort(-self._merit(rows), stable=True)[: math.ceil(len(rows) / _SCOUTED)]]
-            size = 2 * self.n
+            merit = self._merit(rows)
+            is_early = len(rows) == len(self.samples) > _SCOUTED and self.contest.is_early(merit, self.n)
+            if not is_early:
+                rows = rows[np.argsort(-merit, stable=True)[: math.ceil(len(rows) / _SCOUTED)]]
+            size = min(self.n if is_early else 2 * self.n, LONGEST_ROUND)
             has_room = size <= min(self.pace.affordable(len(rows), self.spent), self.pace.most) / 8
             if len(rows) == 1 or not has_room:
                 break
-        self._crown(int(rows[0]))
+        self._crown(int(rows[self._merit(rows).argmax()]))
 
     def _next_round(self) -> bool:
         """Run one, if the limits allow."""
-        size = self.pace.wanted(self.n, self._reign_first)
+        size = self.pace.wanted(self.n, self.n - self._reign_first, self._discarded)
         runners = self._running.sum()
         if size == 0 or runners == 0:
             return False
@@ -185,9 +189,10 @@ class Race:
             self._reign_first = self.n
             if self.pace.epsilon is not None:
                 self._recall(np.flatnonzero((self._dismissed_by != _NOBODY) & (self._excess > 0)))
+            self._discarded = int(np.median(self.samples[self._running]))
             # Most rivals will leave early, and leave their share to the rest.
             scenarios = self.pace.affordable(max(2, self._running.sum() // 8), self.spent)
-            self.contest.begin_reign(leader, self.pace.epsilon, min(scenarios, self.pace.most - self.n))
+            self.contest.begin_reign(leader, min(scenarios, self.pace.most - self.n))
         self.leader = leader
         self._most_better[:] = np.inf
         self._update_gap()

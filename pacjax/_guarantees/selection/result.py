@@ -85,6 +85,8 @@ class Selection(report.AbstractReport):
     undefined: int = eqx.field(static=True, default=0)
     """How many policies were left out because a measure of theirs had no value."""
     quantity: str = eqx.field(static=True, default="return")
+    sign: int = eqx.field(static=True, default=1)
+    """1 if more of the measure is better, and -1 if less is."""
     measure: AbstractMeasure = Mean()
     constraints: tuple[RacedConstraint, ...] = ()
     standing: Int[Array, "*batch"] | None = None
@@ -202,7 +204,7 @@ class Selection(report.AbstractReport):
         table = self.names.table(columns | {"samples": self.samples})
         lost = np.ones(self.value.shape, bool)
         lost[self.nearest_index] = False
-        order = np.lexsort((-table["samples"], lost.ravel()))
+        order = np.lexsort((-self.sign * np.ravel(self.value), -np.ravel(self.samples), lost.ravel()))
         return report.marked({name: column[order] for name, column in table.items()}, self.approximate)
 
     def plot(self, ax: report.Axes | None = None, *, label: str | None = None) -> report.Axes:
@@ -218,7 +220,7 @@ class Selection(report.AbstractReport):
             The axes.
         """
         winner = self.nearest_index if self.feasible else None
-        quantity = "value" if is_mean_return(self.measure) else self.measure.describe(self.quantity)
+        quantity = self.measure.describe(self.quantity)
         if self.names.arrays:
             ax = self.names.plot(
                 ax,

@@ -17,7 +17,7 @@ from pacjax._guarantees.selection.separate import Limits, SeparateCheck, Separat
 from pacjax._guarantees.undeclared import is_random, sees_all, undeclared
 from pacjax._guarantees.watched import watched
 from pacjax._measures.aim import Aim, is_mean_return, is_plain_mean
-from pacjax._measures.interface import Constraint
+from pacjax._measures.interface import AbstractMeasure, Constraint
 from pacjax._models.interface import AbstractModel
 from pacjax._objectives.totals import Totals
 from pacjax._sampling.scenarios import Scenarios
@@ -113,12 +113,18 @@ def _approximate(entry: Entry) -> Rules:
         declared=declared,
         contest=approximate.NormalContest(aim.measure, aim.sign, columns(), entry.delta_of_objective, bias),
         checks=list(map(check, aim.constraints)),
-        unit=approximate.first_round(policies.size, scenarios.replicates),
+        unit=approximate.first_round(policies.size, _steps_that_count(problem, horizon), scenarios.replicates),
         known=known,
         method=method.name,
         subject=subject,
         is_certain=not is_random(model, (policies,)),
     )
+
+
+def _steps_that_count(problem: Problem, horizon: int) -> int:
+    discount = float(problem.objective.discount)
+    steps = min(horizon, problem.objective.time_limit or horizon)
+    return steps if discount == 1 else min(steps, round(1 / (1 - discount)))
 
 
 def _proved(entry: Entry) -> Rules:
@@ -135,7 +141,7 @@ def _proved(entry: Entry) -> Rules:
         setup = _setup(entry, paying, horizon)
         key, known, method, subject = setup.key, setup.known, setup.bound.name, setup.subject
         contest = proved.PairedContest(
-            aim.measure, aim.sign, setup.bound, known, policies.size, entry.delta_of_objective
+            aim.measure, aim.sign, setup.bound, known, policies.size, entry.epsilon, entry.delta_of_objective
         )
         known = known.of_differences()
         if is_mean_return(aim.measure):
@@ -168,7 +174,8 @@ def _proved_horizon(entry: Entry) -> int:
     problem = Problem.of(entry.model, batches)
     if entry.epsilon is None:
         return problem.horizon_within(1e-5)
-    return problem.horizon_for_radius(entry.epsilon / 2)  # A difference has two tails.
+    # Few policies are within a few epsilon of the best, so a tail of an eighth of it costs less than it saves.
+    return problem.horizon_for_radius(2 * entry.epsilon)
 
 
 def _setup(entry: Entry, paying: AbstractModel, horizon: int) -> Setup:
@@ -180,7 +187,7 @@ def _setup(entry: Entry, paying: AbstractModel, horizon: int) -> Setup:
     return setup
 
 
-def _proof(entry: Entry, measure: object, horizon: int) -> measured.Proof:
+def _proof(entry: Entry, measure: AbstractMeasure, horizon: int) -> measured.Proof:
     work = entry.policies.size * _USUAL_SAMPLES * horizon
     return measured.proof_for(measure, entry.model, (entry.policies,), horizon, entry.method, work=work)
 

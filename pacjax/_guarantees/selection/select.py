@@ -155,6 +155,7 @@ def _result(entry: Entry, rules: Rules, race: Race) -> Selection:
         approximate=entry.method is not None and entry.method.approximate,
         undefined=int(race.undefined.sum()),
         quantity=entry.model.objective.quantity,
+        sign=entry.aim.sign,
         measure=entry.aim.measure,
         constraints=tuple(map(raced, entry.aim.constraints, limited)),
         standing=per_policy(race.standing, np.int8) if entry.aim.constraints else None,

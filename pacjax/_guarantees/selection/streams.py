@@ -115,6 +115,14 @@ def for_each(known: Premises, policies: int, sign: int) -> Premises:
         return np.broadcast_to(x.reshape(len(x), -1)[:, 0], policies)
 
     known = jax.tree.map(spread, dataclasses.replace(known, own=(), assumptions=(), declarations=()))
-    if sign > 0:
-        return known
+    return known if sign > 0 else negated(known)
+
+
+def negated(known: Premises) -> Premises:
     return dataclasses.replace(known, low=-known.high, high=-known.low, below=-known.above, above=-known.below)
+
+
+def raised(known: Premises, amount: float | Float[np.ndarray, " P"]) -> Premises:
+    """What is known of the samples once `amount` is added to them."""
+    low, high = (np.asarray(end + amount, real_dtype()) for end in (known.low, known.high))
+    return dataclasses.replace(known, low=low, high=high)

@@ -12,6 +12,7 @@ _LATER = {
     "asked": None,
     "undefined": 0,
     "quantity": "return",
+    "sign": 1,
     "measure": Mean(),
     "constraints": (),
     "standing": None,
