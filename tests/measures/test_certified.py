@@ -50,7 +50,7 @@ def test_intervals_hold_at_once_under_jit_and_vmap(measure, truth):
 
     results = certified(measure, jax.random.split(KEY, 200))
     assert holds(results, truth[None]).mean() >= 0.8
-    assert np.median(results.upper - results.lower) < 0.4 * truth.max() + 1
+    assert np.median(results.upper - results.lower) <= 2
 
 
 @pytest.mark.parametrize(("measure", "truth"), TRUTHS[1:], ids=[repr(measure) for measure, _ in TRUTHS[1:]])
