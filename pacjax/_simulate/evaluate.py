@@ -6,7 +6,7 @@ import jax
 import numpy as np
 
 from pacjax._base import schedule
-from pacjax._base.compiling import compiled, one_call
+from pacjax._base.compiling import one_call
 from pacjax._measures.aim import as_measure, is_plain_mean, several
 from pacjax._measures.interface import AbstractMeasure
 from pacjax._models.interface import AbstractModel
@@ -77,11 +77,8 @@ def evaluate(
 
 def _as_measures(given: object, model: AbstractModel, policies: AbstractPolicy) -> tuple[AbstractMeasure, ...]:
     entries = several(given)
-    known = _metric_names(model, policies) if entries else ()
+    known = metric_names(model, policies) if entries else ()
     return tuple(as_measure("measures", entry, model.objective, known) for entry in entries)
-
-
-_metric_names = compiled(metric_names)
 
 
 def _estimated(

@@ -28,6 +28,8 @@ Its arrays have those policies as their first axis, and each policy's entries de
 """
 
 _CACHE_ENTRIES = 2**17
+_REDUCING_WORK = 32
+"""What it costs to reduce one total, in simulated steps."""
 
 
 def entries_held() -> int:
@@ -121,7 +123,8 @@ class _Rows(AbstractJob):
 
     @property
     def work(self) -> int:
-        return self.simulation.work
+        totals = self.simulation.policies.size * self.simulation.scenarios.n
+        return self.simulation.work + _REDUCING_WORK * totals
 
     def plan(self, streams: int) -> _Plan:
         policies = self.simulation.policies
