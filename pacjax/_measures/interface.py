@@ -122,6 +122,11 @@ class AbstractMeasure(eqx.Module):
         return False
 
     @property
+    def share(self) -> float | Float[Numbers, ""]:
+        """The share of scenarios that decide it, such as those in a tail. A standard error needs more than one."""
+        return 1.0
+
+    @property
     def takes_ties(self) -> bool:
         """Whether it is one of the totals' own values, so that a whole number may equal a limit exactly."""
         return False
@@ -274,5 +279,5 @@ def as_typed(number: Real[Numbers, "..."]) -> float:
 
 def shown(number: float | Float[Numbers, "..."]) -> str:
     """A level or a limit in words, which under `jit` may be unknown."""
-    typed = number if isinstance(number, float) else as_typed(number)
+    typed = number if isinstance(number, int | float) else as_typed(number)
     return "?" if math.isnan(typed) else f"{typed:.7g}"

@@ -61,6 +61,10 @@ class Quantile(AbstractMeasure):
         return (self.metric,)
 
     @property
+    def share(self) -> Float[Numbers, ""]:
+        return namespace(self.level).minimum(self.level, 1 - self.level)
+
+    @property
     def takes_ties(self) -> bool:
         return True
 

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PyTree, UInt32
 
-from pacjax._base.checks import Numbers, is_traced
+from pacjax._base.checks import Numbers, is_traced, namespace
 from pacjax._measures.interface import AbstractMeasure
 from pacjax._objectives.totals import Totals
 from pacjax._simulate.job import AbstractOutput
@@ -86,7 +86,12 @@ class Measuring(eqx.Module):
                 f"{type(measure).__name__}.linearised must give a value for each policy and scenario: from totals of "
                 f"shape {totals.returns.shape} it gave shape {linearised.shape}."
             )
-        return Estimate(measure.estimate(totals, anchor), self._mean(linearised).stderr)
+        stderr = self._mean(linearised).stderr
+        # Rounding must not make one scenario pass for more.
+        has_enough = measure.share * linearised.shape[-1] > 1.001
+        return Estimate(
+            measure.estimate(totals, anchor), namespace(stderr, has_enough).where(has_enough, stderr, np.inf)
+        )
 
     def _mean(self, rows: Float[Numbers, "policies *players n"]) -> Estimate:
         if not is_traced(rows):

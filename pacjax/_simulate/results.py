@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import equinox as eqx
 import jax
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Float
 
 from pacjax._base import report
 from pacjax._base.checks import Numbers, is_traced
@@ -93,8 +93,8 @@ class Evaluation(report.AbstractReport):
         Mean discounted return over 10 scenarios of 100 steps.
     """
 
-    value: Float[Array, "*batch"]
-    stderr: Float[Array, "*batch"]
+    value: Float[Numbers, "*batch"]
+    stderr: Float[Numbers, "*batch"]
     n: int = eqx.field(static=True)
     horizon: int = eqx.field(static=True)
     is_game: bool = eqx.field(static=True)
@@ -118,8 +118,9 @@ class Evaluation(report.AbstractReport):
 
     def table(self) -> report.Table:
         """A row for each policy. Each metric and measure has a column, and another for its standard error."""
-        columns = {"value": self.value, "stderr": self.stderr}
-        reserved = [*policy_axes(self.value.shape, self.is_game), report.APPROXIMATE]
+        columns: dict[str, report.Column] = {"value": self.value, "stderr": self.stderr}
+        batch_shape = self.value.shape[: self.value.ndim - self.is_game]
+        reserved = [*report.numbered("policy", batch_shape), "player", report.APPROXIMATE]
         measures = [(measure.describe(self.quantity), estimate) for measure, estimate in self.measures.items()]
         for name, estimate in [*self.metrics.items(), *measures]:
             name = report.unused(name, [*reserved, *columns], "metric")
@@ -223,9 +224,3 @@ def _as_measure(subject: object) -> AbstractMeasure:
     if subject is None or isinstance(subject, str):
         return Mean(subject)
     raise TypeError(f"Expected a measure, a metric's name, or None for the mean return, not {subject!r}.")
-
-
-def policy_axes(shape: tuple[int, ...], is_game: bool) -> dict[str, np.ndarray]:
-    """The coordinates of a table of values: the policies' places, and in a game the players."""
-    split = len(shape) - is_game
-    return report.numbered("policy", shape[:split]) | report.numbered("player", shape[split:])

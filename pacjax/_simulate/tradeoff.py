@@ -53,9 +53,8 @@ def draw(ax: Axes, across: Axis, up: Axis, names: Names, label: str | None) -> A
     name = "frontier" if label is None else literal(f"{label}: frontier")
     # Steps, because a point between two policies is no policy.
     (line,) = ax.plot(x[best], y[best], "o-", drawstyle="steps-post", markersize=4, label=name, zorder=3)
-    bars = {"xerr": 2 * across.stderr.ravel()[best], "yerr": 2 * up.stderr.ravel()[best]}
-    bars = {side: np.where(np.isfinite(lengths), lengths, 0) for side, lengths in bars.items()}
-    ax.errorbar(x[best], y[best], fmt="none", ecolor=line.get_color(), elinewidth=0.8, **bars)
+    x_bars, y_bars = (np.nan_to_num(2 * axis.stderr.ravel()[best], posinf=0) for axis in (across, up))
+    ax.errorbar(x[best], y[best], y_bars, x_bars, fmt="none", ecolor=line.get_color(), elinewidth=0.8)
     beaten = np.setdiff1d(np.arange(len(x)), best)
     ax.scatter(x[beaten], y[beaten], s=10, color="0.6" if label is None else line.get_color(), alpha=0.5, linewidths=0)
 
@@ -65,7 +64,7 @@ def draw(ax: Axes, across: Axis, up: Axis, names: Names, label: str | None) -> A
             draw_line(axis.limit, color="tab:red", linestyle="--", linewidth=1, label=literal(words))
     _leave_room(ax, x[best], x_sign)
     for place in _well_spaced(ax, x, y, best):
-        index = np.unravel_index(place, across.value.shape)
+        index = tuple(map(int, np.unravel_index(place, across.value.shape)))
         _annotate(ax, names.name(index), x[place], y[place], x_sign, y_sign)
     ax.set(xlabel=_label(across, x_sign), ylabel=_label(up, y_sign))
     ax.legend()

@@ -99,3 +99,32 @@ def test_a_step_outside_its_range_is_refused_although_the_total_is_inside():
 def test_sobol_points_are_refused():
     with pytest.raises(ValueError, match="independent"):
         pj.certify(ONE_DAY, RULES, pj.Scenarios(KEY, 256, sobol=True), measure=Quantile(0.9))
+
+
+def test_in_a_game_each_players_return_meets_the_shared_metric():
+    class Shares(pj.AbstractModel):
+        discount = 1.0
+        time_limit = 1
+        draws = 1
+        init_draws = 0
+
+        def init(self, noise):
+            return 0.0
+
+        def step(self, state, stock, noise):
+            u = pj.inverse_cdf.uniform(noise[0])
+            return pj.Step(state, jnp.stack([u, u * stock]), metrics={"size": 1 + u})
+
+        def reward_bounds(self):
+            return pj.RewardBounds(reward_range=(0, 8))
+
+        def metric_ranges(self):
+            return {"size": jnp.array([1.0, 2.0])}
+
+    measure = Ratio(None, "size")
+    truth = np.stack([np.ones(3), STOCKS], 1) / 3
+    result = pj.evaluate(Shares(), RULES, pj.Scenarios(KEY, 2000), measures=[measure, Quantile(0.5, "size")])
+    np.testing.assert_allclose(result.measures[measure].value, truth, rtol=0.05)
+    np.testing.assert_allclose(result.table()["50% quantile of size"], np.full(6, 1.5), rtol=0.05)
+    assert holds(pj.certify(Shares(), RULES, KEY, 2000, measure=measure), truth).all()
+    assert len(pj.certify(Shares(), RULES, KEY, 2000, measure=Quantile(0.5, "size")).table()["value"]) == 3

@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 
 import pacjax as pj
 from pacjax._simulate import rows, tradeoff
+from pacjax._simulate.estimates import Measuring
 from pacjax.measures import AbstractMeasure, CVaR, Mean, Quantile, Ratio
 
 KEY = jax.random.key(0)
@@ -56,7 +57,8 @@ def test_estimates_match_numpy(result):
 
 
 def test_a_result_prints_saves_and_finds_equal_measures(result, tmp_path):
-    assert "90% quantile of discounted cost" in repr(result) and "sold_stderr" in result.table()
+    assert {"90% quantile of discounted cost", "sold", "sold_stderr"} <= result.table().keys()
+    assert "sold / demand" in repr(result)
     pj.save(result, tmp_path / "result.npz")
     loaded = pj.load(tmp_path / "result.npz")
     assert repr(loaded) == repr(result)
@@ -96,6 +98,11 @@ def test_ties_count_just_enough_to_fill_a_tail():
     assert median.linearised(totals, median.anchor(totals)).mean() == pytest.approx(1)
     assert median.at_most(1).slack(totals).mean() > 0 and median.at_least(1).slack(totals).mean() > 0
     assert median.at_most(0.9).slack(totals).mean() < 0 and median.at_least(1.1).slack(totals).mean() < 0
+
+
+def test_a_tail_of_one_scenario_has_no_standard_error():
+    found = Measuring((CVaR(0.99), Quantile(0.01), CVaR(0.9)), None)(pj.Totals(np.arange(100.0)[None], {}))
+    assert [np.isinf(estimate.stderr[0]) for estimate in found.measures] == [True, True, False]
 
 
 def test_nan_and_a_zero_denominator_give_nan():
@@ -194,4 +201,4 @@ def test_a_users_own_measure_is_estimated():
 
     result = pj.evaluate(SHOP, RULES, SCENARIOS, measures=[Above(20.0)])
     assert_same(result.measures[Above(20.0)].value, (pj.returns(SHOP, RULES, SCENARIOS) > 20).mean(-1))
-    assert "chance of discounted cost above 20.0_stderr" in repr(result)
+    assert "chance of discounted cost above 20.0" in result.table() and "chance" in repr(result)

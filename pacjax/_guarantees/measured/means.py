@@ -52,8 +52,8 @@ class _MeanOfRows(eqx.Module):
             return jax.tree.map(lambda x: x.reshape(shape), self._of_block(samples, known, len(samples)))
 
         def of_block(first: int) -> Interval:
-            block = jax.tree.map(lambda x: x[first : first + _BLOCK], (samples, known))
-            return self._of_block(*block, _BLOCK)
+            rows, of_rows = jax.tree.map(lambda x: x[first : first + _BLOCK], (samples, known))
+            return self._of_block(rows, of_rows, _BLOCK)
 
         blocks = map(of_block, range(0, len(samples), _BLOCK))
         return jax.tree.map(lambda *parts: np.concatenate(parts)[: len(samples)].reshape(shape), *blocks)
@@ -73,7 +73,7 @@ class _MeanOfRows(eqx.Module):
             tilt = jax.tree.map(lambda x: xp.broadcast_to(xp.asarray(x), (width,))[:rows], tilt)
             parts = [_summary(samples[:, start:stop], unit, tilt) for start, stop in itertools.pairwise(edges)]
             segments = jax.tree.map(lambda *each: xp.stack(each), *parts)
-            tilts = jax.tree.map(lambda x, count=len(parts): xp.stack([x] * count), tilt)
+            tilts = jax.tree.map(lambda *each: xp.stack(each), *[tilt] * len(parts))
             history = extended(history, jax.tree.map(lambda x: x[:, fill], History(segments, tilts)))
         return intervals.interval_of(self.bound, history, goal, known)
 

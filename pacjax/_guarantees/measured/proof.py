@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Sequence
 
 import equinox as eqx
 import jax
@@ -99,7 +100,7 @@ class Proof:
             outside = [_placed(np.asarray(distances), rows) for distances in outside]
         return raise_faults(interval, self.faults(outside, "Policy {}"))
 
-    def faults(self, outside: list[Float[Numbers, "..."]], owner: str) -> list[Fault]:
+    def faults(self, outside: Sequence[Float[Numbers, "..."]], owner: str) -> list[Fault]:
         """What `Audited` found. The `owner` is a template for a policy's indices."""
         faults = []
         for metric, known, distance in zip(self.measure.reads, self.totals, outside, strict=True):
@@ -171,6 +172,7 @@ def proof_for(
     assumptions = [bound.assumption, *(clause for known in totals for clause in known.assumptions)]
     if model.is_tabular and not kind.of_means:
         assumptions.append(_AS_DRAWN)
+    steps = _steps(objective, horizon, is_whole, has_tail)
 
     return Proof(
         measure=measure,
@@ -179,7 +181,7 @@ def proof_for(
         totals=totals,
         known=_stated(totals, tuple(dict.fromkeys(assumptions))),
         name=kind.name or bound.name,
-        subject=f"{kind.article} {measure.describe(objective.quantity)}{_steps(objective, horizon, is_whole, has_tail)}",
+        subject=f"{kind.article} {measure.describe(objective.quantity)}{steps}",
     )
 
 
