@@ -6,15 +6,19 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, PyTree, UInt32
+from jaxtyping import Array, Bool, Float, PyTree, UInt32
 
 from pacjax._base.checks import Numbers, is_traced, namespace
 from pacjax._measures.interface import AbstractMeasure
 from pacjax._objectives.totals import Totals
 from pacjax._simulate.job import AbstractOutput
 from pacjax._simulate.lanes import Keep
-from pacjax._simulate.outputs import mean_and_stderr, moments_of_tile
+from pacjax._simulate.outputs import moments_of_tile
 from pacjax._stats.moments import Moments, pool
+from pacjax._stats.summary import Summary, merge, of_samples, singletons, with_skew
+
+_JUMPS = 1.5
+"""In a least standard error. Two of those then make the rule of three."""
 
 
 class Estimate(NamedTuple):
@@ -43,6 +47,50 @@ class Found(NamedTuple):
     measures: tuple[Estimate, ...] = ()
 
 
+class _Tally(NamedTuple):
+    """What a mean and its standard error need of some scenarios."""
+
+    moments: Moments
+    """Of each replicate, if there are any."""
+    whole: Summary | None
+    """With replicates, of all their scenarios together."""
+
+    @classmethod
+    def of_tile(
+        cls, samples: Float[Array, "P N ..."], counted: Bool[Array, " N"], indices: Array, replicates: int | None
+    ) -> "_Tally":
+        moments = moments_of_tile(samples, counted, indices, replicates)
+        if replicates is None:
+            return cls(moments, None)
+        counted = jnp.expand_dims(counted, (0, *range(2, samples.ndim)))
+        return cls(moments, merge(with_skew(singletons(jax.lax.stop_gradient(samples), counted)), 1))
+
+    def joined(self) -> "_Tally":
+        return _Tally(pool(self.moments, 1), None if self.whole is None else merge(self.whole, 1))
+
+    def estimate(self) -> Estimate:
+        count, mean, _ = self.moments
+        if self.whole is None:
+            return Estimate(mean, self.moments.stderr)
+        # The scenarios of one replicate depend on each other, so only the replicates' means tell the error.
+        means = Moments((count > 0).astype(mean.dtype), mean, jnp.zeros((), mean.dtype))
+        return Estimate(pool(self.moments, 1).mean, jnp.maximum(pool(means, 1).stderr, _least_stderr(self.whole)))
+
+
+def _least_stderr(whole: Summary) -> Float[Numbers, "..."]:
+    """The error that replicates can hide by agreeing.
+
+    Evenly spread points can put the same number of each replicate's scenarios beyond a threshold. Their mean is then
+    still off by as much as a few scenarios that jump across it would move it.
+    """
+    assert whole.skew is not None
+    xp = namespace(whole)
+    # The jump of the law on two values that has this deviation and skew, in deviations.
+    jump = xp.sqrt(4 + whole.skew**2)
+    of_independent = 1 / xp.sqrt(whole.size)
+    return xp.asarray(whole.std * xp.minimum(_JUMPS * jump / whole.size, of_independent))
+
+
 class Means(AbstractOutput):
     """The mean return on `n` scenarios, and the mean total of each metric."""
 
@@ -52,20 +100,17 @@ class Means(AbstractOutput):
     replicates: int | None = eqx.field(static=True)
 
     def of_tile(self, totals: Totals, records: None, indices: Array, positions: Array) -> PyTree:
-        return jax.tree.map(lambda x: moments_of_tile(x, indices < self.n, indices, self.replicates), tuple(totals))
+        return jax.tree.map(lambda x: _Tally.of_tile(x, indices < self.n, indices, self.replicates), tuple(totals))
 
     def join(self, parts: PyTree) -> PyTree:
-        return jax.tree.map(lambda moments: pool(moments, 1), parts, is_leaf=_is_moments)
+        return jax.tree.map(_Tally.joined, parts, is_leaf=_is_tally)
 
     def final(self, whole: PyTree) -> Found:
-        def estimate(moments: Moments) -> Estimate:
-            return Estimate(*mean_and_stderr(moments, self.replicates))
-
-        return Found(*jax.tree.map(estimate, whole, is_leaf=_is_moments))
+        return Found(*jax.tree.map(_Tally.estimate, whole, is_leaf=_is_tally))
 
 
-def _is_moments(node: object) -> bool:
-    return isinstance(node, Moments)
+def _is_tally(node: object) -> bool:
+    return isinstance(node, _Tally)
 
 
 class Measuring(eqx.Module):
@@ -97,8 +142,8 @@ class Measuring(eqx.Module):
         if not is_traced(rows):
             return _mean_on_host(np.asarray(rows), self.replicates)
         indices = jnp.arange(rows.shape[-1], dtype=jnp.uint32)
-        moments = moments_of_tile(jnp.moveaxis(rows, -1, 1), jnp.ones_like(indices, bool), indices, self.replicates)
-        return Estimate(*mean_and_stderr(moments, self.replicates))
+        counted = jnp.ones_like(indices, bool)
+        return _Tally.of_tile(jnp.moveaxis(rows, -1, 1), counted, indices, self.replicates).estimate()
 
 
 @np.errstate(invalid="ignore", over="ignore")
@@ -114,4 +159,6 @@ def _mean_on_host(rows: Float[np.ndarray, "*policies n"], replicates: int | None
         return Estimate(value.astype(dtype), np.full(value.shape, np.inf, dtype))
     samples -= samples.mean(-1, keepdims=True)
     stderr = np.sqrt(np.einsum("...n,...n", samples, samples) / (count * (count - 1)))
+    if replicates is not None:
+        stderr = np.maximum(stderr, _least_stderr(of_samples(rows)))
     return Estimate(value.astype(dtype), stderr.astype(dtype))

@@ -21,25 +21,23 @@ from pacjax._stats.summary import Summary, Tilt, merge, singletons, with_skew
 class PrefixMoments(AbstractOutput):
     """The mean return and its standard error on the first `sizes` scenarios: (P, *sizes, *players).
 
-    Attributes:
-        replicates: those of the scenarios, if they are not independent.
+    The standard error is that of independent scenarios.
     """
 
     records: ClassVar[int] = Keep.NOTHING
     reduces: ClassVar[bool] = True
     sizes: UInt32[Numbers, "*sizes"]
-    replicates: int | None = eqx.field(static=True, default=None)
 
     def of_tile(self, totals: Totals, records: None, indices: Array, positions: Array) -> Moments:
         size_axes = tuple(range(2, 2 + self.sizes.ndim))
         in_prefix = indices.reshape(-1, *(1,) * self.sizes.ndim) < self.sizes
-        return moments_of_tile(jnp.expand_dims(totals.returns, size_axes), in_prefix, indices, self.replicates)
+        return moments_of_tile(jnp.expand_dims(totals.returns, size_axes), in_prefix, indices, None)
 
     def join(self, parts: Moments) -> Moments:
         return pool(parts, 1)
 
     def final(self, whole: Moments) -> tuple[Array, Array]:
-        return mean_and_stderr(whole, self.replicates)
+        return whole.mean, whole.stderr
 
 
 def moments_of_tile(
@@ -64,15 +62,6 @@ def _by_replicate(x: Float[Array, "..."], indices: Array, replicates: int) -> Fl
     """Consecutive scenarios in rows, filled with zeros. A column is one replicate, from that of the first scenario."""
     padding = [(0, 0), (0, -len(indices) % replicates)] + [(0, 0)] * (x.ndim - 2)
     return jnp.pad(x, padding).reshape(len(x), -1, replicates, *x.shape[2:])
-
-
-def mean_and_stderr(whole: Moments, replicates: int | None) -> tuple[Array, Array]:
-    """The estimate from the joined `moments_of_tile` of all scenarios."""
-    if replicates is None:
-        return whole.mean, whole.stderr
-    # The scenarios of one replicate depend on each other, so only the replicates' means tell the error.
-    means = Moments((whole.count > 0).astype(whole.mean.dtype), whole.mean, jnp.zeros((), whole.mean.dtype))
-    return pool(whole, 1).mean, pool(means, 1).stderr
 
 
 class Drawn(NamedTuple):

@@ -107,14 +107,48 @@ def over_keys(model, policy, key, keys, n):
 @pytest.mark.slow
 @pytest.mark.parametrize("n", [5, 200, 1024])
 def test_means_are_unbiased_and_standard_errors_honest(key, n):
-    """A sum of squares is smooth and additive, where a poor scramble shows most."""
+    """A sum of squares is smooth and additive, where a poor scramble shows most. So the floor is left out."""
     model = pj.Simulator(lambda u: 0, lambda state, action, u: (state, u * u), 1.0, time_limit=5)
-    value, stderr = over_keys(model, lambda state: 0, key, 600, n)
+    value, stated = over_keys(model, lambda state: 0, key, 600, n)
+    returns = jax.vmap(lambda key: pj.returns(model, lambda state: 0, pj.Scenarios(key, n, sobol=True)))
+    rows = np.asarray(returns(jax.random.split(key, 600)), float)
+    stderr = stats.sem([rows[:, first::16].mean(1) for first in range(min(n, 16))])
+    floor = rows.std(1) * np.minimum(1.5 * np.sqrt(4 + stats.skew(rows, 1) ** 2) / n, n**-0.5)
+    np.testing.assert_allclose(stated, np.maximum(stderr, floor), rtol=1e-3)
     error = value - 5 / 3
     assert abs(error.mean()) < 4 * error.std() / np.sqrt(600)
     # The ratio of variances has a standard error of 6%. Unequal replicates make the stated error too large.
     assert 0.8 < (stderr**2).mean() / (error**2).mean() < (1.2 if n in (5, 1024) else 1.7)
     assert (np.abs(error) <= stats.t.ppf(0.975, min(n, 16) - 1) * stderr).mean() > 0.92
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("blur", "coverage"), [(0, 0.9), (1e-3, 0.9), (1, 0.85)])
+def test_replicates_that_agree_on_a_yes_or_no_draw_still_have_an_error(key, blur, coverage):
+    """Each replicate has 64 points, so that most have the same count below these chances.
+
+    A wide blur hides some of a rare jump from the skew.
+    """
+    chances = (np.array([1, 19, 32])[:, None] + np.array([0.02, 0.1, 0.15, 0.2, 0.3, 0.9])[None]).ravel() / 64
+    model = pj.Simulator(lambda u: 0, lambda s, p, u: (s, 7 + (u[0] < p) + blur * u[1]), noise=2, time_limit=1)
+    policies = Function(lambda chance, state: chance, chances, batch_ndim=1)
+    value, stderr = over_keys(model, policies, key, 400, 1024)
+    error = value - (7 + chances + blur / 2)[None]
+    assert (np.abs(error) <= 2.13 * stderr).mean(0).min() > coverage
+    assert stderr.max() < 3 / 1024
+
+
+@pytest.mark.slow
+def test_the_floor_is_the_same_on_every_path_and_spares_constants(key):
+    model = pj.Simulator(lambda u: 0, lambda s, a, u: (s, 3.0 * (u < 0.25), {"sure": 0.1}), time_limit=1)
+    scenarios = pj.Scenarios(key, 4096, sobol=True)
+
+    def with_rows(scenarios):
+        return pj.evaluate(model, lambda s: 0, scenarios, measures=[pj.measures.CVaR(0.1)])
+
+    for result in pj.evaluate(model, lambda s: 0, scenarios), with_rows(scenarios), jax.jit(with_rows)(scenarios):
+        assert result.stderr == pytest.approx(1.5 * 3 / 4096, rel=1e-4)
+        assert result.metrics["sure"].stderr < 1e-12
 
 
 @pytest.mark.slow
