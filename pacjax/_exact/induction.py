@@ -41,8 +41,14 @@ class _Progress(NamedTuple):
     is_settled: Bool[Array, ""]
 
 
-def optimal_values(problem: Problem, steps: int) -> StateValues:
-    """The values at the first step alone. It keeps no actions, and stops once further steps would change nothing."""
+def optimal_values(problem: Problem, span: Span) -> StateValues:
+    """The values of `backward_induction` alone. It keeps no actions."""
+    values = _values_before(problem, jnp.zeros_like(problem.reward[:, 0]), span.steps - span.first_paid)
+    return _values_before(problem.paid_if(False), values, span.first_paid) if span.first_paid else values
+
+
+def _values_before(problem: Problem, last: StateValues, steps: int) -> StateValues:
+    """The optimal values this many steps before `last`. It stops once further steps would change nothing."""
     eps = jnp.finfo(problem.reward.dtype).eps
 
     def back(done: Array, stage: _Stage) -> _Stage:
@@ -58,7 +64,7 @@ def optimal_values(problem: Problem, steps: int) -> StateValues:
         has_no_period = jnp.abs(values.rounded - later) <= allowed
         return _Progress(state.done + length, values, (has_no_trend & has_no_period).all())
 
-    start = _Progress(jnp.int32(0), Precise.of(jnp.zeros_like(problem.reward[:, 0])), jnp.asarray(False))
+    start = _Progress(jnp.int32(0), Precise.of(last), jnp.asarray(False))
     return jax.lax.while_loop(lambda state: (state.done < steps) & ~state.is_settled, stretch, start).values.rounded
 
 

@@ -15,7 +15,7 @@ from pacjax._base.functions import replaced
 from pacjax._exact import discounted, finite, scales
 from pacjax._exact.chain import from_start
 from pacjax._exact.evaluation import Evaluation, gross_values
-from pacjax._exact.evaluators import counted_steps, evaluator_over, span_of
+from pacjax._exact.evaluators import evaluator_over, span_of
 from pacjax._exact.finite import Span
 from pacjax._exact.improvement import policy_iteration
 from pacjax._exact.induction import backward_induction, optimal_values
@@ -143,10 +143,10 @@ def solve_with_shortfalls(mdp: MDP) -> tuple[Solution, Float[Array, "S A"]]:
 def optimal_value(mdp: MDP, horizon: int | None = None) -> Float[Array, ""]:
     """`solve(mdp, horizon).value`, with no table of actions and no check for rewards that cancel."""
     objective = mdp.objective
-    steps = counted_steps(objective, horizon)
-    if steps is None or finite.outlasts_discount(steps, objective.discount):
+    span = span_of(objective, horizon)
+    if span is None or finite.outlasts_discount(span.steps, objective.discount):
         return _solve_endless(mdp, objective, MAX_ITERATIONS).solution.value
-    return raise_faults(*_finite_value(mdp, objective, steps))
+    return raise_faults(*_finite_value(mdp, objective, span))
 
 
 def _span_to_plan(mdp: MDP, objective: AbstractObjective, horizon: int | None) -> Span | None:
@@ -225,9 +225,9 @@ def _solve_finite(mdp: MDP, objective: AbstractObjective, span: Span) -> tuple[S
 
 
 @compiled
-def _finite_value(mdp: MDP, objective: AbstractObjective, steps: int) -> tuple[Float[Array, ""], list[Fault]]:
+def _finite_value(mdp: MDP, objective: AbstractObjective, span: Span) -> tuple[Float[Array, ""], list[Fault]]:
     units = _Units.of(mdp, objective)
-    values = optimal_values(units.problem(objective.discount), steps) / units.factor
+    values = optimal_values(units.problem(objective.discount), span) / span.divisor / units.factor
     return from_start(mdp, values), [scales.overflow(values)]
 
 

@@ -88,7 +88,7 @@ def _evaluation(
 ) -> Evaluation:
     tables = tables_of(model, "exact_value")
     objective = model.objective
-    if isinstance(objective, AbstractMean) and tables.dynamics.terminates:
+    if isinstance(objective, AbstractMean) and objective.time_limit is None and tables.dynamics.terminates:
         raise ValueError(ENDS)
     if horizon is not None:
         horizon = as_count("horizon", horizon, least=0)

@@ -4,7 +4,7 @@ from pacjax._base import schedule
 from pacjax._base.checks import ArrayInput, as_count, as_key, is_traced, require
 from pacjax._base.compiling import compiled, one_call
 from pacjax._explore.agent import METHODS, AbstractAgent, AbstractTabularAgent, refuse_overrides
-from pacjax._explore.optimum import optimum_of
+from pacjax._explore.optimum import optimum_in_window, optimum_of
 from pacjax._explore.problem import Problem, discount_of
 from pacjax._explore.result import Exploration
 from pacjax._explore.runs import Runs
@@ -12,8 +12,9 @@ from pacjax._explore.walk import Episodes, example_observation
 from pacjax._models.capabilities import num_actions_of, require_usual_weights, tables_of
 from pacjax._models.interface import AbstractModel, as_model
 from pacjax._models.tabular import AbstractTabular
-from pacjax._objectives.discount import NEGLIGIBLE_SHARE
+from pacjax._objectives.discount import NEGLIGIBLE_SHARE, Discount
 from pacjax._objectives.interface import AbstractObjective
+from pacjax._objectives.windowed import WindowMean
 
 _USUAL_LENGTH = 1000
 """That of the paper's episodes."""
@@ -46,12 +47,14 @@ def explore(
         model: any model of one player with integer actions and a discount below 1. If it hides its state, the agent
             takes observations for states. An MDP, or a model whose `tables` are one, also gets exact values and costs.
             In a cost model the agent is paid minus the cost, so `q_max` and `q` have that sign.
+            With `Windowed`, returns and exact values are means over the window, and the agent learns from every step
+            with the discount of the model inside.
         agent: the agent. If its settings are arrays, each combination gets `runs` runs.
         key: a JAX random key.
         episodes: episodes in a run.
         episode_length: the steps after which an episode is cut off, which the agent does not take for a termination.
             By default 1,000, or more if later steps hold over 1e-4 of the discount's weight. A time limit of the model
-            cuts it short.
+            cuts it short. With `Windowed` it is `warm_up + steps`, and may not be less.
         runs: the number of runs.
         agents: concurrent agents in each run. They walk their own copies of the model in step, and
             share one learner, which takes in all their samples before it updates its values.
@@ -65,7 +68,7 @@ def explore(
         The return of every episode, and what each run has learnt.
 
     Raises:
-        TypeError: for a game, `AverageReward` or `Windowed`, if a size is unknown, or if the agent is of a subclass
+        TypeError: for a game or `AverageReward`, if a size is unknown, or if the agent is of a subclass
             that overrides a method such as `act`.
         ValueError: if the discount is 1, the model's steps do not fit the sizes, or value iteration does not converge.
 
@@ -81,7 +84,8 @@ def explore(
     refuse_overrides(agent, "explore", *METHODS)
     require_usual_weights(model, "explore")
     tables = tables_of(model, "explore") if model.is_tabular else None
-    problem = _problem(model, tables, num_states, num_actions)
+    discount = discount_of(model)
+    problem = _problem(model, tables, discount, num_states, num_actions)
     mdp = tables.dynamics if tables is not None and tables.shows_state else None
     if mdp is not None and mdp.mask is not None and not isinstance(agent, AbstractTabularAgent):
         problem = require(problem, mdp.mask, "Approximation units do not support masks: state {}, action {} is masked.")
@@ -95,10 +99,16 @@ def explore(
     runs = as_count("runs", runs)
     checkpoints = _evenly_spaced(as_count("checkpoints", checkpoints), episodes)
 
-    optimum = None if mdp is None else optimum_of(mdp, model.objective, length)
+    objective = model.objective
+    window = objective.counted(length) if isinstance(objective, WindowMean) else None
+    optimum = None
+    if mdp is not None:
+        optimum = optimum_of(mdp, objective, length) if window is None else optimum_in_window(mdp, objective, discount)
     course = Episodes(
         model=model,
-        objective=model.objective,
+        objective=objective,
+        discount=discount,
+        window=window,
         key=as_key(key),
         shortfall=None if optimum is None else optimum.shortfall,
         count=episodes,
@@ -109,7 +119,7 @@ def explore(
     job = Runs(episodes=course, agent=agent, problem=problem, mdp=mdp, runs=runs, checkpoints=checkpoints, delay=delay)
     outcome = schedule.run(job, progress=progress)
     return Exploration(
-        returns=outcome.scores.discounted_return,
+        returns=outcome.scores.episode_return,
         steps=outcome.scores.steps,
         cost=None if optimum is None else outcome.scores.cost,
         greedy_value=outcome.greedy_value,
@@ -119,13 +129,15 @@ def explore(
         checkpoints=checkpoints,
         optimal_return=None if optimum is None else optimum.episode_return,
         episode_length=length,
-        time_limit=model.objective.time_limit,
+        time_limit=objective.time_limit,
+        quantity=None if window is None else objective.quantity,
     )
 
 
-def _problem(model: AbstractModel, tables: AbstractTabular | None, num_states: object, num_actions: object) -> Problem:
+def _problem(
+    model: AbstractModel, tables: AbstractTabular | None, discount: Discount, num_states: object, num_actions: object
+) -> Problem:
     """What the agent is told: by the model's tables, or else by the user."""
-    discount = discount_of(model)
     if tables is None:
         actions = num_actions_of(model) if num_actions is None else num_actions
         if actions is None:

@@ -29,9 +29,7 @@ class Optimum(NamedTuple):
 def optimum_of(mdp: MDP, objective: AbstractObjective, episode_length: int) -> Optimum:
     """For episodes that are cut off at the time limit or before."""
     model = endless(mdp, objective.discount, objective.cost)
-    # This raises if rewards cancel so far that any figure from them would be rounding error.
-    solution, shortfall = solve_with_shortfalls(model)
-    endless_value = solution.value
+    endless_value, shortfall = _solved(model)
 
     def value_of(steps: int | None) -> Float[Array, ""]:
         if steps is None or _rest_is_negligible(model, steps, endless_value):
@@ -39,13 +37,25 @@ def optimum_of(mdp: MDP, objective: AbstractObjective, episode_length: int) -> O
         return optimal_value(model, steps)
 
     value = value_of(objective.time_limit)
-    if model.mask is not None:
-        shortfall = jnp.where(model.mask, shortfall, 0)
     return Optimum(
         value=value,
         episode_return=value if episode_length == objective.time_limit else value_of(episode_length),
         shortfall=shortfall,
     )
+
+
+def optimum_in_window(mdp: MDP, window: AbstractObjective, discount: Discount) -> Optimum:
+    """The best mean over a window. Shortfalls are those of the problem that an agent learns, with this discount."""
+    _, shortfall = _solved(endless(mdp, discount, window.cost))
+    value = optimal_value(replaced(mdp, own_objective=window))
+    return Optimum(value=value, episode_return=value, shortfall=shortfall)
+
+
+def _solved(model: MDP) -> tuple[Float[Array, ""], Float[Array, "S A"]]:
+    """The optimal value, and the shortfalls."""
+    # This raises if rewards cancel so far that any figure from them would be rounding error.
+    solution, shortfall = solve_with_shortfalls(model)
+    return solution.value, shortfall if model.mask is None else jnp.where(model.mask, shortfall, 0)
 
 
 def endless(mdp: MDP, discount: Discount, cost: bool) -> MDP:

@@ -8,6 +8,7 @@ from jaxtyping import Array, Bool, Float, Int, PyTree
 from pacjax._base.checks import ArrayInput, as_count, namespace, owned, require
 from pacjax._base.compiling import compiled
 from pacjax._base.functions import as_parameters
+from pacjax._models.built_in import AbstractWrapper
 from pacjax._models.capabilities import tables_of
 from pacjax._models.interface import AbstractModel, as_model
 from pacjax._models.mdp import MDP
@@ -15,6 +16,7 @@ from pacjax._models.tables import as_flags
 from pacjax._models.tabular import AbstractTabular
 from pacjax._objectives.discount import Discount
 from pacjax._objectives.discounted import AbstractSum
+from pacjax._objectives.windowed import WindowMean
 
 _MOST_ACTIONS = 2**16
 """Ties are broken with 16 random bits."""
@@ -73,20 +75,22 @@ class Problem(eqx.Module):
 
 
 def discount_of(model: AbstractModel) -> Discount:
-    """The discount of the values that an agent would learn."""
+    """The discount of the values that an agent would learn. In a window it is that of the wrapped model."""
     objective = model.objective
-    if not isinstance(objective, AbstractSum):
-        raise TypeError(
-            "The agents learn discounted values, so they do not take AverageReward or Windowed. Pass the model that it "
-            "wraps. What they learn there can then be evaluated on the wrapper."
-        )
-    return objective.discount
+    if isinstance(objective, AbstractSum):
+        return objective.discount
+    if isinstance(objective, WindowMean) and isinstance(model, AbstractWrapper):
+        return discount_of(model.model)
+    raise TypeError(
+        "The agents learn discounted values, so they do not take AverageReward. Pass the model that it wraps, or "
+        "Windowed(model, steps, warm_up) to score each episode by its mean reward."
+    )
 
 
 def _below_one(discount: Discount) -> Float[Array, ""]:
     message = (
         "Optimistic value iteration needs a discount below 1, even under a time limit, since an agent's values do not "
-        "depend on the time. A model's with_discount gives it one."
+        "depend on the time. A model's with_discount gives it one. For Windowed, give it to the model inside."
     )
     return require(discount.value, namespace(discount.value).less(discount.value, 1), message)
 

@@ -23,7 +23,7 @@ class Exploration(report.AbstractReport):
     """What happened in each run. A sweep's axes come first. With several agents, figures are per agent.
 
     Attributes:
-        returns: each episode's discounted return.
+        returns: each episode's discounted return, or for `Windowed` its mean over the window.
         steps: each episode's length.
         cost: each episode's cost of exploration, for an MDP: the sum over its steps t of
             `(V*(s) - Q*(s, a)) * (1 + discount + ... + discount^t)`, with the optimal values of episodes that are never
@@ -40,6 +40,7 @@ class Exploration(report.AbstractReport):
             episodes are cut off before their rewards have ceased to count.
         episode_length: the steps after which episodes were cut off.
         time_limit: the model's time limit, if it has one.
+        quantity: for `Windowed`, what returns and values are; else `None`. `cost` and `q` are discounted even then.
 
     Example:
         >>> model = pj.domains.lottery(discount=0.5)
@@ -60,6 +61,7 @@ class Exploration(report.AbstractReport):
     optimal_return: Float[Array, "..."] | None = None
     episode_length: int | None = eqx.field(static=True, default=None)
     time_limit: int | None = eqx.field(static=True, default=None)
+    quantity: str | None = eqx.field(static=True, default=None)
 
     __repr__ = report.AbstractReport.__repr__
 
@@ -72,6 +74,10 @@ class Exploration(report.AbstractReport):
         runs, episodes = self.returns.shape[-2:]
         length = "" if self.episode_length is None else f" of at most {self.episode_length:,} steps"
         text = f"Means over {runs:,} runs of {episodes:,} episodes{length}."
+        if self.quantity is not None:
+            optimum = "" if self.optimal_value is None else f" The optimal value is {self.optimal_value:.6g}."
+            learnt = "Agents learn discounted values, and any cost of exploration is against that optimum."
+            return f"{text}\nA return is the {self.quantity}.{optimum}\n{learnt}"
         if self.optimal_value is None:
             return text
         limit = "" if self.time_limit is None else f" up to the time limit of {self.time_limit:,} steps"
@@ -129,7 +135,8 @@ class Exploration(report.AbstractReport):
             report.draw_band(ax, episodes, mean, mean - margin, mean + margin, label=_legend(label, setting))
         if quantity != "cost" and self.optimal_value is not None:
             ax.axhline(self._optimum_of(quantity), color="black", linestyle=":", linewidth=1)
-        ax.set(xlabel="episode", ylabel=_AXIS_LABELS[quantity])
+        labels = _AXIS_LABELS | {"returns": self.quantity or _AXIS_LABELS["returns"]}
+        ax.set(xlabel="episode", ylabel=labels[quantity])
         return ax
 
     def _optimum_of(self, quantity: str) -> float:

@@ -18,6 +18,7 @@ from pacjax._explore.cells import Cells
 from pacjax._explore.learner import Failures, Learner, Sample, noting
 from pacjax._models.interface import AbstractModel, Step
 from pacjax._models.steps import NOT_A_FLAG, checked_step
+from pacjax._objectives.discount import Discount
 from pacjax._objectives.interface import AbstractObjective
 from pacjax._sampling import hashing
 from pacjax._simulate.lanes import blank_noise, start
@@ -33,6 +34,8 @@ class Episodes(eqx.Module):
     """What is the same for all runs.
 
     Attributes:
+        discount: that of the values which agents learn.
+        window: the steps whose mean reward is an episode's return, if that is not a discounted sum.
         shortfall: V*(s) - Q*(s, a), if the model is an MDP.
         count: the episodes in a run.
         length: the ticks after which an episode is cut off.
@@ -41,6 +44,8 @@ class Episodes(eqx.Module):
 
     model: AbstractModel
     objective: AbstractObjective
+    discount: Discount
+    window: range | None = eqx.field(static=True)
     key: PRNGKeyArray
     shortfall: Float[Array, "S A"] | None
     count: int = eqx.field(static=True)
@@ -57,7 +62,7 @@ class Episodes(eqx.Module):
 class Scores(NamedTuple):
     """What is summed over an episode's turns. A walk holds them stacked, so that one write stores all three."""
 
-    discounted_return: Array
+    episode_return: Array
     steps: Array
     cost: Array
 
@@ -170,7 +175,9 @@ class Walker:
         shortfall = (
             0 if table is None else take(table, sample.observation.astype(jnp.int32) * table.shape[1] + sample.action)
         )
-        return Scores(discounted_return=walk.weight * reward, steps=jnp.ones_like(reward), cost=walk.span * shortfall)
+        window = self.episodes.window
+        paid = walk.weight * reward if window is None else jnp.where(walk.tick >= window.start, reward / len(window), 0)
+        return Scores(episode_return=paid, steps=jnp.ones_like(reward), cost=walk.span * shortfall)
 
     def _scored(self, walk: Walk, acts: Bool[Array, " L"], scores: Scores) -> Walk:
         gains = jnp.where(acts, jnp.stack(scores), 0)
@@ -181,7 +188,7 @@ class Walker:
         return walk._replace(running=jnp.where(acts, running, walk.running), lost=jnp.where(acts, lost, walk.lost))
 
     def _ticked(self, walk: Walk, ticked: Bool[Array, " L"]) -> Walk:
-        discount = self.episodes.objective.discount
+        discount = self.episodes.discount
         tick = walk.tick + ticked.astype(jnp.int32)
         if self.episodes.are_long:
             # `discount.power` would call `pow` for each lane, which does not vectorise and slows a turn by a quarter.

@@ -1,6 +1,5 @@
 """The average reward a step, in place of the discounted sum."""
 
-import abc
 import math
 
 from jaxtyping import Array, Float, PyTree
@@ -16,21 +15,6 @@ from pacjax._objectives.mean import AbstractMean
 ENDS = "The average reward is for episodes that never end, but this model's can."
 
 
-class AbstractAveraged(AbstractWrapper):
-    """A model whose return is a mean over steps. An episode that ended early would have no such mean."""
-
-    @property
-    @abc.abstractmethod
-    def _why_no_end(self) -> str:
-        """The error for a model whose episodes can end."""
-
-    def step(self, state: PyTree, action: PyTree, noise: Draws) -> Step:
-        step = read_step(self.model.step(state, action, noise))
-        if step.done is not None:
-            raise ValueError(self._why_no_end)
-        return step
-
-
 def as_summed(model: object) -> AbstractModel:
     """A user's model, whose return must not be a mean yet."""
     model = as_model(model)
@@ -39,7 +23,7 @@ def as_summed(model: object) -> AbstractModel:
     return model
 
 
-class AverageReward(AbstractAveraged):
+class AverageReward(AbstractWrapper):
     """A model whose return is the mean reward a step, after a burn-in. Use it in place of `model`.
 
     `evaluate` estimates that mean over its horizon. `exact_value`, `certify` and `select` refer to the gain,
@@ -102,9 +86,11 @@ class AverageReward(AbstractAveraged):
         """
         return self.average.burn_in(horizon)
 
-    @property
-    def _why_no_end(self) -> str:
-        return ENDS
+    def step(self, state: PyTree, action: PyTree, noise: Draws) -> Step:
+        step = read_step(self.model.step(state, action, noise))
+        if step.done is not None:
+            raise ValueError(ENDS)
+        return step
 
 
 def _as_mixing(mixing: ArrayInput) -> Float[Array, "2"]:

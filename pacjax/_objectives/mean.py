@@ -13,7 +13,7 @@ from pacjax._objectives.ranges import Range, RewardRanges, Scales
 
 
 class AbstractMean(AbstractObjective):
-    """The mean of the rewards of some consecutive steps, in an episode that never ends."""
+    """The mean of the rewards of some consecutive steps. Those after the end of an episode are 0."""
 
     @abc.abstractmethod
     def counted(self, horizon: int) -> range:
@@ -43,7 +43,13 @@ class AbstractMean(AbstractObjective):
     def remainder(self, rewards: RewardRanges, start: int | Int[Array, ""], horizon: int) -> Range:
         counted = self.counted(horizon)
         left = counted.stop - jnp.clip(start, counted.start, counted.stop)
-        return range_of_one(rewards).times(left / len(counted))
+        whole = range_of_one(rewards).times(left / len(counted))
+        if rewards.going is None or rewards.ending is None:
+            return whole
+        # The reward of an ending is paid at most once.
+        going_on = rewards.going.hull(Range.zero()).times(left / len(counted))
+        last = rewards.ending.hull(Range.zero()).times(1 / len(counted))
+        return whole.meet(going_on.plus(last))
 
     def scales(self, rewards: RewardRanges, horizon: int) -> Scales:
         each = range_of_one(rewards)
@@ -60,7 +66,9 @@ class AbstractMean(AbstractObjective):
 
 
 def range_of_one(rewards: RewardRanges) -> Range:
-    """The range of one reward: that of a step which goes on, or else that of sums, since it is a sum over one step."""
+    """The range of what one step counts for. Failing that of a reward it is that of sums, since it is one too."""
     each = rewards.sums if rewards.going is None else rewards.going
     assert each is not None
-    return each
+    if not rewards.can_end:
+        return each
+    return each.hull(rewards.ending or each).hull(Range.zero())

@@ -68,11 +68,6 @@ def test_a_short_horizon_is_an_error_in_every_verb(key):
 
 
 def test_what_has_no_mean_over_the_window_is_refused(key):
-    with pytest.raises(ValueError, match="can end"):
-        pj.Windowed(problem(ends=0.5).model(), 5)
-    ending = pj.Simulator(lambda u: 0, lambda t, action, u: (t + 1, 1.0, t > 2))
-    with pytest.raises(ValueError, match="can end"):
-        pj.evaluate(pj.Windowed(ending, 5), idle, pj.Scenarios(key, 2))
     with pytest.raises(ValueError, match="ends after 8 steps, but the model's time limit is 7"):
         pj.Windowed(clock(time_limit=7), 5, 3)
     assert pj.Windowed(clock(time_limit=9), 5, 3).time_limit == 8
@@ -86,8 +81,90 @@ def test_what_has_no_mean_over_the_window_is_refused(key):
         pj.Windowed(clock(), 0)
     with pytest.raises(ValueError, match="warm_up must be between 0"):
         pj.Windowed(clock(), 5, -1)
-    with pytest.raises(TypeError, match="do not take AverageReward or Windowed"):
-        pj.explore(pj.Windowed(TASK.model(), 5), pj.RMax(m=1, q_max=10.0), key)
+    with pytest.raises(ValueError, match="discount below 1.*the model inside"):
+        pj.explore(pj.Windowed(TASK.model(), 5), pj.RandomWalk(), key)
+    with pytest.raises(ValueError, match="needs a horizon of 8, not 5"):
+        pj.explore(pj.Windowed(TASK.model().with_discount(0.5), 5, 3), pj.RandomWalk(), key, episode_length=5)
+
+
+ENDED = "0 once an episode has ended"
+
+
+def stopping(last):
+    """Pays 1 a step, and ends with step `last`."""
+    return pj.Simulator(
+        lambda u: 0, lambda t, action, u: (t + 1, 1.0, t >= last, {"t": t}), 0.5, reward_range=(1, 1), num_actions=1
+    )
+
+
+def test_steps_after_the_end_count_as_zero_and_results_say_so(key):
+    result = pj.evaluate(pj.Windowed(stopping(4), 5, 3), lambda t: 0, pj.Scenarios(key, 2))
+    assert result.value == pytest.approx(2 / 5)
+    assert result.metrics["t"].value == pytest.approx((3 + 4) / 5)
+    assert ENDED in result.summary()
+    for endless in clock(), pj.domains.inventory(), pj.domains.queue_admission(), TASK.model():
+        assert ENDED not in pj.Windowed(endless, 5).objective.quantity
+    steered = pj.Simulator(lambda u: 0, lambda t, action, u: (t + 1, action["pay"], action["stop"]))
+    assert ENDED in pj.Windowed(steered, 5).objective.quantity
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("last", "wanted"), [(1, 0), (4, 0.4), (100, 1)])
+def test_certificates_allow_for_the_zeros_after_an_end(key, last, wanted):
+    """The declared range of a reward leaves 0 out."""
+    model = pj.Windowed(stopping(last), 5, 3)
+    certificate = pj.certify(model, lambda t: 0, key, 1000)
+    assert wanted - 0.02 < certificate.lower <= wanted <= certificate.upper < wanted + 0.02
+    assert ENDED in certificate.summary()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("steps", "warm_up"), [(5, 3), (300, 40)])
+def test_every_verb_means_the_same_by_an_end(key, steps, warm_up):
+    task = problem(discount=1.0, ends=0.1 if steps == 5 else 0.02)
+    model = pj.Windowed(task.model(), steps, warm_up)
+    policies = Tabular(TABLES)
+    wanted = window_values(task, TABLES, steps, warm_up)
+    assert (np.abs(wanted - window_values(TASK, TABLES, steps, warm_up)) > 1e-3).any()
+    np.testing.assert_allclose(pj.exact_value(model, policies), wanted, atol=1e-6)
+    np.testing.assert_allclose(value_by_doubling(model, policies, steps + warm_up), wanted, atol=1e-5)
+    assert_agrees(pj.evaluate(model, policies, pj.Scenarios(key, 2000)), wanted)
+    solution = pj.solve(model)
+    np.testing.assert_allclose(solution.q, best_q(task, steps, warm_up), atol=1e-5)
+    certificate = pj.certify(model, policies, key, 2000)
+    assert ((certificate.lower <= wanted) & (wanted <= certificate.upper)).all()
+    selection = pj.select(model, policies, key, 0.05)
+    assert wanted[selection.index] >= wanted.max() - 0.05
+    assert all(ENDED in result.summary() for result in (solution, certificate, selection))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("ends", [0, 0.1])
+def test_explore_scores_the_window_and_learns_with_the_discount(key, ends, tmp_path):
+    task = problem(discount=1.0, ends=ends)
+    inner = task.model().with_discount(0.8)
+    model = pj.Windowed(inner, 5, 3)
+    agent = pj.RMax(m=2, q_max=20.0)
+    result = pj.explore(model, agent, key, episodes=20, runs=64, checkpoints=2)
+    plain = pj.explore(inner, agent, key, episodes=20, episode_length=8, runs=64, checkpoints=2)
+    for name in "q", "cost", "steps":
+        np.testing.assert_allclose(getattr(result, name), getattr(plain, name), rtol=1e-5)
+    greedy = window_values(task, np.asarray(result.policy.probabilities), 5, 3)
+    np.testing.assert_allclose(result.greedy_value[:, -1], greedy, atol=1e-5)
+    assert result.optimal_value == result.optimal_return == pytest.approx(float(pj.solve(model).value), abs=1e-6)
+    assert "reward a step in steps 3 to 7" in result.summary()
+    pj.save(result, tmp_path / "result.npz")
+    assert pj.load(tmp_path / "result.npz").summary() == result.summary()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("steps", "warm_up", "last"), [(5, 3, 100), (5, 3, 4), (3000, 1000, 10**6)])
+def test_explored_returns_are_means_over_the_window(key, steps, warm_up, last):
+    counting = pj.Simulator(lambda u: 0, lambda t, action, u: (t + 1, t, t >= last), 0.5, observe=lambda t: 0)
+    model = pj.Windowed(counting, steps, warm_up)
+    result = pj.explore(model, pj.RandomWalk(), key, episodes=2, runs=2, agents=2, num_states=1, num_actions=2)
+    counted = np.arange(warm_up, warm_up + steps)
+    np.testing.assert_allclose(result.returns, (counted * (counted <= last)).mean(), rtol=1e-6)
 
 
 @pytest.mark.parametrize(

@@ -129,7 +129,7 @@ KINDS = (
     direct("discounted", Discounted, "discount cost"),
     direct("time-limited", TimeLimited, "discount cost time_limit"),
     direct("average", Average, "mixing burn_in cost", attributes={"burn_in": "fixed_burn_in"}),
-    direct("window mean", WindowMean, "steps warm_up cost"),
+    direct("window mean", WindowMean, "steps warm_up cost can_end"),
     direct("reward bounds", RewardBounds, "reward_range return_range reward_std"),
     # A successor's sign bit is set if the outcome ends the episode.
     direct(

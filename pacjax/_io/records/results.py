@@ -31,7 +31,7 @@ KINDS = (
         "exploration",
         Exploration,
         "returns steps cost greedy_value q unit_policy optimal_value checkpoints "
-        "optimal_return episode_length time_limit",
-        absent={"optimal_return": None, "episode_length": None, "time_limit": None},
+        "optimal_return episode_length time_limit quantity",
+        absent={"optimal_return": None, "episode_length": None, "time_limit": None, "quantity": None},
     ),
 )
