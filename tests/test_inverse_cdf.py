@@ -1,4 +1,4 @@
-"""How the draws read their input. tests/sampling compares their laws with SciPy's."""
+"""How the draws read their input. test_laws.py and tests/sampling compare their laws with SciPy's."""
 
 import jax
 import jax.numpy as jnp
@@ -21,6 +21,14 @@ DRAWS = {
     "geometric": lambda u: inverse_cdf.geometric(u, 0.5),
     "poisson": lambda u: inverse_cdf.poisson(u, 3),
     "binomial": lambda u: inverse_cdf.binomial(u, 3, 0.5),
+    "gamma": lambda u: inverse_cdf.gamma(u, 4),
+    "beta": lambda u: inverse_cdf.beta(u, 2, 5),
+    "lognormal": inverse_cdf.lognormal,
+    "weibull": lambda u: inverse_cdf.weibull(u, 2),
+    "triangular": lambda u: inverse_cdf.triangular(u, 0, 1, 2),
+    "negative binomial": lambda u: inverse_cdf.negative_binomial(u, 3, 0.5),
+    "empirical": lambda u: inverse_cdf.empirical(u, [1, 2]),
+    "scipy": inverse_cdf.SciPyTable(stats.expon()),
 }
 
 

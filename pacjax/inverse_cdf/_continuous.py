@@ -186,7 +186,7 @@ def triangular(u: ArrayInput, low: ArrayInput, mode: ArrayInput, high: ArrayInpu
 def unit_normal(noise: Array) -> Float[Array, "..."]:
     below = share_below(noise)
     # The law is symmetric, so work in the nearer tail, where floats are finest.
-    in_lower_tail = ndtri(jnp.minimum(below, share_above(noise)))
+    in_lower_tail = ndtri(jnp.where(below < 0.5, below, share_above(noise)))
     return jnp.where(below < 0.5, 1.0, -1.0) * in_lower_tail
 
 

@@ -122,8 +122,8 @@ def negative_binomial(u: ArrayInput, successes: ArrayInput, p: ArrayInput) -> In
         ValueError: if `successes` is outside [0, 1e15], `p` is outside [1e-6, 1], or the mean is above 1e7.
 
     Example:
-        >>> print(pj.inverse_cdf.negative_binomial([0.01, 0.5, 0.99], 4, 0.5))
-        [ 0  3 13]
+        >>> print(pj.inverse_cdf.negative_binomial([0.01, 0.6, 0.99], 4, 0.5))
+        [ 0  4 13]
     """
     noise = discrete_noise(u, successes, p)
     sizes = _Parameter("successes", successes, _is_dispersion, "in [0, 1e15]")

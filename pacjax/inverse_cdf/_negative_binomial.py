@@ -4,6 +4,7 @@ A gamma law with the same three moments comes within a few counts of the answer.
 law's, since P(X <= k) = P(Beta(successes, k + 1) <= p). From there a short walk adds up masses inwards.
 """
 
+import functools
 from typing import NamedTuple
 
 import jax
@@ -13,7 +14,7 @@ from jaxtyping import Array, Int
 from pacjax.inverse_cdf._densities import Beta
 from pacjax.inverse_cdf._gamma_beta import solved_gamma
 from pacjax.inverse_cdf._noise import as_bits, share_above, share_below
-from pacjax.inverse_cdf._solver import log_halves, log_tail
+from pacjax.inverse_cdf._solver import log_share
 
 _TINY = 1e-15
 
@@ -28,6 +29,14 @@ class _Cut(NamedTuple):
     """Of the count on its inner side."""
 
 
+class _Retreat(NamedTuple):
+    """The search for a cut that is further out than the answer."""
+
+    cut: _Cut
+    stride: Array
+    is_inside: Array
+
+
 @jax.jit
 def solved_negative_binomial(noise: Array, successes: Array, p: Array, q: Array) -> Int[Array, "..."]:
     """The quantile, where q = 1 - p."""
@@ -38,6 +47,8 @@ def solved_negative_binomial(noise: Array, successes: Array, p: Array, q: Array)
     is_zero = (successes == 0) | (q == 0)
     successes = jnp.maximum(successes, _TINY)
     q = jnp.maximum(q, _TINY)
+    # From here on, floats skip whole numbers and a walk would stall.
+    largest_whole = 2 / jnp.finfo(share.dtype).eps
 
     def log_ratio(k: Array) -> Array:
         """Of P(k + 1) to P(k)."""
@@ -46,32 +57,29 @@ def solved_negative_binomial(noise: Array, successes: Array, p: Array, q: Array)
     def cut_at(k: Array) -> _Cut:
         density = Beta(successes, k + 1)
         d = jnp.log(p * (k + 1) / (q * successes))
-        whole = jnp.logaddexp(*log_halves(density))
-        log_next = density.log(d) - whole - jnp.log(k + 1)
-        return _Cut(k, jnp.exp(log_tail(density, d, outwards) - whole), log_next - jnp.where(is_upper, log_ratio(k), 0))
+        log_next = density.log(d) - density.log_whole() - jnp.log(k + 1)
+        return _Cut(k, jnp.exp(log_share(density, d, outwards)), log_next - jnp.where(is_upper, log_ratio(k), 0))
 
-    def is_inside(cut: _Cut) -> Array:
-        """Whether the answer is beyond this cut."""
-        return (cut.tail > share) & (is_upper | (cut.k > 0))
-
-    def retreat(carry: tuple[_Cut, Array]) -> tuple[_Cut, Array]:
-        cut, stride = carry
-        return cut_at(jnp.where(is_inside(cut), jnp.maximum(cut.k + outwards * stride, 0), cut.k)), 4 * stride
+    def retreat(search: _Retreat) -> _Retreat:
+        k = jnp.maximum(search.cut.k + outwards * search.stride, 0)
+        cut = cut_at(jnp.where(search.is_inside, k, search.cut.k))
+        return _Retreat(cut, 4 * search.stride, (cut.tail > share) & (is_upper | (cut.k > 0)))
 
     def can_advance(cut: _Cut) -> Array:
-        return (cut.tail + jnp.exp(cut.log_mass) <= share) & (~is_upper | (cut.k > 0)) & (cut.k < cut.k + 1)
+        has_room = (~is_upper | (cut.k > 0)) & (cut.k < largest_whole)
+        return has_room & (cut.tail + jnp.exp(cut.log_mass) <= share)
 
     def advance(cut: _Cut) -> _Cut:
         k = cut.k - outwards
         moved = _Cut(k, cut.tail + jnp.exp(cut.log_mass), cut.log_mass - outwards * log_ratio(k))
-        return jax.tree.map(lambda new, old: jnp.where(can_advance(cut), new, old), moved, cut)
+        return jax.tree.map(functools.partial(jnp.where, can_advance(cut)), moved, cut)
 
     guess = jnp.maximum(jnp.round(_three_moments(bits, successes, p, q)), 0)
-    unknown = _Cut(guess, jnp.ones_like(guess), jnp.zeros_like(guess))
-    outside, _ = jax.lax.while_loop(
-        lambda carry: is_inside(carry[0]).any() | (carry[1] == 2), retreat, (unknown, jnp.array(2, guess.dtype))
-    )
+    unknown = _Cut(guess, jnp.zeros_like(guess), jnp.zeros_like(guess))
+    first = _Retreat(unknown, jnp.array(2, guess.dtype), jnp.ones(guess.shape, bool))
+    outside = jax.lax.while_loop(lambda search: search.is_inside.any(), retreat, first).cut
     cut = jax.lax.while_loop(lambda cut: can_advance(cut).any(), advance, outside)
+    # Only at k = 0 can a lower cut hold more than the share.
     count = jnp.where(is_upper | (cut.tail > share), cut.k, cut.k + 1)
     return jnp.where(is_zero, 0, count).astype(jnp.int32)
 

@@ -1,11 +1,13 @@
-"""Quantiles of a log-concave density whose shapes are traced.
+"""Tails and quantiles of a log-concave density whose shapes are traced.
 
-The mass of a tail is a Gauss-Legendre sum, whose cost does not depend on the shapes, as that of a series or a continued
-fraction would. Its logarithm is concave, and Halley's method solves for it in two or three steps. `sign` is 1 for what
-lies above a point, and -1 for what lies below.
+A march starts so far out that a rough estimate of the mass beyond will do, and adds Gauss-Legendre panels inwards. Their
+number does not grow with the shapes, as the terms of a series or a continued fraction would. For a quantile, Halley's
+method on the logarithm of the mass aims each panel, and three or four reach it.
+
+`sign` is 1 for the mass above a point, and -1 for that below. A position is `sign * d`, so it grows outwards.
 """
 
-import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -14,84 +16,68 @@ import numpy as np
 from jaxtyping import Array
 
 from pacjax._base.backend import on_cpu
-from pacjax.inverse_cdf._densities import Density, Side
+from pacjax.inverse_cdf._densities import Bend, Density
 
-_MOST_STEPS = 30
-_BISECTIONS = 9
-"""They find a distance to within a few percent."""
+_MOST_PANELS = 64
 
 
 class _Precision(NamedTuple):
     nodes: int
     depth: float
-    """A tail is summed until its log density has fallen by this much."""
+    """A march starts where the logarithm of the mass is this much below its goal's."""
     residual: float
-    """The search ends with the step from a log mass that is this close. What is left is about its cube."""
+    """It ends with Halley's step from a logarithm that is this close, which leaves about its cube."""
 
 
-_PRECISIONS = {np.dtype("float32"): _Precision(24, 16.0, 1e-2), np.dtype("float64"): _Precision(96, 34.0, 1e-4)}
+_PRECISIONS = {np.dtype("float32"): _Precision(8, 8.0, 1e-2), np.dtype("float64"): _Precision(16, 24.0, 1e-4)}
 
 
-def log_tail(density: Density, d: Array, sign: Array) -> Array:
-    """The logarithm of the mass on one side of `d`."""
-    precision = _PRECISIONS[d.dtype]
-    lower, upper = density.sides()
-    ahead = Side(*(jnp.where(sign > 0, *pair) for pair in zip(upper, lower, strict=True)))
-    behind = Side(*(jnp.where(sign > 0, *pair) for pair in zip(lower, upper, strict=True)))
-
-    # From here on, positions are counted in the direction of the tail. Any cuts would do, so they have no gradient.
-    start = sign * d
-    top = jnp.maximum(start, 0)
-    bend_start = jax.lax.stop_gradient(jnp.maximum(start, -behind.start))
-    bend_end = jax.lax.stop_gradient(jnp.maximum(start, ahead.start))
-    peak = jax.lax.stop_gradient(density.log(sign * top))
-    faded = top + _distance(jax.lax.stop_gradient(density), sign * top, sign, peak - precision.depth)
-    length = jnp.maximum(jnp.minimum(bend_end, faded) - bend_start, 0)
-
-    # The straight parts on either side of the bend have closed forms. They are two more nodes, one at each end.
-    rising = -jnp.expm1(-behind.rate * (bend_start - start)) / behind.rate
-    falling = 1 / ahead.rate
-
-    def add(total: Array, node: _Node) -> tuple[Array, None]:
-        position = jnp.where(node.is_last, bend_end, bend_start + length * node.place)
-        weight = jnp.where(node.is_first, rising, jnp.where(node.is_last, falling, length * node.weight))
-        return total + weight * jnp.exp(density.log(sign * position) - peak), None
-
-    nodes = _nodes(precision.nodes, d.dtype)
-    total, _ = jax.lax.scan(add, jnp.zeros_like(length), nodes, unroll=1 if on_cpu() else 13)
-    return peak + jnp.log(total)
+class _March(NamedTuple):
+    position: Array
+    log_mass: Array
+    """Of all that is further out."""
 
 
-def log_halves(density: Density) -> tuple[Array, Array]:
-    """The logarithms of the masses below and above the mode."""
-    least = density.least_shape()
-    signs = jnp.array([-1, 1], least.dtype)
-    below, above = jax.vmap(lambda sign: log_tail(density, jnp.zeros_like(least), sign))(signs)
-    return below, above
+_Aim = Callable[[_March, Bend], tuple[Array, Array]]
+"""Gives the step inwards that is wanted, and whether it needs no panel because it is the last."""
+
+
+def log_share(density: Density, d: Array, sign: Array) -> Array:
+    """The logarithm of the share of the law on one side of `d`. It can be differentiated forwards by the shapes."""
+    goal = sign * d
+
+    def aim(march: _March, bend: Bend) -> tuple[Array, Array]:
+        return march.position - goal, march.position <= goal
+
+    fall = -density.log(sign * jnp.maximum(goal, 0))
+    start = _start(density, sign, fall + _PRECISIONS[d.dtype].depth + 2)
+    # Only the straight part can start inside the goal, and there the mass is exponential too.
+    log_mass = start.log_mass - density.straight(sign).rate * jnp.maximum(goal - start.position, 0)
+    end = _march(density, sign, _March(jnp.maximum(goal, start.position), log_mass), aim)
+    return end.log_mass - density.log_whole()
 
 
 @jax.custom_jvp
 def quantile(density: Density, share: Array, sign: Array) -> Array:
-    """The point with this share of the mass on the side of `sign`. The share is in (0, 1/2]."""
-    below, above = log_halves(density)
-    target = jnp.log(share) + jnp.logaddexp(below, above)
-    residual = _PRECISIONS[share.dtype].residual
+    """The point with this share of the law on the side of `sign`. The share is in (0, 1/2]."""
+    precision = _PRECISIONS[share.dtype]
+    log_whole = density.log_whole()
+    goal = jnp.log(share) + log_whole
 
-    def improve(search: _Search) -> _Search:
-        mass = log_tail(density, search.d, sign)
-        gap = mass - target
-        hazard = jnp.exp(density.log(search.d) - mass)
-        curvature = 1 + sign * density.slope(search.d) / hazard
-        # Far from the root, Halley's correction is limited so that the step stays near Newton's.
-        step = gap / hazard / jnp.clip(1 + gap * curvature / 2, 0.5, 2)
-        d = jnp.where(search.is_open, search.d + sign * step, search.d)
-        return _Search(d, search.is_open & (abs(gap) > residual), search.steps + 1)
+    def aim(march: _March, bend: Bend) -> tuple[Array, Array]:
+        gap = goal - march.log_mass
+        hazard = jnp.exp(density.log(sign * march.position) - march.log_mass)
+        # Far from the goal, Halley's correction is limited so that the step stays near Newton's.
+        correction = jnp.clip(1 - gap * (1 + sign * bend.slope / hazard) / 2, 0.5, 2)
+        return gap / hazard / correction, abs(gap) < precision.residual
 
-    def goes_on(search: _Search) -> Array:
-        return search.is_open.any() & (search.steps < _MOST_STEPS)
-
-    first = _first_guess(density, share, sign, odds=sign * (above - below))
-    return jax.lax.while_loop(goes_on, improve, _Search(first, jnp.ones(first.shape, bool), jnp.int32(0))).d
+    # Outwards from the mode, the mass falls at least as fast as the density. A long other side may hold most of it.
+    rate = density.straight(sign).rate
+    other_side = jnp.maximum(log_whole + jnp.log(jnp.minimum(rate, 1)) - 1, 0)
+    start = _start(density, sign, jnp.maximum(-jnp.log(share) - other_side, 0) + precision.depth)
+    # Only the straight part can start inside the goal, and there the mass is exponential too.
+    position = start.position + jnp.maximum(start.log_mass - goal, 0) / rate
+    return sign * _march(density, sign, _March(position, jnp.minimum(start.log_mass, goal)), aim).position
 
 
 @quantile.defjvp
@@ -100,65 +86,70 @@ def _(primals: tuple[Density, Array, Array], tangents: tuple[Density, Array, Arr
     density, share, sign = primals
     density_change, share_change, _ = tangents
     d = quantile(density, share, sign)
-
-    def log_share(density: Density) -> tuple[Array, Array]:
-        mass = log_tail(density, d, sign)
-        return mass - jnp.logaddexp(*log_halves(density)), mass
-
-    # Each partial derivative is taken forwards, so that a backward pass stores one array for it, and not one a node.
-    shapes, structure = jax.tree.flatten(density)
     surplus = -share_change / share
-    mass = None
-    for index, change in enumerate(jax.tree.leaves(density_change)):
-        unit = structure.unflatten(jnp.full_like(shape, place == index) for place, shape in enumerate(shapes))
-        _, partial, mass = jax.jvp(log_share, (density,), (unit,), has_aux=True)
+    # Each partial derivative is taken forwards, so that a backward pass need not go through the loop.
+    for index, change in enumerate(density_change):
+        unit = density._make(jnp.full_like(shape, place == index) for place, shape in enumerate(density))
+        _, partial = jax.jvp(lambda density: log_share(density, d, sign), (density,), (unit,))
         surplus = surplus + partial * change
-    return d, surplus * sign * jnp.exp(mass - density.log(d))
+    return d, sign * surplus * jnp.exp(jnp.log(share) + density.log_whole() - density.log(d))
 
 
-class _Search(NamedTuple):
-    d: Array
-    is_open: Array
-    """A finished entry stays where it is, so that its result does not depend on the others."""
-    steps: Array
+def _start(density: Density, sign: Array, fall: Array) -> _March:
+    """Where the log density has fallen this much, or where it gets straight if that comes first."""
+    straight = density.straight(sign)
+    bound = jnp.minimum(density.beyond(fall, sign), straight.start)
+    # On a concave function, Newton's step from outside stays outside.
+    closer = bound + jnp.minimum(fall + density.log(sign * bound), 0) / abs(density.bend(sign * bound).slope)
+    is_straight = ~(closer < straight.start) | (straight.start <= 0)
+    position = jax.lax.stop_gradient(jnp.where(is_straight, straight.start, closer))
+
+    # Birnbaum's estimate of a Gaussian's density over its tail, for the Gaussian with this slope and curvature.
+    slope, curvature = density.bend(sign * position)
+    hazard = jnp.where(is_straight, straight.rate, (abs(slope) + jnp.sqrt(slope**2 + 4 * curvature)) / 2)
+    return _March(position, density.log(sign * position) - jnp.log(hazard))
 
 
-class _Node(NamedTuple):
-    place: np.ndarray
-    weight: np.ndarray
-    is_first: np.ndarray
-    is_last: np.ndarray
+def _march(density: Density, sign: Array, start: _March, aim: _Aim) -> _March:
+    """Take the steps that `aim` wants, cut to what a panel can sum. A finished entry stays, whatever the others do."""
+    straight_from = -density.straight(-sign).start
+
+    def plan(march: _March) -> tuple[Array, Array]:
+        bend = density.bend(sign * march.position)
+        step, is_last = aim(march, bend)
+        width = _width(bend, is_straight=march.position < straight_from)
+        return jax.lax.stop_gradient(jnp.where(is_last, step, jnp.minimum(step, width))), ~is_last & ~jnp.isnan(step)
+
+    def advance(carry: tuple[_March, Array, Array, Array]) -> tuple[_March, Array, Array, Array]:
+        march, step, is_open, panels = carry
+        moved = _March(march.position - step, _add_panel(density, sign, march, step))
+        march = jax.tree.map(lambda new, old: jnp.where(is_open, new, old), moved, march)
+        return march, *plan(march), panels + 1
+
+    def goes_on(carry: tuple[_March, Array, Array, Array]) -> Array:
+        _, _, is_open, panels = carry
+        return is_open.any() & (panels < _MOST_PANELS)
+
+    end, step, _, _ = jax.lax.while_loop(goes_on, advance, (start, *plan(start), jnp.int32(0)))
+    return end._replace(position=end.position - step)
 
 
-def _nodes(count: int, dtype: np.dtype) -> _Node:
-    """Gauss-Legendre on (0, 1), between two nodes that stand for the straight parts."""
-    places, weights = np.polynomial.legendre.leggauss(count)
-    order = np.arange(count + 2)
-    return _Node(
-        np.pad((places + 1) / 2, 1).astype(dtype), np.pad(weights / 2, 1).astype(dtype), order == 0, order > count
-    )
+def _width(bend: Bend, is_straight: Array) -> Array:
+    """How long a panel may be. The limits are for an exponential, a Gaussian, and a curvature that grows as exp(d)."""
+    curved = jnp.minimum(4 * jax.lax.rsqrt(bend.curvature), 2.5 + 0.5 * jnp.log1p(1 / bend.curvature))
+    return jnp.minimum(11 / abs(bend.slope), jnp.where(is_straight, jnp.inf, curved))
 
 
-def _first_guess(density: Density, share: Array, sign: Array, odds: Array) -> Array:
-    """Where the density has fallen as much as the mass beyond must. That is exact for an exponential tail.
+def _add_panel(density: Density, sign: Array, march: _March, step: Array) -> Array:
+    """The logarithm of the mass after a step inwards."""
+    places, weights = np.polynomial.legendre.leggauss(_PRECISIONS[step.dtype].nodes)
+    # The step as it is once the position is rounded.
+    half = (march.position - (march.position - step)) / 2
 
-    `odds` is the logarithm of the mass on the mode's side of `sign`, over that on its other side.
-    """
-    outwards = -jax.nn.softplus(-odds) - jnp.log(share)
-    backwards = -jax.nn.softplus(odds) - jnp.log1p(-share)
-    side = jnp.where(outwards > 0, sign, -sign)
-    fall = jnp.where(outwards > 0, outwards, backwards)
-    return side * _distance(density, jnp.zeros_like(fall), side, -fall)
+    def add(total: Array, node: Array) -> tuple[Array, None]:
+        place, weight = node
+        return total + weight * jnp.exp(density.log(sign * (march.position - half * place)) - march.log_mass), None
 
-
-def _distance(density: Density, start: Array, sign: Array, level: Array) -> Array:
-    """A little more than the distance from `start` to where the log density falls to `level`."""
-    log_shape = jnp.log(density.least_shape())
-    nearest = -jnp.maximum(log_shape / 2, 0) - 5
-    furthest = -jnp.minimum(log_shape, log_shape / 2) + math.log(800)
-
-    def halve(turn: Array, log_distance: Array) -> Array:
-        nearer = log_distance - (furthest - nearest) / (2 << turn)
-        return jnp.where(density.log(start + sign * jnp.exp(nearer)) <= level, nearer, log_distance)
-
-    return jnp.exp(jax.lax.fori_loop(0, _BISECTIONS, halve, jnp.broadcast_to(furthest, level.shape)))
+    nodes = np.stack([places + 1, weights], 1).astype(step.dtype)
+    total, _ = jax.lax.scan(add, jnp.zeros_like(step), nodes, unroll=not on_cpu())
+    return march.log_mass + jnp.log1p(half * total)
