@@ -205,7 +205,8 @@ def _lognormal(noise: Array, mu: Array, sigma: Array) -> Float[Array, "..."]:
 
 @jax.jit
 def _weibull(noise: Array, shape: Array, scale: Array) -> Float[Array, "..."]:
-    return scale * unit_exponential(noise) ** (1 / shape)
+    # On CPU, XLA vectorises these two, but not a power.
+    return scale * jnp.exp(jnp.log(unit_exponential(noise)) / shape)
 
 
 @jax.jit

@@ -130,7 +130,7 @@ def _draw(curve: Curve, noise: Array) -> Float[Array, "..."]:
 
     start = take(curve.knots, cell)
     rise = take(curve.knots, cell + 1) - start
-    value = start + rise * progress([take(bend, cell) for bend in curve.bends], t)
+    value = stage(start + rise * progress([take(bend, cell) for bend in curve.bends], t))
     if noise.dtype == jnp.uint32:
         return value
     end = jnp.where(is_upper, curve.support[..., 1], curve.support[..., 0])
