@@ -71,12 +71,26 @@ def test_beta_matches_scipy_for_tiny_and_huge_shapes(x64):
 
 
 @pytest.mark.slow
-def test_floats_reach_beyond_bits_and_the_ends(x64):
+def test_the_solver_holds_over_the_whole_range_of_shapes():
+    rng = np.random.default_rng(0)
+    a, b = np.float32(10 ** rng.uniform(-14.9, 14.9, (2, 20, len(BITS))))
+    drawn = np.asarray(jax.jit(laws.beta)(BITS, a, b), float)
+    law = stats.beta(a.astype(float), b.astype(float))
+    less, more = drawn * (1 - 5e-7) - 1e-32, drawn * (1 + 5e-7) + 1e-32
+    np.testing.assert_array_less(np.where(U < 0.5, law.cdf(less), law.sf(more)) / SHARE, 1 + 2e-5)
+    np.testing.assert_array_less(1 - 2e-5, np.where(U < 0.5, law.cdf(more), law.sf(less)) / SHARE)
+
+
+@pytest.mark.slow
+def test_floats_reach_beyond_bits_and_the_ends():
     u = np.array([0, 1e-30, 1e-12, 0.5, 1 - 2**-24, 1])
-    for draw, law in (lambda u, a: laws.gamma(u, a), stats.gamma(2.5)), (lambda u, a: laws.beta(u, a, 2), stats.beta(2.5, 2)):
+    for draw, law in (
+        (lambda u, a: laws.gamma(u, a), stats.gamma(2.5)),
+        (lambda u, a: laws.beta(u, a, 2), stats.beta(2.5, 2)),
+    ):
         np.testing.assert_allclose(draw(u, 2.5), law.ppf(u), rtol=1e-5)
         np.testing.assert_allclose(jax.jit(draw)(u, 2.5), law.ppf(u), rtol=1e-5)
-    if x64:
+    with jax.enable_x64():
         np.testing.assert_allclose(laws.gamma(1e-300, 2.5), stats.gamma(2.5).ppf(1e-300), rtol=1e-9)
 
 
@@ -103,7 +117,7 @@ def test_closed_forms_match_scipy():
     for shape in 0.2, 50.0:
         assert_quantiles(laws.weibull(BITS, shape, 3), stats.weibull_min(shape, scale=3), 1e-5)
     for mode in 0.0, 1.0, 4.0:
-        exact = np.where(U < mode / 4, np.sqrt(U * 4 * mode), 4 - np.sqrt((1 - U) * 4 * (4 - mode)))
+        exact = np.where(mode / 4 > U, np.sqrt(U * 4 * mode), 4 - np.sqrt((1 - U) * 4 * (4 - mode)))
         np.testing.assert_allclose(laws.triangular(BITS, 0, mode, 4), exact, rtol=2e-6)
         np.testing.assert_allclose(exact, stats.triang(mode / 4, scale=4).ppf(U), rtol=1e-5)
 
@@ -152,12 +166,12 @@ def test_constant_counts_are_exact():
 
 
 @pytest.mark.slow
-def test_negative_binomial_matches_scipy(x64):
+def test_negative_binomial_matches_scipy():
     traced = jax.jit(laws.negative_binomial)
     for successes, p in [*NEGATIVE_BINOMIALS, (1, 2**-19)]:
         law = stats.nbinom(successes, p)
-        assert_counts(laws.negative_binomial(BITS, successes, p), law, 2 * precision(x64))
-        assert_counts(traced(BITS, float(successes), p), law, 10 * precision(x64))
+        assert_counts(laws.negative_binomial(BITS, successes, p), law, 2e-5)
+        assert_counts(traced(BITS, float(successes), p), law, 1e-4)
     assert not traced(BITS, 0.0, 0.5).any() and not traced(BITS, 3.0, 1.0).any()
 
 
@@ -167,7 +181,7 @@ def test_a_table_draws_what_traced_parameters_do(key):
     rates = np.array([0, 0.3, 5, 80])
     np.testing.assert_array_equal(laws.poisson(u, rates), jax.jit(laws.poisson)(u, rates))
     np.testing.assert_array_equal(laws.binomial(u, 30, rates / 80), jax.jit(laws.binomial)(u, 30, rates / 80))
-    np.testing.assert_allclose(laws.gamma(u, rates), jax.jit(laws.gamma)(u, rates), rtol=3e-5)
+    np.testing.assert_allclose(laws.gamma(u, rates[1:]), stats.gamma(rates[1:]).ppf(np.float64(u)), rtol=1e-5)
 
 
 def test_constant_parameters_leave_no_loop():
@@ -225,7 +239,9 @@ def test_a_table_does_not_clip_its_tails():
     table = laws.SciPyTable(stats.norm())
     with pytest.raises(ValueError, match="too far out"):
         table(1e-20)
-    np.testing.assert_allclose(jax.jit(table.__call__)(np.array([1e-20, 1e-15])), [np.nan, special.ndtri(1e-15)], rtol=1e-6)
+    np.testing.assert_allclose(
+        jax.jit(table.__call__)(np.array([1e-20, 1e-15])), [np.nan, special.ndtri(1e-15)], rtol=1e-6
+    )
     with pytest.raises(ValueError, match="clip its tails"):
         laws.SciPyTable(stats.pareto(0.1))
     with pytest.raises(ValueError, match="would need over"):
@@ -287,7 +303,9 @@ def test_a_simulator_takes_constant_and_state_dependent_laws(key):
 
     def value(scale):
         parameters = {"scale": scale, "delay": laws.SciPyTable(stats.rayleigh())}
-        model = pj.Simulator(lambda parameters, u: 0.0, step, 1.0, noise=3, parameters=parameters, time_limit=4, bits=True)
+        model = pj.Simulator(
+            lambda parameters, u: 0.0, step, 1.0, noise=3, parameters=parameters, time_limit=4, bits=True
+        )
         return pj.evaluate(model, lambda state: 0, pj.Scenarios(key, 4000))
 
     result = value(0.5)

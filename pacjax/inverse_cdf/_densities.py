@@ -1,8 +1,8 @@
 """The gamma and beta densities, in coordinates where they are log-concave for all shapes.
 
 The coordinate d is the logarithm of a gamma variable, or the log-odds of a beta one, less its mode. The density is
-scaled to 1 at d = 0. Its logarithm is a sum of terms of one sign, so huge shapes lose no digits. `sign` is 1 for the side
-above the mode, and -1 for the side below.
+scaled to 1 at d = 0. Its logarithm is a sum of terms of one sign, so huge shapes lose no digits. `sign` is 1 for the
+side above the mode, and -1 for the side below.
 """
 
 import math
@@ -77,7 +77,9 @@ class Beta(NamedTuple):
         p, q = self._means()
         # Past the cap one exponential is all that counts, so its logarithm goes on in a straight line.
         past_cap = jnp.maximum(jnp.maximum(-p * d, q * d) - _LARGEST_EXPONENT, 0)
-        excess = q * _excess(-p * d - past_cap) + p * _excess(q * d - past_cap)
+        excess = q * _excess(jnp.minimum(-p * d, _LARGEST_EXPONENT)) + p * _excess(
+            jnp.minimum(q * d, _LARGEST_EXPONENT)
+        )
         return -(self.a + self.b) * (jnp.log1p(excess) + past_cap)
 
     def log_whole(self) -> Array:

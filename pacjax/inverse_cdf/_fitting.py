@@ -1,14 +1,16 @@
 """Fit polynomials to one half of a continuous law's quantile function, on the host.
 
-The variable is the share s of the law that lies further out. It runs from 1/2 down through octaves, each of which is cut
-into equal blocks. A block is halved, all over, until polynomials fit its cells. So a float's bits give its cell.
+The variable is the share s of the law that lies further out. It runs from 1/2 down through octaves, each of which is
+cut into equal blocks. A block is halved, all over, until polynomials fit its cells. So a float's bits give its cell.
 """
 
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int
+
+from pacjax._base.checks import Numbers
 
 BLOCK_BITS = 2
 """An octave has 2^BLOCK_BITS blocks."""
@@ -22,7 +24,7 @@ Quantile = Callable[[np.ndarray], np.ndarray]
 
 
 class Half(NamedTuple):
-    """Cells from the median outwards. At t in [0, 1) of its way, a cell has covered `progress(bends, t)` of its rise."""
+    """Cells from the median outwards. At t of its way, a cell has covered `progress(bends, t)` of its rise."""
 
     halvings: Int[np.ndarray, " blocks"]
     knots: Float[np.ndarray, " knots"]
@@ -32,7 +34,7 @@ class Half(NamedTuple):
     """The largest relative error in s that was found, besides the rounding of a value."""
 
 
-def progress(bends: "list | np.ndarray", t: "np.ndarray") -> "np.ndarray":
+def progress(bends: Sequence[Array] | np.ndarray, t: Numbers) -> Any:
     """t + t (1 - t) p(2t - 1), where p has the coefficients `bends`. It takes NumPy and JAX arrays alike."""
     polynomial = bends[-1]
     for bend in bends[-2::-1]:

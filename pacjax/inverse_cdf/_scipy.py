@@ -28,8 +28,9 @@ _UNREACHED = 2.0**-33
 class SciPyTable(eqx.Module):
     """A SciPy law of one variable, discrete or continuous, as a table. Build it outside `step`.
 
-    The table holds both tails as far as 32 bits of noise reach, or it raises. A continuous one goes on to 2^-53 if SciPy
-    does. A float `u` that is further out raises, or gives NaN if it is traced, but 0 and 1 give the ends of the support.
+    The table holds both tails as far as 32 bits of noise reach, or it raises. A continuous one goes on to 2^-53 if
+    SciPy does. There a float `u` that is further out raises, or gives NaN if it is traced, but 0 and 1 give the ends of
+    the support.
 
     Args:
         law: a frozen law such as `scipy.stats.t(5, scale=2)`, or a random variable such as `scipy.stats.Normal()`.
@@ -129,5 +130,5 @@ def _stairs(law: Law) -> Stairs:
             return stairs_from_masses(int(first), masses, max(below, 0), max(above, 0))
         reach *= 2
     raise ValueError(
-        f"A table of {law.name} would need over {_MOST_VALUES:,} values to hold its tails down to 2^-33. Truncate the law."
+        f"A table of {law.name} would need over {_MOST_VALUES:,} values to hold its tails to 2^-33. Truncate it."
     )

@@ -1,12 +1,13 @@
 """Tails and quantiles of a log-concave density whose shapes are traced.
 
-A march starts so far out that a rough estimate of the mass beyond will do, and adds Gauss-Legendre panels inwards. Their
-number does not grow with the shapes, as the terms of a series or a continued fraction would. For a quantile, Halley's
-method on the logarithm of the mass aims each panel, and three or four reach it.
+A march starts so far out that a rough estimate of the mass beyond will do, and adds Gauss-Legendre panels inwards.
+Their number does not grow with the shapes, as the terms of a series or a continued fraction would. For a quantile,
+Halley's method on the logarithm of the mass aims each panel, and three or four reach it.
 
 `sign` is 1 for the mass above a point, and -1 for that below. A position is `sign * d`, so it grows outwards.
 """
 
+import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -36,6 +37,14 @@ class _March(NamedTuple):
     position: Array
     log_mass: Array
     """Of all that is further out."""
+
+
+class _Plan(NamedTuple):
+    march: _March
+    step: Array
+    needs_panel: Array
+    panels: Array
+    """How many have been added."""
 
 
 _Aim = Callable[[_March, Bend], tuple[Array, Array]]
@@ -114,24 +123,23 @@ def _march(density: Density, sign: Array, start: _March, aim: _Aim) -> _March:
     """Take the steps that `aim` wants, cut to what a panel can sum. A finished entry stays, whatever the others do."""
     straight_from = -density.straight(-sign).start
 
-    def plan(march: _March) -> tuple[Array, Array]:
+    def planned(march: _March, panels: Array) -> _Plan:
         bend = density.bend(sign * march.position)
-        step, is_last = aim(march, bend)
+        wanted, is_last = aim(march, bend)
         width = _width(bend, is_straight=march.position < straight_from)
-        return jax.lax.stop_gradient(jnp.where(is_last, step, jnp.minimum(step, width))), ~is_last & ~jnp.isnan(step)
+        step = jax.lax.stop_gradient(jnp.where(is_last, wanted, jnp.minimum(wanted, width)))
+        return _Plan(march, step, ~is_last & ~jnp.isnan(wanted), panels)
 
-    def advance(carry: tuple[_March, Array, Array, Array]) -> tuple[_March, Array, Array, Array]:
-        march, step, is_open, panels = carry
-        moved = _March(march.position - step, _add_panel(density, sign, march, step))
-        march = jax.tree.map(lambda new, old: jnp.where(is_open, new, old), moved, march)
-        return march, *plan(march), panels + 1
+    def advance(plan: _Plan) -> _Plan:
+        moved = _March(plan.march.position - plan.step, _add_panel(density, sign, plan.march, plan.step))
+        return planned(jax.tree.map(functools.partial(jnp.where, plan.needs_panel), moved, plan.march), plan.panels + 1)
 
-    def goes_on(carry: tuple[_March, Array, Array, Array]) -> Array:
-        _, _, is_open, panels = carry
-        return is_open.any() & (panels < _MOST_PANELS)
+    def goes_on(plan: _Plan) -> Array:
+        return plan.needs_panel.any() & (plan.panels < _MOST_PANELS)
 
-    end, step, _, _ = jax.lax.while_loop(goes_on, advance, (start, *plan(start), jnp.int32(0)))
-    return end._replace(position=end.position - step)
+    last = jax.lax.while_loop(goes_on, advance, planned(start, jnp.int32(0)))
+    # No valid input is known to use up the panels. One that did must not pass for an answer.
+    return _March(jnp.where(last.needs_panel, jnp.nan, last.march.position - last.step), last.march.log_mass)
 
 
 def _width(bend: Bend, is_straight: Array) -> Array:
