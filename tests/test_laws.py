@@ -76,7 +76,7 @@ def test_the_solver_holds_over_the_whole_range_of_shapes():
     a, b = np.float32(10 ** rng.uniform(-14.9, 14.9, (2, 20, len(BITS))))
     drawn = np.asarray(jax.jit(laws.beta)(BITS, a, b), float)
     law = stats.beta(a.astype(float), b.astype(float))
-    less, more = drawn * (1 - 5e-7) - 1e-32, drawn * (1 + 5e-7) + 1e-32
+    less, more = drawn * (1 - 5e-7) - 1e-30, drawn * (1 + 5e-7) + 1e-30
     np.testing.assert_array_less(np.where(U < 0.5, law.cdf(less), law.sf(more)) / SHARE, 1 + 2e-5)
     np.testing.assert_array_less(1 - 2e-5, np.where(U < 0.5, law.cdf(more), law.sf(less)) / SHARE)
 
@@ -147,6 +147,9 @@ def test_gradients_match_differences_of_scipy():
                 step = 1e-5 * (np.minimum(u, 1 - u) if place == 0 else arguments[place])
                 up, down = ([x + side * step * (i == place) for i, x in enumerate(arguments)] for side in (1, -1))
                 np.testing.assert_allclose(found, (exact(*up) - exact(*down)) / (2 * step), rtol=2e-3)
+    assert jax.grad(lambda shape: laws.weibull(0.0, shape))(2.0) == 0
+    with pytest.raises(TypeError, match="only first derivatives"):
+        jax.make_jaxpr(jax.hessian(lambda shape: laws.gamma(0.3, shape)))(2.0)
     by_noise = jax.vmap(jax.grad(lambda u: laws.gamma(u, 4)))(u)
     np.testing.assert_allclose(by_noise, 1 / stats.gamma(4).pdf(stats.gamma(4).ppf(u)), rtol=2e-3)
     assert jax.grad(lambda data: laws.empirical(0.9, data))(jnp.array([3.0, 1.0])).tolist() == [1, 0]

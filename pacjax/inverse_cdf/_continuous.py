@@ -205,8 +205,10 @@ def _lognormal(noise: Array, mu: Array, sigma: Array) -> Float[Array, "..."]:
 
 @jax.jit
 def _weibull(noise: Array, shape: Array, scale: Array) -> Float[Array, "..."]:
-    # On CPU, XLA vectorises these two, but not a power.
-    return scale * jnp.exp(jnp.log(unit_exponential(noise)) / shape)
+    wait = unit_exponential(noise)
+    # On CPU, XLA vectorises these two, but not a power. The logarithm of 0 would spoil the gradient.
+    power = jnp.exp(jnp.log(jnp.where(wait == 0, 1, wait)) / shape)
+    return scale * jnp.where(wait == 0, 0 * power, power)
 
 
 @jax.jit

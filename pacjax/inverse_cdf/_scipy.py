@@ -61,7 +61,7 @@ class SciPyTable(eqx.Module):
             # SciPy warns of far tails that it cannot compute. Its values are tested here.
             warnings.simplefilter("ignore")
             self.table, error = _tabulate(*read_laws(law))
-        self.error = np.float32(error)
+        self.error = np.array(error, np.float32)
 
     def __call__(self, u: ArrayInput) -> Real[Array, "..."]:
         """Draw from the law.

@@ -72,7 +72,8 @@ def _from_frozen(law: Any, shape: tuple[int, ...], index: tuple[int, ...], suppo
     if hasattr(law.dist, "xk") and not shape:
         shift = support[0] - law.dist.xk[0]
         listed = (law.dist.xk + (int(shift) if shift.is_integer() else shift), law.dist.pk)
-    return Law(name, support, hasattr(law.dist, "pmf"), *map(method, ("ppf", "isf", "cdf", "sf", "pmf")), listed)
+    below, above, cdf, survival, pmf = map(method, ("ppf", "isf", "cdf", "sf", "pmf"))
+    return Law(name, support, hasattr(law.dist, "pmf"), below, above, cdf, survival, pmf, listed)
 
 
 def _from_variable(law: Any, shape: tuple[int, ...], index: tuple[int, ...], support: tuple[float, float]) -> Law:

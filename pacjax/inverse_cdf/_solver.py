@@ -17,9 +17,11 @@ import numpy as np
 from jaxtyping import Array
 
 from pacjax._base.backend import on_cpu
+from pacjax._base.checks import refuse_gradient
 from pacjax.inverse_cdf._densities import Bend, Density
 
 _MOST_PANELS = 64
+_NO_SECOND_DERIVATIVE = "A gamma or beta draw with traced shapes has only first derivatives."
 
 
 class _Precision(NamedTuple):
@@ -95,11 +97,13 @@ def _(primals: tuple[Density, Array, Array], tangents: tuple[Density, Array, Arr
     density, share, sign = primals
     density_change, share_change, _ = tangents
     d = quantile(density, share, sign)
+    density = refuse_gradient(density, _NO_SECOND_DERIVATIVE)
+    point = refuse_gradient(d, _NO_SECOND_DERIVATIVE)
     surplus = -share_change / share
     # Each partial derivative is taken forwards, so that a backward pass need not go through the loop.
     for index, change in enumerate(density_change):
         unit = density._make(jnp.full_like(shape, place == index) for place, shape in enumerate(density))
-        _, partial = jax.jvp(lambda density: log_share(density, d, sign), (density,), (unit,))
+        _, partial = jax.jvp(lambda density: log_share(density, point, sign), (density,), (unit,))
         surplus = surplus + partial * change
     return d, sign * surplus * jnp.exp(jnp.log(share) + density.log_whole() - density.log(d))
 
@@ -158,6 +162,6 @@ def _add_panel(density: Density, sign: Array, march: _March, step: Array) -> Arr
         place, weight = node
         return total + weight * jnp.exp(density.log(sign * (march.position - half * place)) - march.log_mass), None
 
-    nodes = np.stack([places + 1, weights], 1).astype(step.dtype)
+    nodes = jnp.asarray(np.stack([places + 1, weights], 1), step.dtype)
     total, _ = jax.lax.scan(add, jnp.zeros_like(step), nodes, unroll=not on_cpu())
     return march.log_mass + jnp.log1p(half * total)

@@ -84,7 +84,7 @@ def _quotient(tops: Numbers, bottoms: Numbers) -> np.ndarray:
 @jax.jit
 def _draw(steps: Steps, bits: UInt32[Array, "..."]) -> Int[Array, "..."]:
     *laws, width = steps.last_bits.shape
-    row = np.arange(math.prod(laws), dtype=np.uint32).reshape(laws)
+    row = jnp.arange(math.prod(laws), dtype=jnp.uint32).reshape(laws)
     # `search` counts the entries up to its argument, and this needs those below the bits.
-    passed = search(steps.last_bits, row, bits - 1) - row * width
-    return steps.first + jnp.where(bits == 0, 0, passed).astype(jnp.int32)
+    passed = search(jnp.asarray(steps.last_bits), row, bits - 1) - row * width
+    return jnp.where(bits == 0, 0, passed).astype(jnp.int32) + steps.first
