@@ -220,9 +220,14 @@ def _steps(
 
     # 3. Rounding. Each step can also lose a number that is too small for a float.
     floats = jnp.finfo(real_dtype())
-    rounding = _ROUNDINGS * floats.eps * (scales.absolute_sum + noise) + floats.tiny * (
-        4 * scales.weight + 4.0 * horizon
-    )
+    tail = objective.tail(rewards.ranges, horizon)
+    absolute_sum = scales.absolute_sum
+    if rewards.ranges.going is not None:
+        # Rewards that all have one sign cannot cancel.
+        each = rewards.ranges.going.hull(rewards.ranges.ending or rewards.ranges.going)
+        has_one_sign = (each.low >= 0) | (each.high <= 0)
+        absolute_sum = jnp.minimum(absolute_sum, jnp.where(has_one_sign, rewards.returns.size + tail.size, jnp.inf))
+    rounding = _ROUNDINGS * floats.eps * (absolute_sum + noise) + floats.tiny * (4 * scales.weight + 4.0 * horizon)
 
     # 4. The sampler's resolution.
     resolution = rewards.resolution
@@ -234,7 +239,7 @@ def _steps(
     std = _std_of_return(returns.span / 2, noise, rewards)
 
     # 6. The value less the mean simulated return.
-    gap = objective.tail(rewards.ranges, horizon).widened(rounding + of_paths + of_rewards)
+    gap = tail.widened(rounding + of_paths + of_rewards)
 
     # 7. Nearby policies, which may take any action.
     sensitivity = objective.scales(rewards.ranges_anywhere, horizon).sensitivity
