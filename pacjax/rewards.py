@@ -38,16 +38,17 @@ _EVALUATIONS = 2**22
 class Random(eqx.Module):
     """The reward `quantile(u, *parameters)`, with `u` uniform on (0, 1). It may be unbounded.
 
-    Exact values rest on `mean`, and certificates on `bounds` or `variance`. Unless a table is traced, each entry of
-    these is tested against the quantile function, on a grid that spans the noise. For up to 1,000 entries the grid
-    shows an error in the mean of about a thousandth of the reward's range; for more it is coarser.
+    Exact values rest on `mean`. Certificates rest on `bounds`, or without them simulate `mean` in place of the reward.
+    Those that must draw it use `variance`. Unless a table is traced, each entry of these is tested against the quantile
+    function, on a grid that spans the noise. For up to 1,000 entries the grid shows an error in the mean of about a
+    thousandth of the reward's range; for more it is coarser.
 
     Args:
         quantile: the inverse CDF, as a pure JAX function of scalars.
         parameters: its parameters.
         mean: the expected reward.
         variance: the reward's variance or a bound on it, if known.
-        bounds: `(low, high)`, if the reward is bounded. Certificates then use them in place of the variance.
+        bounds: `(low, high)`, if the reward is bounded. Certificates then draw the reward, and use these.
         bits: hand `quantile` raw `uint32` bits, as `Simulator` can.
 
     Attributes:

@@ -1,6 +1,7 @@
 """What a policy may do on tables, with the probabilities left out."""
 
 import functools
+import math
 from typing import NamedTuple, cast
 
 import jax.numpy as jnp
@@ -14,8 +15,9 @@ from pacjax.policies._profile import Joint
 from pacjax.policies._tables import Table
 
 _LARGEST_SWEEP = 2**22
-_LARGEST_BATCH = 2**24
+_LARGEST_BATCH = 2**26
 """In flags. A controller that would take more is treated as if it could be in any node at any time."""
+_FEW_SIGNALS = 16
 
 
 class Habit(NamedTuple):
@@ -41,6 +43,13 @@ def sweep_cost(tables: AbstractTabular, memories: int) -> int:
     return mdp.successor.size * memories + tables.sensor.signal.size * mdp.num_actions * memories**2
 
 
+def is_too_blurred(tables: AbstractTabular, batch_size: int) -> bool:
+    """Whether a state has so many possible observations that to follow them would rival the simulation."""
+    signal = tables.sensor.signal
+    flags = batch_size * signal.size * tables.dynamics.num_actions
+    return signal.size > _FEW_SIGNALS * tables.dynamics.num_states and flags > _LARGEST_BATCH
+
+
 def habit_of(tables: AbstractTabular, policy: AbstractPolicy, batch_size: int) -> Habit:
     """That of one policy with tables, or of one profile over joint actions and observations."""
     fitted, _ = tables.fit(policy)  # The simulation names its faults.
@@ -48,12 +57,14 @@ def habit_of(tables: AbstractTabular, policy: AbstractPolicy, batch_size: int) -
     sensor = tables.sensor
     observations = np.arange(sensor.num_observations + sensor.blind_start)
 
-    memories = int(np.prod([member.num_nodes for member in members if isinstance(member, Controller)], dtype=object))
-    flags = batch_size * len(observations) * tables.dynamics.num_actions * memories**2
+    memories = math.prod(member.num_nodes for member in members if isinstance(member, Controller))
+    inputs = max(len(observations), math.prod(sensor.signal.shape[1:]))
+    flags = batch_size * inputs * tables.dynamics.num_actions * memories**2
     remembers = flags <= _LARGEST_BATCH and sweep_cost(tables, memories) <= _LARGEST_SWEEP
 
     habits = []
-    for member, actions, seen in zip(members, tables.seats.actions, tables.split_observation(observations), strict=True):
+    own_observations = tables.split_observation(observations)
+    for member, actions, seen in zip(members, tables.seats.actions, own_observations, strict=True):
         own = _of_member(member, actions, remembers=remembers)
         habits.append(own._replace(moves=own.moves[seen]) if tables.is_game else own)
     whole = functools.reduce(_side_by_side, habits)

@@ -15,7 +15,7 @@ from pacjax._base.backend import ceil_div, even_size, rows
 from pacjax._base.checks import Numbers, is_traced
 from pacjax._base.compiling import compiled
 from pacjax._guarantees import graph
-from pacjax._guarantees.habits import Habit, habit_of, sweep_cost
+from pacjax._guarantees.habits import Habit, habit_of, is_too_blurred, sweep_cost
 from pacjax._models.capabilities import tables_of
 from pacjax._models.interface import AbstractModel
 from pacjax._models.mdp import MDP
@@ -27,8 +27,9 @@ from pacjax.policies._tables import Deterministic, Tabular
 _CHUNK = 2**20
 """The entries that are read at once, over several policies."""
 _FLAGS_APART = (2**22, 2**27)
-"""Policies are kept apart if their flags are as few as the first, or a pass's allowance, and never beyond the second."""
+"""Policies are kept apart if their flags fit a pass's allowance, clipped to these."""
 _FEW = 4
+"""So many plain tables are searched on the host, however large the model is."""
 _EDGES_ON_HOST = 2**24
 """The policies' own searches may read this many entries there, or a pass's allowance."""
 
@@ -182,7 +183,10 @@ def _search_batch(
     cost = sweep_cost(tables, memories)
 
     def of_policy(policy: AbstractPolicy) -> Found:
-        return _search(tables, habit_of(tables, policy, batch.size), limit, sweeps_within(entries, cost))
+        habit = habit_of(tables, policy, batch.size)
+        if is_too_blurred(tables, batch.size):
+            return Found(jnp.broadcast_to(habit.plays.any(0), tables.dynamics.available.shape), jnp.asarray(False))
+        return _search(tables, habit, limit, sweeps_within(entries, cost))
 
     def add(union: Found, places: Int[Array, " size"]) -> tuple[Found, Found | None]:
         found = over_policies(of_policy, members_at(flat, places))()

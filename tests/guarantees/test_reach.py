@@ -56,6 +56,19 @@ def test_nor_a_difference_from_a_careful_baseline(key):
     assert (spans(against)[:2] < 11).all() and against.low[2] < -HUGE
 
 
+@pytest.mark.slow
+def test_nor_does_it_hold_up_a_race(key):
+    assert pj.select(ledge(HUGE), Deterministic([*CAREFUL, [2, 2, 2]]), key, 0.05).index == 1
+
+
+@pytest.mark.slow
+def test_many_policies_with_many_observations_keep_to_their_actions():
+    model = pj.POMDP(np.full((64, 3, 64), 1 / 64), np.full((64, 400), 1 / 400), np.tile([0, 1, -HUGE], (64, 1)), 0.8)
+    tables = np.random.default_rng(0).integers(2, size=(1000, 400))
+    tables[7, 399] = 2
+    assert np.flatnonzero(spans(premises(model, Deterministic(tables)).each) > 5.1).tolist() == [7]
+
+
 def parity(shift, state):
     return (state + shift) % 2
 
