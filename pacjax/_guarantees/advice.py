@@ -57,7 +57,7 @@ def _remedy(declarations: tuple[str, ...]) -> str:
     if not declarations:
         return f"Use more scenarios: {more}"
     if declarations == ("reward_range",):
-        tighter = "A return_range, if no episode can earn the extreme reward at every step, or a tighter reward_range"
+        tighter = "A return_range (if no episode earns the extreme reward at every step) or a tighter reward_range"
     elif "return_range" in declarations:
         tighter = "A tighter return_range"
     else:

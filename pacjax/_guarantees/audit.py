@@ -9,8 +9,9 @@ from pacjax._base.compiling import compiled
 from pacjax._stats.refutation import Declaration, Evidence, evidence_of, refuting_level
 
 _NOT_FINITE = (
-    " had a return that is outside any range, so no interval would hold: one of its rewards was outside the declared "
-    "reward_range, a metric was outside its metric_ranges, or one of these was not a finite number."
+    " had a return that is outside any range: it is NaN or infinite, so no interval would hold. Some step gave such a "
+    "number. Or, if the model declares ranges, a reward was outside the declared reward_range, or a metric outside its "
+    "metric_ranges."
 )
 _OUTSIDE = " had a return that is outside the declared range by {value:g}, so no interval would hold."
 _REFUTED = " had returns that refute what is declared of the rewards, so no interval would hold. "

@@ -22,6 +22,7 @@ from pacjax._stats.confidence import AbstractBound, History, Interval
 from pacjax._stats.moments import unit_of
 from pacjax.policies._functions import as_policy
 from pacjax.policies._interface import AbstractPolicy
+from pacjax.policies._names import Names
 
 
 class Identification(report.AbstractReport):
@@ -49,6 +50,11 @@ class Identification(report.AbstractReport):
 
     __repr__ = report.AbstractReport.__repr__
 
+    @property
+    def names(self) -> Names:
+        """The policies' parameters, by which tables and plots name them."""
+        return self.differences.names
+
     def summary(self) -> str:
         """The claim, how it was reached, and what it assumes."""
         each = self.differences
@@ -75,7 +81,19 @@ class Identification(report.AbstractReport):
         Returns:
             The axes.
         """
-        return self.differences.plot(ax, label=label)
+        each = self.differences
+        return self.names.plot(
+            ax,
+            each.value,
+            each.lower,
+            each.upper,
+            quantity="value less the unknown policy's",
+            band=f"and interval, δ = {claims.at_most(each.delta)}",
+            label=label,
+            is_game=each._is_game,
+            winner=int(self.index),
+            approximate=each.approximate,
+        )
 
     def _stack_shape(self) -> tuple[int, ...]:
         return self.index.shape
@@ -142,6 +160,7 @@ def identify(
     known = setup.known.of_differences()
     sampled = intervals.sample_fixed(source, setup.bound, known, setup.level(delta), n)
 
+    assert sampled.history is not None
     mismatch, index, epsilon = _nearest(sampled.history, sampled.interval, policies.batch_shape)
     subject = f"{setup.subject}, less the unknown policy's"
     found = Answer(sampled, known, scenarios, setup.bound.name, subject, setup.bound.scope)

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from pacjax._base import report
-from pacjax._base.checks import ArrayInput, as_count, is_traced, namespace, real_dtype
+from pacjax._base.checks import ArrayInput, Numbers, as_count, is_traced, namespace, real_dtype
 from pacjax._base.compiling import one_call
 from pacjax._guarantees import claims, means
 from pacjax._guarantees.arguments import as_source
@@ -85,7 +85,7 @@ class NashCertificate(report.AbstractReport):
 
     def table(self) -> report.Table:
         """Each player's policy, and its gain from the best switch."""
-        columns = {"policy": self.index}
+        columns = {"policy": np.array(self.index)}
         parameters = [Names.of(member).words() for member in self.policy.members]
         if any(parameters):
             columns["parameters"] = np.array(parameters)
@@ -197,7 +197,7 @@ def certify_nash(
     at_once = _as_gains(found.sampled.interval, game)
     one_each = _as_gains(found.among(len(sizes)), game)
     has_moved = rows != np.array(chosen)
-    value, lower, upper = _largest(at_once._replace(upper=one_each.upper), has_moved)
+    value, lower, upper = (_largest(gains, has_moved) for gains in at_once._replace(upper=one_each.upper))
     return NashCertificate(
         policy=profiles[chosen],
         value=value,
@@ -216,10 +216,11 @@ def _as_gains(differences: Interval, game: AbstractModel) -> Interval:
     return Interval(value, upper, lower)
 
 
-def _largest(gains: Interval, has_moved: Bool[np.ndarray, "switches players"]) -> Interval:
+def _largest(
+    gains: Float[Numbers, "switches players"], has_moved: Bool[np.ndarray, "switches players"]
+) -> Float[Array, " players"]:
     """Only the switcher's own gain counts, and staying gains exactly nothing."""
-    xp = namespace(gains)
-    return Interval(*(jnp.asarray(xp.where(has_moved, x, 0).max(0), real_dtype()) for x in gains))
+    return jnp.asarray(namespace(gains).where(has_moved, gains, 0).max(0), real_dtype())
 
 
 def _pilot(game: AbstractModel, profiles: Profile, source: object, n: int, horizon: int | None) -> Scenarios:

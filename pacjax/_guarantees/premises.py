@@ -17,7 +17,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 from pacjax._base.checks import Numbers, is_traced, namespace, real_dtype, require
 from pacjax._base.compiling import compiled
 from pacjax._guarantees.reach import Reach, allowance, chunks, reach_of
-from pacjax._guarantees.rewards import Rewards, Uncertifiable, from_declarations, from_tables
+from pacjax._guarantees.rewards import Rewards, Uncertifiable, declared_bounds, from_declarations, from_tables
 from pacjax._models.capabilities import require_usual_weights, tables_of
 from pacjax._models.interface import AbstractModel
 from pacjax._objectives.interface import AbstractObjective
@@ -146,8 +146,11 @@ def derive(
     With no `work`, nothing will be simulated, so no policy gets premises of its own.
     """
     require_usual_weights(model, "A certificate")
-    reach = reach_of(model, () if any_policy else batches, work) if model.is_tabular else None
-    if reach is not None and not work:
+    if not model.is_tabular:
+        declared_bounds(model)  # A trace that raises is not cached, so this is refused first.
+        return _derive(model, objective, batches, horizon, None, allowance(work))
+    reach = reach_of(model, () if any_policy else batches, work)
+    if not work:
         reach = reach._replace(by_each=None)
     return _derive(model, objective, batches, horizon, reach, allowance(work))
 
@@ -258,7 +261,9 @@ def _steps(
         assumptions=(*rewards.assumptions, *trusted),
         declarations=rewards.declarations,
     )
-    declared = Declaration(known.low, known.high, None if known.bounded else per_player(noise))
+    declared = Declaration(
+        per_player(returns.low), per_player(returns.high), None if known.bounded else per_player(noise)
+    )
     is_finite = jnp.isfinite(std + gap.span).all()
     is_consistent = ((returns.span >= 0) & (gap.span >= 0)).all()
     return Derived(known, declared, is_finite, is_consistent)

@@ -194,7 +194,7 @@ def _search_batch(
         return union, found if apart else None
 
     nothing = Found(jnp.zeros_like(tables.dynamics.available), jnp.asarray(True))
-    union, each = jax.lax.scan(add, nothing, chunks(batch.size, cost))
+    union, each = jax.lax.scan(add, nothing, jnp.asarray(chunks(batch.size, cost)))
     return union, jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2)[: batch.size], each)
 
 

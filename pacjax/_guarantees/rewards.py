@@ -13,7 +13,7 @@ from pacjax._base.functions import Pure, replaced
 from pacjax._guarantees import paths
 from pacjax._guarantees.watched import paid_metrics
 from pacjax._models.capabilities import bounds_of
-from pacjax._models.interface import AbstractModel
+from pacjax._models.interface import AbstractModel, RewardBounds
 from pacjax._models.tables import per_outcome
 from pacjax._models.tabular import AbstractTabular
 from pacjax._objectives.interface import AbstractObjective
@@ -74,11 +74,17 @@ class Rewards(NamedTuple):
     """The names of the user's declarations that these come from."""
 
 
-def from_declarations(model: AbstractModel, objective: AbstractObjective, horizon: int, *, can_end: bool) -> Rewards:
-    """For a model without tables. It is certified as it runs, so its draws have no error."""
+def declared_bounds(model: AbstractModel) -> RewardBounds:
+    """What a model without tables must declare."""
     declared = bounds_of(model)
     if declared is None:
         raise Uncertifiable(_UNDECLARED)
+    return declared
+
+
+def from_declarations(model: AbstractModel, objective: AbstractObjective, horizon: int, *, can_end: bool) -> Rewards:
+    """For a model without tables. It is certified as it runs, so its draws have no error."""
+    declared = declared_bounds(model)
     is_bounded = declared.reward_std is None
     each = None if declared.reward_range is None else Range(*declared.reward_range)
     sums = Range(*declared.return_range) if declared.return_range is not None and is_bounded else None
@@ -164,7 +170,8 @@ def _with_randomness(rewards: Rewards, random: Random, noise: Float[Array, ""] |
         )
     if noise is None:
         raise Uncertifiable(
-            f"A certificate needs to know how large rewards can be: give Random its bounds or variance. {NEEDS_NO_RANGE}"
+            "A certificate needs to know how large rewards can be: give Random its bounds or variance. "
+            + NEEDS_NO_RANGE
         )
     cell = _CELL_OF_BITS if random.bits else _CELL_OF_FLOATS
     return rewards._replace(

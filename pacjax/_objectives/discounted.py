@@ -24,6 +24,13 @@ class AbstractSum(AbstractObjective):
     def quantity(self) -> str:
         return "discounted cost" if self.cost else "discounted return"
 
+    @property
+    def _in_claims(self) -> str:
+        """The quantity, without the word "discounted" if it is known not to be."""
+        if is_traced(self.discount.value) or float(self.discount) < 1:
+            return self.quantity
+        return "total cost" if self.cost else "total reward"
+
     def weights(self, t: UInt32[Array, " steps"], horizon: int) -> Float[Array, " steps"]:
         return self.discount.power(t)
 
@@ -84,6 +91,10 @@ class AbstractSum(AbstractObjective):
         return longest.hull(self._sum_over(rewards, 1)).hull(Range.zero()).span
 
 
+def _count(steps: int) -> str:
+    return "1 step" if steps == 1 else f"{steps:,} steps"
+
+
 def _absolute_sum(rewards: RewardRanges, weight: Float[Array, ""]) -> Float[Array, "..."]:
     bound = jnp.inf
     if rewards.going is not None:
@@ -128,7 +139,7 @@ class Discounted(AbstractSum):
         if is_traced(self.discount.value):
             return f"the expected {self.quantity} of all steps, or of {horizon:,} if the discount is 1"
         if self.needs_horizon:
-            return f"the expected {self.quantity} of {horizon:,} steps"
+            return f"the expected {self._in_claims} of {_count(horizon)}"
         return f"the expected {self.quantity} of all steps"
 
     def _valued_steps(self, horizon: int) -> Float[Array, ""]:
@@ -155,7 +166,7 @@ class TimeLimited(AbstractSum):
         return max(self.horizon(_BELOW_ROUNDING), min(_DEFAULT_AT_LEAST, self.time_limit))
 
     def subject(self, horizon: int) -> str:
-        return f"the expected {self.quantity} up to the time limit of {self.time_limit:,} steps"
+        return f"the expected {self._in_claims} up to the time limit of {_count(self.time_limit)}"
 
     def _valued_steps(self, horizon: int) -> int:
         return self.time_limit

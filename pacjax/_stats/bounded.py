@@ -14,6 +14,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from pacjax._base.backend import ceil_div
+from pacjax._base.checks import Numbers
 from pacjax._stats.confidence import AbstractBound, Goal, History, Interval, Level, least_distance
 from pacjax._stats.summary import Summary
 
@@ -44,7 +45,7 @@ class Hoeffding(AbstractBound):
         whole = history.whole
         # Any rate that is fixed beforehand is valid. These are the best for the size or the radius that is wanted.
         rate = 2 * goal.radius_in_stds if goal.radius is None else 4 * _share_of_span(goal.radius, goal)
-        return Interval.around(whole.mean, goal.span * (goal.level / (whole.size * rate) + rate / 8))
+        return Interval.around(jnp.asarray(whole.mean), goal.span * (goal.level / (whole.size * rate) + rate / 8))
 
     def radius(self, n: float, level: float, span: float, std: float) -> float:
         return span * math.sqrt(level / (2 * n))
@@ -96,7 +97,7 @@ class _AbstractAdaptive(AbstractBound):
 
     def interval(self, history: History, goal: Goal) -> Interval:
         segments = history.segments
-        mean = history.whole.mean
+        mean = jnp.asarray(history.whole.mean)
         negated = segments._replace(mean=-segments.mean, least=-segments.most, most=-segments.least)
         negated_goal = goal._replace(low=-goal.high, high=-goal.low, racing=-goal.racing)
         lower = mean - self._reach(segments, mean, goal)
@@ -106,14 +107,14 @@ class _AbstractAdaptive(AbstractBound):
     def _reach(self, raw: Summary, mean: Array, goal: Goal) -> Array:
         """How far below `mean` the lower limit lies."""
 
-        def scaled(x: Array) -> Array:
+        def scaled(x: Numbers) -> Array:
             return jnp.clip((x - goal.low) / goal.span, 0, 1)
 
         filled = raw.size > 0
         segments = _Scaled(
-            size=raw.size,
+            size=jnp.asarray(raw.size),
             mean=jnp.where(filled, scaled(raw.mean), 0.5),
-            squares=raw.size * (raw.std / goal.span) ** 2,
+            squares=jnp.square(raw.std / goal.span) * raw.size,
             least=jnp.where(filled, scaled(raw.least), 0.5),
         )
         past = segments.past()
@@ -133,7 +134,7 @@ def _rate(past: _Scaled, goal: Goal, doubt: Array | float = 0.25) -> Array:
     return distance / (variance + distance**2)
 
 
-def _share_of_span(radius: Array, goal: Goal) -> Array:
+def _share_of_span(radius: Numbers, goal: Goal) -> Array:
     """It is at most 1, because more asks for nothing and could overflow."""
     return jnp.minimum(radius / goal.span, 1)
 
