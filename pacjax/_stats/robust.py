@@ -50,12 +50,12 @@ class Catoni(AbstractBound):
         spread = jnp.maximum(spread, jnp.finfo(spread.dtype).tiny)
         scaled_rate = goal.radius_in_stds if goal.radius is None else goal.radius / spread
         # Up to 1 / span, the test of a mean is monotone over the range that the mean is known to lie in.
-        return Tilt(centre, 1 / jnp.maximum(spread / jnp.minimum(scaled_rate, 1), goal.span))
+        return Tilt(jnp.asarray(centre), 1 / jnp.maximum(spread / jnp.minimum(scaled_rate, 1), goal.span))
 
     def interval(self, history: History, goal: Goal) -> Interval:
         value = _estimate(history)
         lower = value - _reach(history, goal, value, sign=1, to_end_of_range=value - goal.low)
-        upper = value + _reach(history, goal, value, sign=-1, to_end_of_range=goal.high - value)
+        upper = value + _reach(history, goal, value, sign=-1, to_end_of_range=-value + goal.high)
         return Interval(value, lower, upper)
 
     def radius(self, n: float, level: float, span: float, std: float) -> float:
@@ -80,7 +80,8 @@ class _Tilted(NamedTuple):
         tilts = history.tilts
         assert tilts is not None and segments.influence is not None
         largest = tilts.rate.max(0)
-        return cls(segments.size, segments.influence, tilts.centre, tilts.rate, tilts.rate / largest, largest)
+        size = jnp.asarray(segments.size)
+        return cls(size, jnp.asarray(segments.influence), tilts.centre, tilts.rate, tilts.rate / largest, largest)
 
 
 def _estimate(history: History) -> Array:
@@ -134,7 +135,7 @@ class MedianOfMeans(AbstractBound):
         return [np.arange(blocks + 1) * n // blocks]
 
     def interval(self, history: History, goal: Goal) -> Interval:
-        value = median(history.segments.mean)
+        value = median(jnp.asarray(history.segments.mean))
         blocks = len(history.segments.size)
         missing = np.arange(blocks // 2 + 1, blocks + 1)
         log_ways = special.gammaln(blocks + 1) - special.gammaln(missing + 1) - special.gammaln(blocks - missing + 1)
@@ -147,7 +148,7 @@ class MedianOfMeans(AbstractBound):
         # These odds are always enough: the tail is at most 2^blocks / odds^((blocks + 1) / 2).
         enough = 4 * jnp.exp(2 * jnp.asarray(goal.level, value.dtype) / (blocks + 1))
         odds = least_distance(rejected, enough)
-        return Interval.around(value, goal.std * jnp.sqrt(odds / history.segments.size.min(0)))
+        return Interval.around(value, jnp.sqrt(odds / history.segments.size.min(0)) * goal.std)
 
     def radius(self, n: float, level: float, span: float, std: float) -> float:
         return std * _best_blocks(n, level).radius

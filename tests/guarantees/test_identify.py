@@ -36,3 +36,15 @@ def test_scenarios_without_a_horizon_get_that_of_the_model(key):
     model, scenarios = coins().with_time_limit(5), pj.Scenarios(key, 500)
     found = pj.identify(model, TWO_ARMS, scenarios, pj.returns(model, TWO_ARMS[1], scenarios))
     assert found.index == 1 and found.mismatch[1] == 0 and found.differences.horizon == 5
+
+
+@pytest.mark.slow
+def test_an_approximate_identification_needs_no_range_and_names_its_policy(key):
+    model = pj.Simulator(lambda u: 0, lambda state, action, u: (state, action * u), 0.0)
+    rules = pj.policies.grid(lambda dose: pj.policies.Function(lambda dose, state: dose, dose), [1.0, 2.0, 4.0])
+    scenarios = pj.Scenarios(key, 1000, 1)
+    observed = pj.returns(model, lambda state: 2.5, scenarios)
+    found = pj.identify(model, rules, scenarios, observed, method=pj.bounds.Normal())
+    assert int(found.index) == 1 and 0.25 <= found.epsilon < 0.28
+    assert str(found).startswith("Approximate") and "dose=2" in found.summary() and "approximate" in found.table()
+    assert "unknown policy" in found.plot().get_ylabel()
