@@ -2,8 +2,9 @@
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Bool, Float, PyTree
+from jaxtyping import Array, Bool, Float, PyTree
 
+from pacjax._base.checks import ArrayInput
 from pacjax._models.built_in import AbstractWrapper
 from pacjax._models.capabilities import bounds_of
 from pacjax._models.interface import AbstractModel, Draws, Step
@@ -60,7 +61,7 @@ class _Watched(AbstractWrapper):
         return step._replace(reward=reward, metrics=step.metrics | metrics)
 
 
-def _is_inside(value: Array, declared: Float[ArrayLike, "2"]) -> Bool[Array, "..."]:
+def _is_inside(value: Array, declared: ArrayInput) -> Bool[Array, "..."]:
     allowed = Range(*jnp.asarray(declared, float))
     allowed = allowed.widened(_ROUNDING * allowed.size + _CANCELLATION * allowed.span)
     return (allowed.low <= value) & (value <= allowed.high)
