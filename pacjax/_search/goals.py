@@ -209,8 +209,9 @@ class Constrained(AbstractMeasured):
             gain=self.aim.sign * estimates[0],
             gain_std=spreads[0],
             excess=estimates[1:].T,
-            margin=position.margin * spreads[1:].T,
-            excess_stderr=spreads[1:].T / samples.shape[-1] ** 0.5,
+            excess_std=spreads[1:].T,
+            n=samples.shape[-1],
+            margin=position.margin,
         )
         tolerances = jnp.asarray([constraint.tolerance for constraint in self.aim.constraints], real_dtype())
         penalty = state.penalty.adapted(seen, tolerances, position.steps)

@@ -14,10 +14,11 @@ from pacjax._measures.interface import AbstractMeasure
 from pacjax._models.interface import AbstractModel
 from pacjax._search.estimates import shared_value
 from pacjax._search.held_out import HeldOutConstraint, held_out
-from pacjax._search.loop import Search, known_metrics
+from pacjax._search.loop import Search
 from pacjax._search.supply import Seed, Stream
 from pacjax._simulate.estimates import Estimate
 from pacjax._simulate.evaluate import evaluate
+from pacjax._simulate.job import metric_names
 from pacjax._stats.confidence import AbstractBound
 from pacjax.policies._interface import AbstractPolicy
 
@@ -52,7 +53,7 @@ class Judge(NamedTuple):
         goal = self.plan.goal
         attempts = [self._attempt(policy, measure) for measure in goal.measures]
         certificate, uncertified = attempts[0]
-        if goal.needs_only_values and not known_metrics(self.plan.model, policy):
+        if goal.needs_only_values and not metric_names(self.plan.model, policy):
             return Judgement(*self._value(policy, certificate), certificate, uncertified, constraints=(), metrics={})
 
         scenarios = self.plan._held_out(self.seed)

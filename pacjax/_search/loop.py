@@ -29,8 +29,6 @@ from pacjax._simulate.verbs import Policies, matched
 from pacjax.policies._functions import as_policy
 from pacjax.policies._interface import AbstractPolicy
 
-known_metrics = compiled(metric_names)
-
 
 class SearchState(NamedTuple):
     """Where each restart is. `Search.init` makes the first.
@@ -134,7 +132,7 @@ class Search(eqx.Module):
         self.model = model if scenarios is None else fed_by(model, scenarios.source)
         self.form = form_of(self.model, starts)
         has_measures = any(given is not None for given in (minimize, maximize, subject_to))
-        metrics = known_metrics(self.model, starts) if has_measures else ()
+        metrics = metric_names(self.model, starts) if has_measures else ()
         aim = aim_of(model.objective, metrics, minimize=minimize, maximize=maximize, subject_to=subject_to)
         self.goal = goal_of(aim, model)
 

@@ -22,6 +22,8 @@ _NOISE_WIDTHS = 2.0
 """A width is at least this many standard errors, so that noise alone moves the penalty by little."""
 _DISTANCE_WIDTHS = 4.0
 """It is also wide enough for a restart to be about this many widths from the limit, however far that is."""
+_ROUNDING = 1e-4
+"""Values whose spread is less than this share of their mean count as equal."""
 _MEMORY = 0.7
 """How much of a scale is kept from one step to the next."""
 _LOWEST, _HIGHEST = -10.0, 4.0
@@ -71,9 +73,11 @@ class Sighting(NamedTuple):
     """Over the scenarios."""
     excess: Float[Array, "restarts constraints"]
     """By how much each limit is missed. It is negative where one is met."""
-    margin: Float[Array, "restarts constraints"]
-    """How far inside it to aim."""
-    excess_stderr: Float[Array, "restarts constraints"]
+    excess_std: Float[Array, "restarts constraints"]
+    n: int
+    """The number of scenarios."""
+    margin: float
+    """How far inside a limit to aim, in standard deviations."""
 
 
 class Penalty(NamedTuple):
@@ -85,6 +89,8 @@ class Penalty(NamedTuple):
     """The objective's size. Penalties are multiples of it."""
     width: Float[Array, "*restarts constraints"]
     """Zero until the first sighting."""
+    std: Float[Array, "*restarts constraints"]
+    """Of the excess, over the scenarios."""
     margin: Float[Array, "*restarts constraints"]
     log_multiplier: Float[Array, "*restarts constraints"]
     has_arrived: Bool[Array, "*restarts"]
@@ -94,16 +100,23 @@ class Penalty(NamedTuple):
     def blank(cls, restarts: int, constraints: int) -> "Penalty":
         one_each = jnp.zeros(restarts, real_dtype())
         several_each = jnp.zeros((restarts, constraints), real_dtype())
-        return cls(one_each, one_each, several_each, several_each, several_each, jnp.zeros(restarts, bool))
+        return cls(
+            one_each, one_each, several_each, several_each, several_each, several_each, jnp.zeros(restarts, bool)
+        )
 
     def adapted(self, seen: Sighting, tolerances: Float[Array, " constraints"], steps: int) -> "Penalty":
         """The penalty for the next step. Estimates that are not finite change nothing."""
-        is_near = (seen.excess <= _NOISE_WIDTHS * seen.excess_stderr + tolerances).all(-1)
+        # A step in which a rare event did not happen says nothing of its spread.
+        std = jnp.where(
+            seen.excess_std > _ROUNDING * jnp.abs(seen.excess), _blended(self.std, seen.excess_std), self.std
+        )
+        noise = _NOISE_WIDTHS * std / seen.n**0.5
+        is_near = (seen.excess <= noise + tolerances).all(-1)
         arrives = is_near & ~self.has_arrived
         starts_afresh = (self.width == 0) | arrives[:, None]
-        margin = _blended(self.margin, seen.margin)
+        margin = seen.margin * std
         excess = seen.excess + margin
-        width = jnp.maximum(_NOISE_WIDTHS * seen.excess_stderr, jnp.abs(excess) / _DISTANCE_WIDTHS)
+        width = jnp.maximum(noise, jnp.abs(excess) / _DISTANCE_WIDTHS)
         width = _blended(self.width, jnp.maximum(width, tolerances / 10))
 
         pull = jnp.clip(excess / width, -_LARGEST_PULL, _LARGEST_PULL)
@@ -114,6 +127,7 @@ class Penalty(NamedTuple):
             gain=jnp.where(jnp.isfinite(seen.gain), seen.gain, self.gain),
             unit=_blended(jnp.where(arrives, 0, self.unit), seen.gain_std + jnp.abs(seen.gain) / 10),
             width=width,
+            std=std,
             margin=margin,
             log_multiplier=jnp.where(jnp.isfinite(log_multiplier), log_multiplier, self.log_multiplier),
             has_arrived=self.has_arrived | is_near,

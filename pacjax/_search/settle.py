@@ -6,19 +6,19 @@ a few on many. The first stage cannot place a limit finely, so its list spans al
 """
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int, Key, PRNGKeyArray
 
 from pacjax._base.checks import Fault, find, raise_faults, real_dtype
 from pacjax._base.compiling import compiled
 from pacjax._measures.aim import Aim
 from pacjax._measures.interface import Constraint
 from pacjax._objectives.totals import Totals
-from pacjax._sampling.scenarios import Scenarios
 from pacjax._search.choice import NOT_FINITE, Contest, Winner, candidates
 from pacjax._search.estimates import linearised, totals_of
 from pacjax._search.form import Form, Parameters
@@ -26,11 +26,22 @@ from pacjax._search.supply import Stream
 
 T = TypeVar("T")
 
-_RUNGS = np.array([0, 0.3, -0.3, 0.7, -0.7, 1.1, -1.1, 1.6, -1.6, 2.2, -2.2, 3, -3, 4, 7, 12])
+_RUNGS = np.array([0, 3, 0.3, -0.3, 0.7, -0.7, 1.1, -1.1, 1.6, -1.6, 2.2, -2.2, -3, 4, 7, 12])
 """Each place on the short list asks for the search's margin and this many of its own stage's standard errors."""
 _FEWEST_TRIALS = 48
-_ROUGH_ROUNDS = 4
-_FINE_ROUNDS = 2
+
+
+class _Rounds(NamedTuple):
+    """How long a stage goes on. It takes more than the fewest only if training ended far outside a limit."""
+
+    fewest: int
+    most: int
+    safe_places: int
+    """It may end once this many places at the head of the list have the safety that they ask for."""
+
+
+_ROUGH = _Rounds(fewest=4, most=16, safe_places=2)
+_FINE = _Rounds(fewest=2, most=5, safe_places=1)
 
 
 class _Pool(NamedTuple):
@@ -76,42 +87,61 @@ def _settled(
     known = _joined(candidates(form, trained), visited)
     count = len(known[0])
     pool = _Pool(known, jnp.arange(count) < len(form.given[0]))
-    first_key, rough_key, fine_key = jax.random.split(Stream.SETTLING.key(contest.seed), 3)
+    # One split for all, since each takes long to compile.
+    keys = jax.random.split(Stream.SETTLING.key(contest.seed), 3 + _ROUGH.most + _FINE.most)
+    first_key, rough_keys, fine_keys = keys[0], keys[1 : 2 + _ROUGH.most], keys[2 + _ROUGH.most :]
     if count < _FEWEST_TRIALS:
         pool = _joined(pool, _bred(form, first_key, trained, known, _FEWEST_TRIALS - count))
 
-    def stage(pool: _Pool, key: PRNGKeyArray, n: int, rounds: int) -> _Judged:
+    def stage(pool: _Pool, keys: Key[Array, " keys"], n: int, rounds: _Rounds) -> _Judged:
+        """The first key is for the scenarios, and each other for a round."""
         assert contest.horizon is not None
-        scenario_key, breeding_key = jax.random.split(key)
-        scenarios = contest.parts.validation.first(scenario_key, n, contest.horizon)
-        return _stage(contest, aim, scenarios, pool, known, jax.random.split(breeding_key, rounds), margin)
+        scenarios = contest.parts.validation.first(keys[0], n, contest.horizon)
+        wanted = jnp.asarray(margin + _RUNGS / math.sqrt(n), real_dtype())
 
-    pool, _ = stage(pool, rough_key, sizes.rough, _ROUGH_ROUNDS)
-    pool, scores = stage(pool, fine_key, sizes.fine, _FINE_ROUNDS)
+        def judge(trials: _Pool) -> _Judged:
+            policies = form.build(trials.parameters, trials.is_start.shape, form.must_harden)
+            return _Judged(trials, _scores(aim, totals_of(contest.model, policies, scenarios)))
+
+        def breed(number: Int[Array, ""], parents: _Pool) -> _Pool:
+            return _bred(form, keys[1 + number], parents.parameters, known, len(pool.is_start))
+
+        return _evolved(pool, judge, breed, wanted, rounds)
+
+    pool, _ = stage(pool, rough_keys, sizes.rough, _ROUGH)
+    pool, scores = stage(pool, fine_keys, sizes.fine, _FINE)
     policy = form.build([array[0] for array in pool.parameters], (), form.must_harden)
     return Winner(policy, improved=~pool.is_start[0]), [find(~jnp.isfinite(scores.gain[0]), NOT_FINITE)]
 
 
-def _stage(
-    contest: Contest, aim: Aim, scenarios: Scenarios, first: _Pool, known: Parameters, keys: Array, margin: float
-) -> _Judged:
-    """The short list after a round for each key: judge the trials, keep the best so far, and breed from those."""
-    form = contest.form
-    count = len(first.is_start)
-    wanted = jnp.asarray(margin + _RUNGS / math.sqrt(scenarios.n), real_dtype())
+class _Progress(NamedTuple):
+    rounds: Int[Array, ""]
+    kept: _Judged
+    trials: _Pool
 
-    def one_round(carry: tuple[_Judged, _Pool], key: PRNGKeyArray) -> tuple[tuple[_Judged, _Pool], None]:
-        kept, trials = carry
-        totals = totals_of(contest.model, form.build(trials.parameters, (count,), form.must_harden), scenarios)
-        judged = _joined(kept, _Judged(trials, _scores(aim, totals)))
+
+def _evolved(
+    first: _Pool,
+    judge: Callable[[_Pool], _Judged],
+    breed: Callable[[Int[Array, ""], _Pool], _Pool],
+    wanted: Float[Array, " places"],
+    rounds: _Rounds,
+) -> _Judged:
+    """The short list after some rounds: judge the trials, keep the best so far, and breed from those."""
+
+    def goes_on(progress: _Progress) -> Bool[Array, ""]:
+        is_safe = (progress.kept.scores.safety >= wanted)[: rounds.safe_places].all()
+        return progress.rounds < jnp.where(is_safe, rounds.fewest, rounds.most)
+
+    def one_round(progress: _Progress) -> _Progress:
+        judged = _joined(progress.kept, judge(progress.trials))
         places = _short_list(judged.scores, wanted)
         kept = jax.tree.map(lambda x: x[places], judged)
-        return (kept, _bred(form, key, kept.pool.parameters, known, count)), None
+        return _Progress(progress.rounds + 1, kept, breed(progress.rounds, kept.pool))
 
-    worst = jnp.full(len(_RUNGS), -jnp.inf, real_dtype())
-    nobody = _Judged(jax.tree.map(lambda x: x[: len(_RUNGS)], first), _Scores(worst, worst, worst))
-    (kept, _), _ = jax.lax.scan(one_round, (nobody, first), keys)
-    return kept
+    worst = jnp.full_like(wanted, -jnp.inf)
+    nobody = _Judged(jax.tree.map(lambda x: x[: len(wanted)], first), _Scores(worst, worst, worst))
+    return jax.lax.while_loop(goes_on, one_round, _Progress(jnp.zeros((), jnp.int32), nobody, first)).kept
 
 
 def _scores(aim: Aim, totals: Totals) -> _Scores:
@@ -153,8 +183,10 @@ def _bred(form: Form, key: PRNGKeyArray, parents: Parameters, known: Parameters,
     Most take a step along the difference of two others, as in differential evolution. Such steps follow a limit or
     cross it, whatever the number of parameters. The rest take a random step, which can reach a new whole number.
     """
-    choice_key, *noise_keys = jax.random.split(key, 1 + len(parents))
-    of_parent, of_first, of_second, of_size, of_kind = jax.random.uniform(choice_key, (5, count), real_dtype())
+    widths = [array[0].size for array in parents]
+    uniforms = jax.random.uniform(key, (5 + sum(widths), count), real_dtype())
+    choices, *noises = jnp.split(uniforms, np.cumsum([5, *widths[:-1]]))
+    of_parent, of_first, of_second, of_size, of_kind = choices
     parent = (of_parent**2 * len(parents[0])).astype(jnp.int32)
     # A third of the steps are between parents, a third between what training found, and a third at random.
     is_random = of_kind < 1 / 3
@@ -164,15 +196,15 @@ def _bred(form: Form, key: PRNGKeyArray, parents: Parameters, known: Parameters,
     second = offset + (of_second * among).astype(jnp.int32)
 
     children = []
-    for noise_key, own, others, is_whole in zip(noise_keys, parents, known, form.are_integers, strict=True):
+    for noise, own, others, is_whole in zip(noises, parents, known, form.are_integers, strict=True):
         axes = tuple(range(1, own.ndim))
         size = jnp.expand_dims(of_size, axes)
         both = jnp.concatenate([own, others])
-        along = (both[first] - both[second]) * 16.0 ** (size - 1)
-        spread = jnp.abs(own[parent]) * 0.2 * 100.0 ** (size - 1)
+        along = (both[first] - both[second]) * 2 * 32.0 ** (size - 1)
+        reach = jnp.abs(own[parent]) * 0.3 * 50.0 ** (size - 1)
         if is_whole:
-            spread = jnp.maximum(spread, 0.8)
-        at_random = spread * jax.random.normal(noise_key, spread.shape, spread.dtype)
+            reach = jnp.maximum(reach, 1.4)
+        at_random = reach * (2 * noise.T.reshape(reach.shape) - 1)
         step = jnp.where(jnp.expand_dims(is_random, axes), at_random, along)
         # The logits of a greedy table are infinite.
         children.append(own[parent] + jnp.where(jnp.isfinite(step), step, 0))

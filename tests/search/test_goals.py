@@ -54,6 +54,7 @@ def arms():
     return pj.Simulator(lambda u: pj.inverse_cdf.integer(u, 3), step, 1.0, time_limit=10, num_actions=2)
 
 
+@pytest.mark.slow
 def test_the_cheapest_order_with_a_fill_rate_is_just_inside_the_limit(tmp_path):
     found = pj.search(shop(), ordering(0.0), KEY, subject_to=FILL.at_least(0.96), **SMALL)
     order = float(found.policy.parameters)
@@ -291,3 +292,11 @@ def test_a_limit_on_a_quantile_of_whole_numbers():
     plan = pj.Search(model, pj.policies.Softmax([[0.0, 1.0]]), subject_to=limit, held_out=40_000)
     state, _ = jax.lax.scan(lambda state, _: plan.step(state), plan.init(KEY), length=plan.steps)
     assert 0.19 < plan.best(state).probabilities[0, 1] <= 0.2009
+
+
+@pytest.mark.slow
+def test_a_limit_on_an_event_too_rare_for_a_step_of_training():
+    model = pj.Simulator(lambda u: 0, lambda s, q, u: (s, q, {"short": -jnp.log(u) > q}), 1.0, time_limit=1, cost=True)
+    plan = pj.Search(model, ordering(0.5), subject_to=m.Mean("short").at_most(0.001), steps=20, held_out=200_000)
+    state, _ = jax.lax.scan(lambda state, _: plan.step(state), plan.init(KEY), length=plan.steps)
+    assert np.log(1000) <= plan.best(state).parameters < 8
