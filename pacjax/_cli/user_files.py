@@ -77,7 +77,7 @@ class UserFiles:
 
     def _is_users(self, file: Path | None) -> bool:
         """Whether a file is one of theirs. A virtual environment, or this library, may lie in the same folder."""
-        if file is None or "site-packages" in file.parts:
+        if file is None or not {"site-packages", "dist-packages"}.isdisjoint(file.parts):
             return False
         if any(file.is_relative_to(folder) for folder in _NOT_USERS) and file.parent not in self._folders:
             return False

@@ -88,6 +88,7 @@ def test_a_model_and_rules_come_from_a_file(arguments):
     assert table["value"].tolist() == [4, 0, 2]
 
 
+@pytest.mark.slow
 def test_a_file_is_read_anew_with_any_line_ending_and_leaves_no_trace():
     before = list(sys.path)
     evaluated("my work/shop.py")
@@ -104,6 +105,7 @@ def test_a_file_that_another_imports_runs_once(capsys):
     assert capsys.readouterr().out.count("running") == 1
 
 
+@pytest.mark.slow
 def test_a_file_may_have_the_name_of_a_standard_module_or_lie_in_a_package():
     write("my work/queue.py", SHOP)
     assert evaluated("my work/queue.py")["value"].tolist() == [4, 0, 2] and sys.modules["queue"] is queue

@@ -47,6 +47,7 @@ def simulated(table, steps, warm_up=0):
     return by_numpy(table, np.random.default_rng(1).poisson(5, (4000, steps)), warm_up)
 
 
+@pytest.mark.slow
 def test_records_are_replayed_from_a_series_or_an_array():
     records = HISTORY[:390].reshape(13, 30)
     np.save("records.npy", records)
