@@ -51,6 +51,9 @@ class Team(NamedTuple):
 
     def share(self, tree: PyTree) -> PyTree:
         """A copy on every device."""
+        if self.mesh is None:
+            # Other threads lack this one's `enable_x64`, and would narrow NumPy's arrays as they passed them in.
+            return jax.tree.map(lambda x: jax.device_put(x) if isinstance(x, np.ndarray | np.generic) else x, tree)
         return self._put(tree, _ALL)
 
     def deal(self, tree: PyTree) -> PyTree:

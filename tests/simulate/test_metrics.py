@@ -132,3 +132,11 @@ def test_a_model_that_pays_a_sum_of_metrics_knows_its_range():
         pj.evaluate(Paying(shop, {"sould": 1.0}), RULES, pj.Scenarios(KEY, 2, 3))
     with pytest.raises(ValueError, match="range of metric 'sold' must be finite, with low <= high"):
         pj.Simulator(lambda u: 0, sell, metric_ranges={"sold": (7, 0)})
+
+
+@pytest.mark.slow
+def test_numpy_numbers_keep_64_bits_on_the_threads_of_a_long_job():
+    with jax.enable_x64(True):
+        model = pj.Simulator(lambda u: 0, lambda state, action, u: (state, 0.0, {"one": 1.0}), 1.0)
+        result = pj.evaluate(Paying(model, {"one": 1 + 1e-10}), RULES, pj.Scenarios(KEY, 200_000, 16))
+        np.testing.assert_allclose(result.value, 16 + 16e-10, rtol=1e-13)
