@@ -20,7 +20,7 @@ import pacjax as pj
 HORIZON = 360
 WARM_UP = 60
 BLOCK = 30
-LANES = 2**17
+LANES = 2**19
 CHANCES = stats.poisson.pmf(np.arange(31), 5)
 DEMAND = pj.inverse_cdf.Table(CHANCES / CHANCES.sum())
 CDF = CHANCES.cumsum().astype(np.float32)

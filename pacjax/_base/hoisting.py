@@ -1,5 +1,6 @@
 """Cut a function in two, so that what it computes from its last argument alone can be computed earlier."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -19,6 +20,8 @@ class Halves(NamedTuple):
     late: Callable[[PyTree, PyTree, tuple[Array, ...]], PyTree]
     late_size: int
     """The number of operations in `late`."""
+    reached: Callable[[PyTree], PyTree]
+    """Given a flag for each array of `own`, tells for each array of the result whether it depends on a flagged one."""
 
 
 def halves(whole: Callable[[PyTree, PyTree], PyTree], own: PyTree, shared: PyTree, most_bytes: int) -> Halves:
@@ -49,7 +52,13 @@ def halves(whole: Callable[[PyTree, PyTree], PyTree], own: PyTree, shared: PyTre
         results = eval_jaxpr(second, closed.consts, *jax.tree.leaves((own, shared)), *values)
         return jax.tree.unflatten(jax.tree.structure(shapes), results)
 
-    return Halves(early, late, late_size=sum(1 for _ in equations_in(second)))
+    def reached(flags: PyTree) -> PyTree:
+        flagged = list(itertools.compress(own_variables, jax.tree.leaves(flags)))
+        found = {*flagged, *(made for equation in _reached_from(flagged, jaxpr.eqns) for made in equation.outvars)}
+        results = [not isinstance(result, Literal) and result in found for result in jaxpr.outvars]
+        return jax.tree.unflatten(jax.tree.structure(shapes), results)
+
+    return Halves(early, late, late_size=sum(1 for _ in equations_in(second)), reached=reached)
 
 
 def _variables(operands: Sequence[Any]) -> list[Any]:

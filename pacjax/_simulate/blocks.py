@@ -14,7 +14,6 @@ from pacjax._sampling.hashing import Noise
 from pacjax._sampling.sources import AbstractSource
 from pacjax._simulate.lanes import Keep, Lane, Tick
 from pacjax._simulate.tile import Tile
-from pacjax._stats.moments import compensated_add
 
 
 def block_length(horizon: int) -> int:
@@ -26,16 +25,20 @@ def block_length(horizon: int) -> int:
 
 
 class Sums(NamedTuple):
+    """A lane's own sums are short, which keeps them accurate. After each block they are moved to the total."""
+
     lanes: Lane
     total: Totals
-    lost: Totals
-    """What rounding has taken from the total."""
 
     def after(self, lanes: Lane) -> "Sums":
-        """With the sums of one more block added, which these lanes have just run."""
-        pairs = jax.tree.map(compensated_add, self.total, self.lost, lanes.sums)
-        total, lost = jax.tree.transpose(jax.tree.structure(self.total), None, pairs)
-        return Sums(lanes.emptied(), total, lost)
+        """With the block that these lanes have just run. What rounding drops stays in them, as in Kahan's sum."""
+        total = jax.tree.map(jnp.add, self.total, lanes.sums)
+        left = jax.tree.map(_dropped, self.total, lanes.sums, total)
+        return Sums(lanes._replace(reward=left.returns, metrics=left.metrics), total)
+
+
+def _dropped(before: Array, term: Array, after: Array) -> Array:
+    return jnp.where(jnp.isfinite(after), term - (after - before), 0)
 
 
 class Drawn(NamedTuple):

@@ -58,11 +58,6 @@ class Lane(NamedTuple):
     def sums(self) -> Totals:
         return Totals(self.reward, self.metrics)
 
-    def emptied(self) -> "Lane":
-        """The lane at the start of a block."""
-        zeros = jax.tree.map(jnp.zeros_like, self.sums)
-        return self._replace(reward=zeros.returns, metrics=zeros.metrics)
-
 
 class Record(NamedTuple):
     """One step, as `rollout` reports it."""

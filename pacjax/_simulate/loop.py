@@ -65,10 +65,10 @@ class Loop:
         lanes = self._first_lanes(tile)
         tile = self._without_false_gradient(tile, lanes)
         stride = self._stride(tile, lanes)
-        sums = Sums(lanes, total=lanes.sums, lost=lanes.sums)
+        sums = Sums(lanes, total=lanes.sums)
         records = None
         if self.plan.strip is not None:
-            sums = self._strip_by_strip(stride, tile, sums)
+            sums = self._strip_by_strip(stride, tile, sums, self.plan.strip)
         elif self.blocks.keep or lanes.alive is None:
             sums, records = self._all_blocks(stride, tile, sums)
         else:
@@ -121,18 +121,25 @@ class Loop:
 
         return sums, jax.tree.map(by_lane, records)
 
-    def _strip_by_strip(self, stride: Stride, tile: Tile, sums: Sums) -> Sums:
+    def _strip_by_strip(self, stride: Stride, tile: Tile, sums: Sums, size: int) -> Sums:
         """Draw all blocks once. Then take a few policies at a time through them, so that their lanes stay in cache."""
         drawn = jax.lax.map(partial(self._draw, stride, tile), self._numbers)
-        size = self.plan.strip
 
-        def strip(number: Int[Array, ""]) -> Sums:
+        def strip(size: int, number: Int[Array, ""]) -> Sums:
             policies, positions = tile_policies(tile.policies, number, size)
             own = jax.tree.map(lambda x: jax.lax.dynamic_slice_in_dim(x, positions[0], size), sums)
             own, _ = jax.lax.scan(partial(stride.run, tile._replace(policies=policies)), own, drawn)
             return own
 
-        return untile_policies(map_range(strip, ceil_div(len(tile.policies), size)), tile.policies)
+        count = ceil_div(len(tile.policies), size)
+        ended = untile_policies(map_range(partial(strip, size), count), tile.policies)
+        if not stride.alike:
+            return ended
+
+        # Such metrics are taken from one policy. The compiler then drops them above, and all else here.
+        first = strip(1, jnp.zeros((), jnp.int32)).total.metrics
+        alike = {name: jnp.broadcast_to(first[name], sums.total.metrics[name].shape) for name in stride.alike}
+        return ended._replace(total=ended.total._replace(metrics=ended.total.metrics | alike))
 
     def _until_all_end(self, stride: Stride, tile: Tile, sums: Sums) -> Sums:
         packing = self.plan.packing

@@ -33,11 +33,13 @@ class Stride:
         early: the half that reads only the noise.
         late: the rest.
         unrolls: whether to write out several steps in one turn of the loop.
+        alike: the metrics that are known to be the same for all policies, such as a demand.
     """
 
     early: Callable[[Noise], tuple[Array, ...]]
     late: Callable[[AbstractPolicy, Lane, Drawn], Stepped]
     unrolls: bool
+    alike: tuple[str, ...] = ()
 
     @classmethod
     def whole(cls, advance: Advance, *, unrolls: bool) -> "Stride":
@@ -72,7 +74,11 @@ class Stride:
             arrays, _ = split_batched(policy)
             return cut.late((arrays, lane, now.ticks), now.noise, now.derived)
 
-        return cls(cut.early, late, unrolls=may_unroll and cut.late_size <= _SHORT_STEP)
+        # Lanes of one scenario differ in their policies and places. The sums start alike.
+        differs = _flagged(lane, True)._replace(metrics=_flagged(lane.metrics, False))
+        after, _ = cut.reached((_flagged(arrays, True), differs, _flagged(tick, False)))
+        alike = tuple(name for name, does_differ in after.metrics.items() if not does_differ)
+        return cls(cut.early, late, unrolls=may_unroll and cut.late_size <= _SHORT_STEP, alike=alike)
 
     def derive(self, drawn: Drawn) -> Drawn:
         """Do the early half of all a block's steps. Its noise has the axes (steps, draws, *lanes)."""
@@ -104,3 +110,7 @@ class Stride:
         if not self.unrolls:
             return 1
         return next((steps for steps in _UNROLLS if length % steps == 0), _UNROLLS[0])
+
+
+def _flagged(tree: PyTree, flag: bool) -> PyTree:
+    return jax.tree.map(lambda _: flag, tree)

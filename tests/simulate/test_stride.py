@@ -17,7 +17,7 @@ KEY = jax.random.key(0)
 def sell(pipeline, order, u):
     demand = jnp.floor(10 * u)
     sold = jnp.minimum(pipeline[0], demand)
-    return (pipeline[0] - sold + pipeline[1], order), demand - sold, {"demand": demand}
+    return (pipeline[0] - sold + pipeline[1], order), demand - sold, {"demand": demand, "short": demand - sold, "order": order}
 
 
 def rules(levels):
@@ -55,6 +55,9 @@ def test_strips_and_unrolled_steps_give_the_plain_loops_returns(monkeypatch, cou
     demands = np.floor(10 * uniforms)
     np.testing.assert_array_equal(totals.returns, by_hand(levels, demands))
     np.testing.assert_array_equal(totals.metrics["demand"][-1], demands.sum(1))
+    np.testing.assert_array_equal(totals.metrics["short"], totals.returns)
+    assert not totals.metrics["order"][0].any()
+    assert totals.metrics["order"][1].all()
 
 
 @pytest.mark.slow
