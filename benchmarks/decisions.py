@@ -22,7 +22,7 @@ import pacjax as pj
 DELTA = 0.05
 MOST = 5_000_000
 """Replications after which a method is stopped."""
-FIRST_STAGES = (10, 20, 30)
+FIRST_STAGES = (10, 20, 30, 64)
 TILE = (64, 32)
 """The rules and scenarios in one call of the peers' simulation."""
 
@@ -99,12 +99,13 @@ class Plain:
 def kim_nelson(plain: Plain, first: int, epsilon: float, key: jax.Array) -> Decision:
     """Procedure KN (Kim and Nelson, 2001). Only the replications that it asks for are counted, not whole blocks."""
     rows = np.arange(len(plain.parameters))
-    table = plain.block(key, rows, 0)
+    table = np.concatenate([plain.block(key, rows, number) for number in range(math.ceil(first / TILE[1]))], 1)
     h_squared = (first - 1) * ((2 * DELTA / (len(rows) - 1)) ** (-2 / (first - 1)) - 1)
     covariance = np.cov(table[:, :first])
     variance = np.diag(covariance)[:, None] + np.diag(covariance) - 2 * covariance
     intercept = h_squared * variance / (2 * epsilon)
     sums = table[:, :first].sum(1)
+    table = table[:, -TILE[1] :]
     n = first
     spent = first * len(rows)
     while True:
@@ -169,7 +170,7 @@ def measure(decide: Callable[[jax.Array], Decision], keys: int, seconds: float) 
     """The first call compiles. More keys are run until the time is up."""
     jax.clear_caches()
     decisions, times = [], []
-    while len(times) < keys and sum(times) < seconds:
+    while len(times) < keys and sum(times[1:] or times) < seconds:
         start = time.perf_counter()
         decisions.append(decide(jax.random.key(len(times))))
         times.append(time.perf_counter() - start)
@@ -190,7 +191,7 @@ def rows_of(problem: Problem, keys: int, seconds: float) -> list[dict[str, str]]
             "select, approximate": measure(partial(selected, problem, pj.bounds.Normal(), epsilon), keys, seconds),
         }
         stages = {
-            first: measure(partial(kim_nelson, plain, first, epsilon), keys, seconds / 3) for first in FIRST_STAGES
+            first: measure(partial(kim_nelson, plain, first, epsilon), keys, seconds / 4) for first in FIRST_STAGES
         }
         best_stage = min(stages, key=lambda first: median_replications(stages[first][0]))
         runs[f"Kim and Nelson, first stage {best_stage}"] = stages[best_stage]

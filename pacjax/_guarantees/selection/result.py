@@ -127,43 +127,41 @@ class Selection(report.AbstractReport):
 
     def summary(self) -> str:
         """The claim, how it was reached, and what it assumes."""
-        claim = self._claim() if self.feasible else self._no_claim()
-        sentences = [*claim, f"The race took {self.steps:,} steps, in {self.replications:,} replications."]
+        lines = [*self._shortage(), *(self._claim() if self.feasible else self._no_claim())]
         if self.undefined:
-            sentences.append(f"It left out {self.undefined:,} for which a measure was undefined, as 0 / 0 is.")
-        return f"{' '.join(sentences)}\n{claims.basis(self.premises, self.method, self.n, self.horizon)}"
+            lines.append(f"The race left out {self.undefined:,} for which a measure was undefined, as 0 / 0 is.")
+        lines.append(f"The race took {self.steps:,} steps, in {self.replications:,} replications.")
+        return "\n".join([*lines, claims.basis(self.premises, self.method, self.n, self.horizon)])
 
     def _claim(self) -> list[str]:
         winner = self.names.phrase(self.nearest_index)
         confidence = claims.confidence(self.delta, self.approximate)
         best = f"the best of these {self.value.size:,} in {self.subject}"
-        meets = f"meets {self._limits_in_words()}"
+        meets = f"{confidence}, {winner} meets {self._limits_in_words()}"
         if self.epsilon == math.inf:
-            sentences = [f"No gap could be shown{self._caveat()}: {winner} only looks {best}."]
+            lines = [f"No gap could be shown{self._caveat()}: {winner} only looks {best}."]
             if self.constraints:
-                sentences.append(f"{confidence}, it {meets}.")
+                lines.append(f"{meets}.")
         elif self.constraints:
             among = "among those that are feasible by more than the tolerance"
-            sentences = [f"{confidence}, {winner} {meets}, and {self._gap_in_words()} {best}, {among}."]
+            lines = [f"{meets},", f"and {self._gap_in_words()} {best}, {among}."]
         else:
-            sentences = [f"{confidence}, {winner} {self._gap_in_words()} {best}."]
+            lines = [f"{confidence}, {winner} {self._gap_in_words()} {best}."]
         if self.constraints or not is_mean_return(self.measure):
-            sentences.append(f"It has {self._estimates()}.")
-        return [*self._shortage(), *sentences]
+            lines.append(f"It has {self._estimates()}.")
+        return lines
 
     def _no_claim(self) -> list[str]:
         limits = self._limits_in_words()
         if self.ran_out:
-            verdict = f"No policy was selected{self._caveat()}: none was shown to be feasible, and some may yet be."
-            return [*self._shortage(), verdict, f"They must meet {limits}.", self._about_nearest()]
+            verdict = f"No policy was selected{self._caveat()}: none was shown to be feasible, though some may be."
+            return [verdict, f"A feasible one meets {limits}.", self._about_nearest()]
+        verdict = "No policy is feasible, so none was selected."
+        if not self.constraints:
+            return [verdict]
         confidence = claims.confidence(self.delta, self.approximate)
-        verdict = f"{confidence}, none of these {self.value.size:,} is feasible by more than the tolerance."
-        return [
-            "No policy is feasible, so none was selected.",
-            f"They must meet {limits}.",
-            verdict,
-            self._about_nearest(),
-        ]
+        claim = f"{confidence}, none of these {self.value.size:,} meets {limits} by more than the tolerance."
+        return [verdict, claim, self._about_nearest()]
 
     def _caveat(self) -> str:
         return " by this approximate method" if self.approximate else ""

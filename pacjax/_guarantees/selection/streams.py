@@ -10,7 +10,6 @@ from jaxtyping import Float, PyTree
 from pacjax._base.checks import real_dtype
 from pacjax._guarantees import intervals
 from pacjax._guarantees.premises import Premises
-from pacjax._guarantees.sampler import padded
 from pacjax._guarantees.selection.judges import Each
 from pacjax._guarantees.selection.track import Rows
 from pacjax._stats.confidence import AbstractBound, Goal, History
@@ -18,6 +17,8 @@ from pacjax._stats.summary import Summary, Tilt, influence, merge
 
 _AT_ONCE = 256
 """The bound sees this many policies at a time, so that one program serves any number of them."""
+_SEGMENTS = 32
+"""And a multiple of this many segments, of which the last are empty. Few races need more."""
 
 
 class Streams:
@@ -59,7 +60,7 @@ class Streams:
 
         def of_group(group: Rows) -> PyTree:
             known = jax.tree.map(lambda x: x[group], self.known)
-            return intervals.interval_of(self.bound, padded(self._history(group)), self._goal(group), known).upper
+            return intervals.interval_of(self.bound, self._history(group), self._goal(group), known).upper
 
         upper = np.concatenate([np.asarray(of_group(group), float) for group in self._groups(rows)])[: len(rows)]
         if np.isnan(upper).any():
@@ -77,7 +78,7 @@ class Streams:
             return None
 
         def of_group(group: Rows) -> Tilt | None:
-            tilt = intervals.next_tilt(self.bound, padded(self._history(group, before=first)), self._goal(group))
+            tilt = intervals.next_tilt(self.bound, self._history(group, before=first), self._goal(group))
             return jax.tree.map(lambda x: np.broadcast_to(x, group.shape), tilt)
 
         return jax.tree.map(lambda *parts: np.concatenate(parts)[: len(rows)], *map(of_group, self._groups(rows)))
@@ -86,7 +87,8 @@ class Streams:
         segments = [segment for first, segment in self._segments.items() if first < before]
         if not segments:
             return None
-        return jax.tree.map(lambda *parts: np.stack([part[rows] for part in parts]), *segments)
+        history = jax.tree.map(lambda *parts: np.stack([part[rows] for part in parts]), *segments)
+        return jax.tree.map(lambda x: np.pad(x, [(0, -len(x) % _SEGMENTS), (0, 0)]), history)
 
     def _goal(self, rows: Rows) -> Goal:
         known = jax.tree.map(lambda x: x[rows], self.known)

@@ -17,6 +17,7 @@ from pacjax._base import schedule
 from pacjax._base.backend import call_work, ceil_div, even_size
 from pacjax._base.checks import Fault, Numbers, raise_faults
 from pacjax._base.compiling import compiled
+from pacjax._base.devices import Team
 from pacjax._base.jobs import AbstractJob, Groups, map_range
 from pacjax._guarantees import audit
 from pacjax._models.interface import AbstractModel
@@ -33,8 +34,10 @@ Rows = Int[np.ndarray, " _"]
 """Places in the flattened batch."""
 
 _MOST_WIDE_LANES = 2**15
-_LANES_IN_A_CALL = 2**18
-_CALLS_TO_COMPILE = 4
+_LANES_IN_A_CALL = 2**17
+_LARGE = 256
+"""A tile of this many policies and scenarios steps about twice as fast as a thin one."""
+_CALLS_TO_COMPILE = 8
 """Compiling a program takes about as long as this many calls' work."""
 
 
@@ -74,8 +77,9 @@ class _Heats(AbstractJob):
     tiles: _Tiles
     round_size: Float[Numbers, ""]
     metrics: tuple[str, ...] = eqx.field(static=True)
+    tile_work: int = eqx.field(static=True)
 
-    def _simulation(self, index: Int[Array, ""] | int) -> Simulation:
+    def simulation(self, index: Int[Array, ""] | int) -> Simulation:
         rows, first, wanted = (jnp.asarray(x)[index] for x in self.tiles)
         policies = map_batched(lambda x: jnp.asarray(x)[rows], self.policies.reshape(-1))
         window = Window(first, wanted, policies=np.asarray(len(rows), np.int32))
@@ -84,13 +88,13 @@ class _Heats(AbstractJob):
 
     @property
     def work(self) -> int:
-        return len(self.tiles.first) * self._simulation(0).work
+        return len(self.tiles.first) * self.tile_work
 
     def plan(self, streams: int) -> Groups:
         return Groups(items=len(self.tiles.first), size=1)
 
     def item(self, plan: Groups, index: Int[Array, ""]) -> _Outcome:
-        simulation = self._simulation(index)
+        simulation = self.simulation(index)
         inner = simulation.plan(1)
         parts = map_range(lambda number: simulation.item(inner, number), inner.items)
         (totals, _), faults = simulation.finish(inner, parts)
@@ -110,8 +114,8 @@ class _Heats(AbstractJob):
 
 
 @compiled
-def _work_of(job: _Heats) -> int:
-    return job.work
+def _tile_work(job: _Heats) -> int:
+    return job.simulation(0).work
 
 
 @dataclasses.dataclass
@@ -123,7 +127,8 @@ class _Program:
 
     def work(self, policies: int, scenarios: int) -> int:
         down, across = self.shape.tiles(policies, scenarios)
-        return down * across * self.tile_work
+        speed = 2 if self.shape.scenarios >= _LARGE else 1
+        return down * across * self.tile_work // speed
 
 
 class Track:
@@ -177,12 +182,12 @@ class Track:
 
     def _program(self, shape: Shape, missed: float) -> _Program:
         one_tile = _Tiles(np.zeros((1, shape.policies), np.int32), np.zeros(1, np.int32), np.zeros(1, np.int32))
-        return _Program(shape, _work_of(self._job(shape, one_tile, size=1)), missed)
+        return _Program(shape, _tile_work(self._job(shape, one_tile, size=1, tile_work=0)), missed)
 
-    def _job(self, shape: Shape, tiles: _Tiles, size: int) -> _Heats:
+    def _job(self, shape: Shape, tiles: _Tiles, size: int, tile_work: int) -> _Heats:
         scenarios = self.scenarios.like(n=shape.scenarios)
         round_size = np.asarray(size, np.float32)
-        return _Heats(self.model, self.policies, scenarios, self.declared, tiles, round_size, self.metrics)
+        return _Heats(self.model, self.policies, scenarios, self.declared, tiles, round_size, self.metrics, tile_work)
 
     def _cheapest(self, policies: int, scenarios: int) -> _Program:
         def usable() -> list[_Program]:
@@ -197,7 +202,7 @@ class Track:
 
     def _run(self, program: _Program, tiles: _Tiles, size: int) -> _Outcome:
         lanes = program.shape.policies * program.shape.scenarios
-        capacity = max(1, min(_LANES_IN_A_CALL // lanes, max(16, 8 * call_work() // program.tile_work)))
+        capacity = max(min(_LANES_IN_A_CALL // lanes, 8 * call_work() // program.tile_work), 4 * Team.available().streams)
         count = len(tiles.first)
         outcomes = []
         for start in range(0, count, capacity):
@@ -205,7 +210,7 @@ class Track:
             # Threads take consecutive items, so the tiles are spread among the idle places.
             slots = np.arange(stop - start) * capacity // (stop - start)
             spread = _Tiles(*(_scattered(x[start:stop].astype(np.int32), slots, capacity) for x in tiles))
-            outcome = schedule.run(self._job(program.shape, spread, size), progress=False)
+            outcome = schedule.run(self._job(program.shape, spread, size, program.tile_work), progress=False)
             outcomes.append(jax.tree.map(lambda x, slots=slots: np.asarray(x)[slots], outcome))
         return jax.tree.map(lambda *parts: np.concatenate(parts), *outcomes)
 
@@ -235,15 +240,17 @@ class Track:
 
 
 def _shapes(policies: int, unit: int, most: int) -> list[Shape]:
-    """Tiles for the first rounds, for a few survivors, and for a long duel."""
+    """Tiles for the first rounds, for a long race of many, for a few survivors, and for a long duel."""
     limits = tiling.budget(1)
     wide_lanes = min(limits.least_lanes // 2, _MOST_WIDE_LANES)
     members = even_size(policies, max(8, wide_lanes // unit))
     shapes = [Shape(members, unit * max(1, wide_lanes // (members * unit)))]
+    large = even_size(policies, _LARGE)
+    shapes.append(Shape(large, max(_LARGE, limits.lanes // large)))
     for few in 8, 2:
         members = even_size(policies, few)
         shapes.append(Shape(members, limits.lanes // (2 * few)))
-    return [Shape(shape.policies, min(shape.scenarios, most)) for shape in shapes]
+    return list(dict.fromkeys(Shape(shape.policies, min(shape.scenarios, most)) for shape in shapes))
 
 
 def _scattered(values: np.ndarray, places: Int[np.ndarray, " _"], length: int) -> np.ndarray:
