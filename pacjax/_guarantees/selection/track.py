@@ -202,7 +202,9 @@ class Track:
 
     def _run(self, program: _Program, tiles: _Tiles, size: int) -> _Outcome:
         lanes = program.shape.policies * program.shape.scenarios
-        capacity = max(min(_LANES_IN_A_CALL // lanes, 8 * call_work() // program.tile_work), 4 * Team.available().streams)
+        capacity = max(
+            min(_LANES_IN_A_CALL // lanes, 8 * call_work() // program.tile_work), 4 * Team.available().streams
+        )
         count = len(tiles.first)
         outcomes = []
         for start in range(0, count, capacity):
