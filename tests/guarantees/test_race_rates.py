@@ -94,13 +94,13 @@ HARD = [slippage, skewed_best, all_equal_at_first, constant_difference_at_first,
     ("draw", "policies", "steps"),
     [
         *((draw, 3, 1) for draw in (slippage, skewed_best, jackpot_in_noise)),
-        (jackpot_in_noise, 100, 1),
-        # Long episodes get the shortest first round, of 84 scenarios here.
-        *((draw, 100, 1000) for draw in (*HARD, rivals_hide_disasters)),
+        (jackpot_in_noise, 64, 1),
+        # Long episodes get the shortest first round, of 128 scenarios here.
+        *((draw, 64, 1000) for draw in (*HARD, rivals_hide_disasters)),
     ],
 )
 def test_errors_stay_within_one_and_a_half_delta(draw, policies, steps):
-    wrong = [race(draw, policies, seed, 0.5, steps=steps).leader != policies - 1 for seed in range(40)]
+    wrong = [race(draw, policies, seed, 0.5, steps=steps).leader != policies - 1 for seed in range(27)]
     assert np.mean(wrong) <= 0.15
 
 

@@ -180,7 +180,7 @@ def test_thousands_of_perishable_rules_take_few_replications(key):
     axes = np.arange(3, 13), np.arange(4, 14), np.linspace(0, 1, 5), np.arange(3, 9)
     rules = pj.policies.grid(lambda *settings: pj.policies.Function(pj.domains.perishable_rule, settings), *axes)
     result = pj.select(pj.domains.perishable(), rules, key, 0.3, horizon=600, method=NORMAL)
-    assert result.replications <= 130_000
+    assert result.replications <= 130_000 and "over the first 600 steps" in str(result)
 
 
 @pytest.mark.parametrize(

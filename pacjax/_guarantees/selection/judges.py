@@ -11,6 +11,7 @@ from jaxtyping import Bool, Float
 
 from pacjax._guarantees.selection.blocks import Block
 from pacjax._guarantees.selection.track import Rows
+from pacjax._measures.interface import Constraint
 
 Each = Float[np.ndarray, " _"]
 Flags = Bool[np.ndarray, " _"]
@@ -74,6 +75,17 @@ class AbstractCheck(abc.ABC):
     @abc.abstractmethod
     def verdicts(self, rows: Rows, look: Look) -> Verdicts:
         """Which policies are shown to meet its lenient limit, and which to miss its strict one."""
+
+
+HOPELESS = 2**16
+"""If a policy still runs after this many scenarios, and truncation leaves no room to decide, it never will be."""
+
+
+def undecidable(constraint: Constraint) -> ValueError:
+    return ValueError(
+        f"{constraint!r} cannot be decided: truncation and rounding alone may cause an error as large as its "
+        "tolerance. Use a longer horizon, a larger tolerance, or 64-bit floats."
+    )
 
 
 def share_of_turn(number: int) -> float:

@@ -9,6 +9,7 @@ import numpy as np
 from pacjax._base.checks import real_dtype
 from pacjax._guarantees import intervals
 from pacjax._guarantees.premises import Premises
+from pacjax._guarantees.selection import judges
 from pacjax._guarantees.selection.blocks import Block
 from pacjax._guarantees.selection.ceiling import Ceiling
 from pacjax._guarantees.selection.judges import AbstractCheck, AbstractContest, Each, Look, Verdicts, share_of_turn
@@ -19,8 +20,6 @@ from pacjax._stats.confidence import AbstractBound
 
 _CHALLENGE = 2.5
 """A policy takes the lead once it is ahead by this many standard errors, and by a fair part of `epsilon`."""
-_HOPELESS = 2**16
-"""If a policy still runs after this many scenarios, and truncation leaves no room to decide, it never will be."""
 _LEAST_RADIUS = 1e-6
 """As a share of the range."""
 _BLURRED = 0.85
@@ -126,7 +125,7 @@ class PairedContest(AbstractContest):
         upper = self._streams.upper(rows)
         if self._ceiling is not None:
             upper = np.minimum(upper, self._ceiling.most_better(rows, leader))
-        if self.epsilon is not None and self._streams.whole(rows[:1]).size[0] >= _HOPELESS:
+        if self.epsilon is not None and self._streams.whole(rows[:1]).size[0] >= judges.HOPELESS:
             for row in rows[upper > self.epsilon][:1]:
                 _require_room(self._streams.known, int(row), self.epsilon)
         return upper
@@ -198,9 +197,6 @@ class SlackCheck(AbstractCheck):
             return Verdicts(met=np.zeros(len(rows), bool), missed=np.zeros(len(rows), bool))
         met, missed = (stream.upper(rows) < stream.radius[rows] for stream in self._streams)
         bias = np.asarray(self.known[0].bias)[rows]
-        if self._n >= _HOPELESS and (~met & ~missed & (bias >= 0.9 * self._room[rows])).any():
-            raise ValueError(
-                f"{self.constraint!r} cannot be decided: truncation and rounding alone may cause an error as large "
-                "as its tolerance. Use a longer horizon, a larger tolerance, or 64-bit floats."
-            )
+        if self._n >= judges.HOPELESS and (~met & ~missed & (bias >= 0.9 * self._room[rows])).any():
+            raise judges.undecidable(self.constraint)
         return Verdicts(met, missed)

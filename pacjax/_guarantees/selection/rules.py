@@ -6,18 +6,20 @@ from typing import NamedTuple
 import numpy as np
 
 from pacjax._base.functions import replaced
-from pacjax._guarantees import keys, measured
+from pacjax._guarantees import intervals, keys, measured
 from pacjax._guarantees.premises import Premises
 from pacjax._guarantees.problem import Problem, Setup
 from pacjax._guarantees.rewards import with_mean_rewards
 from pacjax._guarantees.selection import approximate, proved
 from pacjax._guarantees.selection.columns import Columns
 from pacjax._guarantees.selection.judges import AbstractCheck, AbstractContest
+from pacjax._guarantees.selection.lattice import WithJumps
 from pacjax._guarantees.selection.separate import Limits, SeparateCheck, SeparateContest
 from pacjax._guarantees.undeclared import is_random, sees_all, undeclared
 from pacjax._guarantees.watched import watched
 from pacjax._measures.aim import Aim, is_mean_return, is_plain_mean
 from pacjax._measures.interface import AbstractMeasure, Constraint
+from pacjax._measures.tails import Quantile
 from pacjax._models.interface import AbstractModel
 from pacjax._objectives.totals import Totals
 from pacjax._sampling.scenarios import Scenarios
@@ -26,6 +28,8 @@ from pacjax._stats.refutation import Declaration
 from pacjax.policies._interface import AbstractPolicy
 
 _USUAL_SAMPLES = 1000
+_FOR_TAIL = 0.1
+"""The most of epsilon that an approximate race gives to the steps beyond a short horizon."""
 _MOST_FOR_A_TABLE = 2**24
 """Scenarios, if a measure needs them all at hand or is a quantile, which no sample is sure to decide."""
 
@@ -84,16 +88,15 @@ def _approximate(entry: Entry) -> Rules:
     assert method is not None
     problem = Problem.of(model, (policies,), method)
     horizon = scenarios.horizon or problem.horizon_for_size(_USUAL_SAMPLES)
-    if is_mean_return(aim.measure):
-        setup = problem.setup(horizon, method, _USUAL_SAMPLES, scenarios.key, keys.Purpose.RACE)
-        key, known, subject, declared = setup.key, setup.known, setup.subject, setup.declared
-    else:
-        key = keys.key_for(keys.Purpose.RACE, scenarios.key, model, (policies,))
-        known = undeclared(model, policies).known
-        known = replaced(known, assumptions=(method.assumption, *known.assumptions))
+    setup = problem.setup(horizon, method, _USUAL_SAMPLES, scenarios.key, keys.Purpose.RACE)
+    known, subject = setup.known, setup.subject
+    bias = float(np.max(np.asarray(known.above) - np.asarray(known.below)))
+    if not is_mean_return(aim.measure) or bias > _FOR_TAIL * (entry.epsilon or 0):
+        # The return's range tells nothing of another measure, and a loose one would leave no room for epsilon.
         steps = "" if sees_all(problem.objective, horizon) else f", over the first {horizon:,} steps and no later ones"
         subject = f"the {aim.measure.describe(model.objective.quantity)}{steps}"
-        declared = None
+        known = replaced(undeclared(model, policies).known, assumptions=known.assumptions)
+        bias = 0.0
 
     def columns() -> Columns:
         return Columns(policies.size, scenarios.replicates)
@@ -104,14 +107,16 @@ def _approximate(entry: Entry) -> Rules:
             return approximate.NormalSlackCheck(constraint, columns(), columns(), delta)
         return approximate.NormalCheck(constraint, columns(), delta)
 
-    bias = float(np.max(np.asarray(known.above) - np.asarray(known.below)))
+    contest = approximate.NormalContest(aim.measure, aim.sign, columns(), entry.delta_of_objective, bias)
+    if isinstance(aim.measure, Quantile):
+        contest = WithJumps(contest, aim.measure, aim.sign, policies.size, entry.delta_of_objective)
     has_quantile = any(measure.takes_ties for measure in aim.measures)
     most = min(scenarios.n, _MOST_FOR_A_TABLE) if has_quantile else scenarios.n
     return Rules(
         model=watched(model),
-        scenarios=scenarios.like(key=key, n=most, horizon=horizon),
-        declared=declared,
-        contest=approximate.NormalContest(aim.measure, aim.sign, columns(), entry.delta_of_objective, bias),
+        scenarios=scenarios.like(key=setup.key, n=most, horizon=horizon),
+        declared=setup.declared,
+        contest=contest,
         checks=list(map(check, aim.constraints)),
         unit=approximate.first_round(policies.size, _steps_that_count(problem, horizon), scenarios.replicates),
         known=known,
@@ -136,6 +141,8 @@ def _proved(entry: Entry) -> Rules:
         key = keys.key_for(keys.Purpose.RACE, scenarios.key, model, (policies,))
         proof = _proof(entry, aim.measure, horizon)
         known, method, subject = proof.known, proof.name, proof.subject
+        if entry.epsilon is not None and len(aim.measure.reads) == 1:  # A ratio's tail is in other units.
+            intervals.radius_within(known.of_differences(), entry.epsilon)
         contest = SeparateContest(Limits(proof, aim.sign, policies.size, entry.delta_of_objective))
     else:
         setup = _setup(entry, paying, horizon)

@@ -6,6 +6,7 @@ import jax
 import numpy as np
 
 from pacjax._guarantees.measured import Proof
+from pacjax._guarantees.selection import judges
 from pacjax._guarantees.selection.blocks import Block
 from pacjax._guarantees.selection.judges import AbstractCheck, AbstractContest, Each, Look, Verdicts, share_of_turn
 from pacjax._guarantees.selection.track import Rows
@@ -29,9 +30,11 @@ class Limits:
         self.level = math.log(2 * policies * len(_SIZES) / delta)
         self.least = np.full(policies, -np.inf)
         self.most = np.full(policies, np.inf)
+        self.n = 0
         self._window_firsts: set[int] = set()
 
     def add(self, block: Block) -> None:
+        self.n = block.stop
         self._window_firsts.add(block.window_first)
         sizes = _SIZES[block.stop - block.window_first >= _SIZES]
         if len(sizes) == 0:
@@ -69,6 +72,10 @@ class SeparateCheck(AbstractCheck):
         sign = self.constraint.sign
         # A total in float32 is at a limit such as 0.1 if it is the nearest such number.
         strict = max(sign * float(self.constraint.strict), sign * float(np.float32(self.constraint.strict)))
-        return Verdicts(
-            met=self.limits.least[rows] >= sign * self.constraint.lenient, missed=self.limits.most[rows] < strict
-        )
+        met = self.limits.least[rows] >= sign * self.constraint.lenient
+        missed = self.limits.most[rows] < strict
+        known = self.limits.proof.known
+        has_no_room = np.max(known.above - known.below) >= self.constraint.tolerance
+        if has_no_room and self.limits.n >= judges.HOPELESS and not (met | missed).all():
+            raise judges.undecidable(self.constraint)
+        return Verdicts(met, missed)
