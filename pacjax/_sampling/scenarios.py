@@ -7,14 +7,7 @@ from jaxtyping import Array, PRNGKeyArray, Shaped, UInt32
 
 from pacjax._base.checks import ArrayInput, as_count, as_key, as_switch, within
 from pacjax._base.functions import assemble, replaced
-from pacjax._sampling.hashing import EXPLORATION as EXPLORATION
-from pacjax._sampling.hashing import REFERENCE as REFERENCE
-from pacjax._sampling.hashing import RESET as RESET
-from pacjax._sampling.hashing import derive as derive
-from pacjax._sampling.hashing import hash_pair as hash_pair
-from pacjax._sampling.hashing import noise as noise
-from pacjax._sampling.hashing import seed_of as seed_of
-from pacjax._sampling.hashing import uniform as uniform
+from pacjax._sampling.hashing import seed_of
 from pacjax._sampling.records import Bootstrap, Recorded
 from pacjax._sampling.sobol import Sobol
 from pacjax._sampling.sources import AbstractSource, Threefry
