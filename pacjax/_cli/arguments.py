@@ -86,6 +86,8 @@ def _model_and_files(command: ArgumentParser) -> None:
         metavar="STEPS",
         help="the most steps of an episode, or 'none' for the endless model; default: the model's own",
     )
+    add("--window", type=count, metavar="STEPS", help="count the mean reward a step over this many steps")
+    add("--warm-up", type=int, default=0, metavar="STEPS", help="steps before the window (default: 0)")
     add("--seed", type=int, default=0, help="any integer (default: 0)")
     add(
         "--out",
@@ -105,15 +107,8 @@ def _rules(command: ArgumentParser) -> None:
     )
 
 
-def _window(command: ArgumentParser) -> None:
-    add = command.add_argument
-    add("--window", type=count, metavar="STEPS", help="count the mean reward a step over this many steps")
-    add("--warm-up", type=int, default=0, metavar="STEPS", help="steps before the window (default: 0)")
-
-
 def _policies(command: ArgumentParser) -> None:
     _rules(command)
-    _window(command)
     add = command.add_argument
     add("--policies", type=count_or_file, help="how many random policies (default: 100)")
     add("--policy", help="in place of those: a .npz, .pg, .alpha or .policy file, 'optimal' or 'uniform'")
@@ -209,7 +204,6 @@ def _select(command: ArgumentParser) -> None:
 
 def _search(command: ArgumentParser) -> None:
     _rules(command)
-    _window(command)
     _scenarios(command)
     _aim(command)
     _delta(command)
@@ -241,4 +235,3 @@ def _explore(command: ArgumentParser) -> None:
     add("--runs", type=count, default=100, help="default: 100")
     add("--agents", type=count, default=1, help="concurrent agents sharing a learner (default: 1)")
     add("--delay", type=int, default=0, help="further steps between updates (default: 0)")
-    command.set_defaults(window=None, warm_up=0)

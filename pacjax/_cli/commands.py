@@ -19,6 +19,7 @@ from pacjax._cli.scenarios import AMPLE_SIZE, TRAINING_SIZE, USUAL_SIZE, special
 from pacjax._cli.user_files import UserFiles, user_files
 from pacjax._exact.value import has_exact_value
 from pacjax._explore.agent import AbstractAgent
+from pacjax._explore.problem import discount_of
 from pacjax._measures.aim import is_plain_mean
 from pacjax._models.capabilities import tables_of
 from pacjax._models.interface import AbstractModel
@@ -256,7 +257,7 @@ def _explore(call: _Call) -> Outcome:
 def _agent_settings(options: Namespace, model: AbstractModel) -> _AgentSettings:
     """The options, with defaults on the scale of the model's values."""
     mdp = tables_of(model, "From the command line, exploration").dynamics
-    complement = float(model.objective.discount.complement)
+    complement = float(discount_of(model).complement)
     if complement == 0:
         raise ValueError("Exploration needs a --discount below 1.")
     # What each possible outcome would be worth if it came at every step.
