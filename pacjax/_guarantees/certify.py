@@ -43,7 +43,7 @@ def certify(
 
     The value is that of all steps, up to any time limit: what the horizon cuts off, the resolution of the sampler and
     rounding are counted in. Memory does not grow with the number of scenarios. With `n`, it works under `jit` and
-    `vmap`.
+    `vmap`. With `method=bounds.Normal()` the probability is approximate, and the result says so.
 
     Args:
         model: a model with tables, or one that declares bounds on its rewards. With `bounds.Normal()`, any model.
@@ -143,6 +143,7 @@ def certificate_of(request: Request, found: Answer, measure: AbstractMeasure | N
     model, (policies, *baseline), scenarios, delta, _, method, _ = request
     value, lower, upper = map(jnp.asarray, found.sampled.interval)
     doubts = found.sampled.doubts
+    quantity = "value" if measure is None else measure.describe(model.objective.quantity)
     return Certificate(
         value=value,
         lower=lower,
@@ -158,7 +159,7 @@ def certificate_of(request: Request, found: Answer, measure: AbstractMeasure | N
         scope=found.scope,
         approximate=method is not None and method.approximate,
         doubts=None if doubts is None else jnp.asarray(doubts),
-        quantity="value" if measure is None else measure.describe(model.objective.quantity),
+        quantity=f"{quantity} less the baseline's" if baseline else quantity,
         of_means=found.of_means,
         source=_source_of(scenarios),
         names=Names.of(policies),

@@ -68,7 +68,7 @@ def answer(request: Request, measure: AbstractMeasure, method: AbstractBound) ->
         sampled = judge.at(scenarios.n, lambda each, reduce: each.fixed(reduce, scenarios.n, request.progress))
     else:
         sampled = _until(judge, request.epsilon, min(scenarios.n, LONGEST_ROW), request.progress)
-    subject = f"the {measure.describe(problem.objective.quantity)}{_steps(problem.objective, horizon)}"
+    subject = f"the true {measure.describe(problem.objective.quantity)}{_steps(problem.objective, horizon)}"
     return Answer(sampled, known, scenarios, bound.name, subject, bound.scope, of_means=False)
 
 

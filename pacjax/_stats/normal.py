@@ -20,10 +20,11 @@ _FEWEST_EVENTS = 4.5
 _BERNSTEIN = 7 / 3
 """Maurer and Pontil's factor on `range * level / n`."""
 
-# These three were fitted to lognormal, Pareto and rare-event samples. benchmarks/coverage.py checks them.
+# These were fitted to lognormal, Pareto and rare-event samples. benchmarks/approximate.py checks them.
 _HEAVY_LEAN = 0.2
 """At this skew of the mean, half of the allowance for a heavy tail applies."""
-_HEAVY_ALLOWANCE = 0.6
+_HEAVY_ALLOWANCE = 0.4
+_MOST_UNEVENNESS = 16
 _HEAVY_GROWTH = 0.5
 
 
@@ -102,11 +103,13 @@ def _standard_errors(sample: Summary, level: ArrayLike, side: int, heavy: bool) 
 
     # That term is too small for a heavy tail, since the samples that miss are the ones that look least skewed.
     heaviness = lean**4 / (lean**4 + _HEAVY_LEAN**4)
+    events = xp.maximum(_events(sample, side), 1)
+    # This is 1 if all outliers are of one size, 2 if they are exponential, and more the heavier the tail.
+    unevenness = xp.clip(lean**2 * events, 1, _MOST_UNEVENNESS)
     smallness = (FEWEST / xp.maximum(size, FEWEST)) ** 1.5
-    count = count + _HEAVY_ALLOWANCE * heaviness * (1 + smallness) * z**2
+    count = count + _HEAVY_ALLOWANCE * heaviness * xp.sqrt(unevenness) * (1 + smallness) * z**2
     # Far from the estimate, the error of a heavy tail's mean is a factor, not a distance.
-    relative_reach = count / xp.sqrt(xp.maximum(_events(sample, side), 1))
-    return count * (1 + _HEAVY_GROWTH * heaviness * relative_reach)
+    return count * (1 + _HEAVY_GROWTH * heaviness * count / xp.sqrt(events))
 
 
 @np.errstate(all="ignore")
