@@ -171,7 +171,9 @@ def measures(runs: int = 1000) -> None:
             return pj.certify(model, rules, pj.Scenarios(key, n, sobol=sobol), measure=measure, method=NORMAL)
 
         found = jax.jit(lambda keys: jax.lax.map(run, keys))(keys)
-        return rate(Law(np.add, truth, 0), pj.bounds.Interval(*map(np.asarray, (found.value, found.lower, found.upper))))
+        return rate(
+            Law(np.add, truth, 0), pj.bounds.Interval(*map(np.asarray, (found.value, found.lower, found.upper)))
+        )
 
     show(
         [
@@ -202,7 +204,9 @@ def widths(count: int = 1000, n: int = 2000) -> None:
         }
         first, warm = race(calls, 3)
         union = stats.t.isf(DELTA / (2 * count), n - 1) * float(calls["evaluate"]().stderr.mean())
-        proved, normal = (float((each.upper - each.lower).mean() / 2) for each in (calls["proved"](), calls["Normal"]()))
+        proved, normal = (
+            float((each.upper - each.lower).mean() / 2) for each in (calls["proved"](), calls["Normal"]())
+        )
         row = {"policies": name, "proved": f"{proved:.3g}", "t with a union": f"{union:.3g}", "Normal": f"{normal:.3g}"}
         rows.append(row | {f"{call}, s": f"{warm[call]:.2f} ({first[call]:.1f} first)" for call in calls})
     show(rows)

@@ -128,7 +128,9 @@ def sample_fixed(
 def _correlating(sampler: Sampler, known: Premises, delta: ArrayInput | None, n: int) -> Sampler:
     """The sampler, which keeps groups of scenarios if they can narrow the intervals."""
     several = sampler.policies.size * known.low.size > 1
-    return dataclasses.replace(sampler, correlates=sampler.approximate and delta is not None and several and n >= GROUPS)
+    return dataclasses.replace(
+        sampler, correlates=sampler.approximate and delta is not None and several and n >= GROUPS
+    )
 
 
 def checked_rounds(bound: AbstractBound, n: int, level: Level) -> list[np.ndarray]:
@@ -143,7 +145,9 @@ def checked_rounds(bound: AbstractBound, n: int, level: Level) -> list[np.ndarra
     return rounds
 
 
-def planned_size(bound: AbstractBound, known: Premises, level: float, epsilon: float, most: int = MOST_SCENARIOS) -> int:
+def planned_size(
+    bound: AbstractBound, known: Premises, level: float, epsilon: float, most: int = MOST_SCENARIOS
+) -> int:
     """The sample size that puts every limit within `epsilon`, for a bound that must be told it beforehand."""
     known = known.each
     # The limits are rounded once more, by far less than the bias allows for.
