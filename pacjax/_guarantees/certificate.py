@@ -173,7 +173,7 @@ class Certificate(report.AbstractReport):
 
     def table(self) -> report.Table:
         """Each estimate with its limits, and the reason if an approximation does not apply to it."""
-        columns = {"value": self.value, "lower": self.lower, "upper": self.upper}
+        columns: dict[str, report.Column] = {"value": self.value, "lower": self.lower, "upper": self.upper}
         if self.doubts is not None and np.any(self.doubts):
             columns["doubt"] = np.array(list(_DOUBTS.values()))[np.asarray(self.doubts)]
         return report.marked(self.names.table(columns, is_game=self._is_game), self.approximate)

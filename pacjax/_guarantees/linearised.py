@@ -12,7 +12,7 @@ from jaxtyping import ArrayLike, Bool, Float, Int, Integer
 from pacjax._base.checks import Numbers, find, namespace, raise_faults, real_dtype
 from pacjax._base.functions import replaced
 from pacjax._base.progress import bar
-from pacjax._guarantees import intervals, keys, means
+from pacjax._guarantees import claims, intervals, keys, means
 from pacjax._guarantees.copies import with_copies_exact
 from pacjax._guarantees.draws import LONGEST_ROW, Draws
 from pacjax._guarantees.intervals import Sampled
@@ -74,7 +74,7 @@ def answer(request: Request, measure: AbstractMeasure, method: AbstractBound) ->
 
 def _steps(objective: AbstractObjective, horizon: int) -> str:
     if objective.needs_horizon or horizon >= (objective.time_limit or math.inf):
-        return f", in episodes of {min(horizon, objective.time_limit or horizon):,} steps"
+        return f", in episodes of {claims.steps(min(horizon, objective.time_limit or horizon))}"
     if sees_all(objective, horizon) and float(objective.discount) < 1:
         return ", over all steps"
     return f", over the first {horizon:,} steps and no later ones"
@@ -206,7 +206,8 @@ class _Judge:
         self.bound = bound
         self.known = known
         self.delta = delta
-        self.draws, *self.baseline = draws
+        self.draws = draws[0]
+        self.baseline = draws[1] if len(draws) > 1 else None
         self.replicates = self.draws.scenarios.replicates
         self.level = bound.level(delta, self.draws.policies.size * known.low.size)
 
@@ -220,7 +221,7 @@ class _Judge:
             message = f"{draws.owner} had a return or a metric that is not a number, so no interval would hold."
             return raise_faults(found, [find(found.has_nan, message)])
 
-        baseline = found_in(*self.baseline, None, keeps_row=True) if self.baseline else None
+        baseline = None if self.baseline is None else found_in(self.baseline, None, keeps_row=True)
         found = found_in(self.draws, None if baseline is None else baseline.row, keeps_row=False)
         history = self._history(found, n)
         goal = intervals.goal_of(self.known, self.level, n=n, delta=self.delta)

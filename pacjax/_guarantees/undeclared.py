@@ -46,7 +46,7 @@ def undeclared(model: AbstractModel, policies: AbstractPolicy) -> Derived:
         assumptions=model.assumptions(),
     )
     yes = np.ones((), bool)
-    return Derived(known, Declaration(*jax.device_put((low, unknown)), None), is_finite=yes, is_consistent=yes)
+    return Derived(known, Declaration(jnp.asarray(low), jnp.asarray(unknown), None), is_finite=yes, is_consistent=yes)
 
 
 @compiled

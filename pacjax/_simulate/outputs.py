@@ -105,7 +105,7 @@ class Segments(AbstractOutput):
         return 1 + (self.groups or 0) // 2
 
     def of_tile(self, totals: Totals, records: None, indices: Array, positions: Array) -> Drawn:
-        returns = totals.returns
+        returns = jnp.asarray(totals.returns)
         count = self.edges[-1]
         evidence = evidence_of(
             returns, _aligned(indices < count, returns), self.declared, jnp.asarray(count, returns.dtype)

@@ -66,4 +66,5 @@ def _largest_cosines(directions: Float[Numbers, "groups M"]) -> Float[Numbers, "
 @functools.cache
 def _multipliers(groups: int) -> Float[np.ndarray, "draws groups"]:
     """The nodes of a quadrature on the sphere. They can be fixed, since the data meet them at a random angle."""
-    return _directions(np.random.default_rng(groups).standard_normal((groups, _DRAWS))).T.copy()
+    normals = np.random.default_rng(groups).standard_normal((groups, _DRAWS))
+    return np.ascontiguousarray(_directions(normals).T)

@@ -22,7 +22,7 @@ class Moments(NamedTuple):
     """The root mean square of the deviations from `mean`."""
 
     @property
-    def squares(self) -> Float[Array, "..."]:
+    def squares(self) -> Float[Numbers, "..."]:
         """The sum of squared deviations."""
         return self.count * self.std**2
 
@@ -38,7 +38,7 @@ def pool(parts: Moments, axis: int) -> Moments:
     count = parts.count.sum(axis, keepdims=True)
     share = parts.count / jnp.maximum(count, 1)
 
-    def average(x: Array) -> Array:
+    def average(x: Numbers) -> Array:
         return jnp.where(parts.count > 0, share * x, 0).sum(axis, keepdims=True)
 
     rough = average(parts.mean)

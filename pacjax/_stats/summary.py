@@ -89,11 +89,29 @@ def with_skew(each: Summary) -> Summary:
 
 def of_samples(values: Float[Numbers, "..."], axis: int = -1) -> Summary:
     """The summary of the values along an axis, with their skew. NumPy's are summarised by NumPy, in float64."""
-    xp = _module_of(values)
-    if xp is np:
-        values = np.asarray(values, float)
-    each = Summary(size=xp.ones_like(values), mean=values, std=xp.zeros((), values.dtype), least=values, most=values)
-    return merge(with_skew(each), axis)
+    if _module_of(values) is np:
+        return _of_rows_on_host(np.moveaxis(np.asarray(values), axis, -1))
+    values = jnp.asarray(values)
+    return merge(with_skew(singletons(values, jnp.ones(values.shape, bool))), axis)
+
+
+@np.errstate(all="ignore")
+def _of_rows_on_host(values: Float[np.ndarray, "*rows n"]) -> Summary:
+    """NumPy fuses nothing, so this makes as few passes as it can."""
+    n = values.shape[-1]
+    mean = values.mean(-1, dtype=float)
+    deviations = values - mean[..., None]
+    squares = deviations * deviations
+    std = np.sqrt(squares.mean(-1))
+    cubes = np.einsum("...n,...n", squares, deviations) / n
+    return Summary(
+        size=np.full(np.shape(mean), float(n)),
+        mean=np.asarray(mean),
+        std=np.asarray(std),
+        least=np.asarray(values.min(-1), float),
+        most=np.asarray(values.max(-1), float),
+        skew=np.where(std**3 > 0, cubes / std**3, 0),
+    )
 
 
 def merge(parts: Summary, axis: int) -> Summary:
