@@ -6,7 +6,8 @@ follows in brackets. The file is not named coverage.py, since Numba would import
 
 import argparse
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -188,27 +189,39 @@ def measures(runs: int = 1000) -> None:
     )
 
 
-def widths(count: int = 1000, n: int = 2000) -> None:
-    """The mean half-width for 1,000 policies on River Swim that are alike or not, and the time beside `evaluate`."""
-    model = pj.domains.river_swim().with_time_limit(100)
-    key = jax.random.key(0)
-    best = np.eye(model.num_actions)[np.asarray(pj.solve(pj.domains.river_swim()).policy.actions)]
-    noise = np.asarray(pj.policies.sample(model, key, count).probabilities)
-    rows = []
-    for name, share in ("alike", 0.002), ("less alike", 0.2):
+def similar(count: int) -> Iterator[tuple[str, Any, Any]]:
+    swim = pj.domains.river_swim()
+    best = np.eye(swim.num_actions)[np.asarray(pj.solve(swim).policy.actions)]
+    noise = np.asarray(pj.policies.sample(swim, jax.random.key(0), count).probabilities)
+    for share in 0.002, 0.2:
         policies = pj.policies.Tabular((1 - share) * best + share * noise)
+        yield f"River Swim, {share:.1%} random actions", swim.with_time_limit(100), policies
+
+    def step(stock: Any, level: Any, u: Any) -> Any:
+        left = level - 20 * u
+        return jnp.maximum(left, 0), jnp.maximum(level - stock, 0) + jnp.maximum(left, -5 * left)
+
+    shop = pj.Simulator(lambda u: 0.0, step, cost=True, time_limit=100, reward_range=(0, 45))
+    levels = pj.policies.Function(lambda level, stock: level, np.linspace(15, 17, count), batch_ndim=1)
+    yield "a shop, levels from 15 to 17", shop, levels
+
+
+def widths(count: int = 1000, n: int = 2000) -> None:
+    """The mean half-width for similar policies, and the time beside `evaluate`."""
+    key = jax.random.key(0)
+    rows = []
+    for name, model, policies in similar(count):
         calls = {
-            "evaluate": lambda policies=policies: pj.evaluate(model, policies, pj.Scenarios(key, n), progress=False),
-            "proved": lambda policies=policies: pj.certify(model, policies, key, n, progress=False),
-            "Normal": lambda policies=policies: pj.certify(model, policies, key, n, method=NORMAL, progress=False),
+            "evaluate": partial(pj.evaluate, model, policies, pj.Scenarios(key, n), progress=False),
+            "proved": partial(pj.certify, model, policies, key, n, progress=False),
+            "Normal": partial(pj.certify, model, policies, key, n, method=NORMAL, progress=False),
         }
-        first, warm = race(calls, 3)
-        union = stats.t.isf(DELTA / (2 * count), n - 1) * float(calls["evaluate"]().stderr.mean())
-        proved, normal = (
-            float((each.upper - each.lower).mean() / 2) for each in (calls["proved"](), calls["Normal"]())
-        )
-        row = {"policies": name, "proved": f"{proved:.3g}", "t with a union": f"{union:.3g}", "Normal": f"{normal:.3g}"}
-        rows.append(row | {f"{call}, s": f"{warm[call]:.2f} ({first[call]:.1f} first)" for call in calls})
+        _, seconds = race(calls, 3)
+        results = {title: call() for title, call in calls.items()}
+        radii = {title: np.mean(results[title].upper - results[title].lower) / 2 for title in ("proved", "Normal")}
+        radii["t with a union"] = stats.t.isf(DELTA / (2 * count), n - 1) * results["evaluate"].stderr.mean()
+        row = {f"{count:,} policies": name} | {title: f"{float(radius):.3g}" for title, radius in radii.items()}
+        rows.append(row | {f"{title}, s": f"{seconds[title]:.3f}" for title in calls})
     show(rows)
 
 

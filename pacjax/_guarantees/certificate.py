@@ -168,7 +168,7 @@ class Certificate(report.AbstractReport):
         if is_finite[doubts > 0].any():
             line += " Finite limits there allow for an unseen outcome as large as the declared range, or those seen."
         if not is_finite.all():
-            line += " Infinite limits need more scenarios (epsilon= samples on), or a declared range."
+            line += " Infinite limits need more scenarios: give a larger n, or epsilon to sample on."
         return line
 
     def table(self) -> report.Table:

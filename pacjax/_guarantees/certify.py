@@ -14,6 +14,7 @@ from pacjax._guarantees.request import DEFAULT_N, Answer, Request
 from pacjax._guarantees.sampler import MOST_SCENARIOS
 from pacjax._measures.aim import as_measure, is_mean_return
 from pacjax._measures.interface import AbstractMeasure
+from pacjax._measures.means import Mean
 from pacjax._models.interface import AbstractModel, as_model
 from pacjax._sampling.scenarios import Scenarios
 from pacjax._simulate.job import metric_names
@@ -143,7 +144,7 @@ def certificate_of(request: Request, found: Answer, measure: AbstractMeasure | N
     model, (policies, *baseline), scenarios, delta, _, method, _ = request
     value, lower, upper = map(jnp.asarray, found.sampled.interval)
     doubts = found.sampled.doubts
-    quantity = "value" if measure is None else measure.describe(model.objective.quantity)
+    quantity = (measure or Mean()).describe(model.objective.quantity)
     return Certificate(
         value=value,
         lower=lower,
