@@ -150,7 +150,7 @@ class AbstractMethod(eqx.Module):
         Returns:
             Each policy's value, and for a game an axis of players.
         """
-        return evaluate(model, policies, scenarios, progress=False).value  # pyright: ignore[reportArgumentType]
+        return evaluate(model, policies, scenarios, progress=False).value  # pyright: ignore[reportArgumentType, reportReturnType]
 
     @property
     def name(self) -> str:
