@@ -1,7 +1,8 @@
 """What Sobol' scenarios gain in variance, and what they cost in time.
 
 The variance of an estimate is measured over independent keys, and not taken from its own standard error. Its row has
-the median over seven policies. Pass `variance` or `time` for that half of the table alone; each takes under a minute.
+the median over seven policies. Pass `variance` or `time` for that half of the table alone, or `queues` for how their
+gain depends on the points in a replicate; each takes under a minute.
 """
 
 import sys
@@ -18,6 +19,7 @@ from pacjax.policies import Function
 
 N = 4096
 KEYS = 150
+POINTS = 64, 256, 1024, 4096
 
 
 def waiting(wait: Array, speed: Array, u: Array) -> tuple[Array, Array]:
@@ -86,7 +88,36 @@ def time_row(model: pj.AbstractModel, policies: Function) -> dict[str, str]:
     }
 
 
+def by_points(model: pj.AbstractModel, policies: Function) -> dict[str, str]:
+    """The gain of a single replicate. Each aligned run of its points is as evenly spread as the first."""
+    tables = []
+    for key in jax.random.split(jax.random.key(2), 4):
+        scenarios = pj.Scenarios(key, 16 * POINTS[-1], sobol=True)
+        table = np.asarray(pj.returns(model, policies, scenarios, progress=False), float)
+        tables.append(table.reshape(len(table), POINTS[-1], 16))
+    returns = np.concatenate(tables, -1)
+    row = {}
+    for points in POINTS:
+        means = returns.reshape(len(returns), -1, points, returns.shape[-1]).mean(2)
+        gains = returns.var((1, 2)) / points / means.var(-1, ddof=1).mean(-1)
+        row[f"{points:,} points"] = f"{np.median(gains):.0f}x"
+    return row
+
+
+def queue_rows() -> list[dict[str, str]]:
+    rows = []
+    for name, (model, policies) in problems().items():
+        if name.startswith("Queue"):
+            assert isinstance(model, pj.Simulator)
+            for queue in model, model.with_discount(0.9):
+                rows.append({"problem": name, "discount": f"{queue.discount:.2f}"} | by_points(queue, policies[::101]))
+    return rows
+
+
 def main(parts: list[str]) -> None:
+    if parts == ["queues"]:
+        show(queue_rows())
+        return
     rows = []
     for name, (model, policies) in problems().items():
         row = {"problem": name}
