@@ -193,7 +193,7 @@ class Selection(report.AbstractReport):
 
     def table(self) -> report.Table:
         """The selected or nearest policy, and then the others from the one that ran longest."""
-        columns = {"value": self.value}
+        columns: dict[str, report.Column] = {"value": self.value}
         for raced in self.constraints:
             name = raced.constraint.measure.describe(self.quantity)
             columns[report.unused(name, [*columns, "feasible", "samples"], "constraint")] = raced.each

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pacjax._base.checks import Numbers
 from pacjax._base.functions import replaced
 from pacjax._guarantees import intervals, keys, measured
 from pacjax._guarantees.premises import Premises
@@ -214,7 +215,7 @@ def _proved_check(entry: Entry, constraint: Constraint, proof: measured.Proof) -
 
 def _has_slack(constraint: Constraint) -> bool:
     nothing = np.zeros((1, 1))
-    metrics = {name: nothing for name in constraint.measure.reads if name is not None}
+    metrics: dict[str, Numbers] = {name: nothing for name in constraint.measure.reads if name is not None}
     return constraint.slack(Totals(nothing, metrics)) is not None
 
 

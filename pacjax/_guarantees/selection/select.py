@@ -131,7 +131,7 @@ def _result(entry: Entry, rules: Rules, race: Race) -> Selection:
     flat = race.nearest() if race.leader is None else race.leader
     place = tuple(map(int, np.unravel_index(flat, shape)))
 
-    def per_policy(values: np.ndarray, dtype: object = None) -> Array:
+    def per_policy(values: np.ndarray, dtype: type[np.integer] | None = None) -> Array:
         return jax.device_put(values.reshape(shape).astype(dtype or real_dtype()))
 
     def raced(constraint: Constraint, values: np.ndarray) -> RacedConstraint:

@@ -7,6 +7,7 @@ import jax
 import numpy as np
 from jaxtyping import Float, PyTree
 
+from pacjax._base.backend import ceil_div
 from pacjax._base.checks import real_dtype
 from pacjax._guarantees import intervals
 from pacjax._guarantees.premises import Premises
@@ -69,9 +70,14 @@ class Streams:
 
     def whole(self, rows: Rows) -> Summary:
         """Each policy's samples as one."""
-        history = self._history(rows)
-        assert history is not None
-        return merge(jax.tree.map(lambda x: x.astype(float), history.segments), 0)
+
+        def of_part(part: Rows) -> Summary:
+            history = self._history(part)
+            assert history is not None
+            return merge(jax.tree.map(lambda x: x.astype(float), history.segments), 0)
+
+        parts = np.array_split(rows, ceil_div(len(rows), 16 * _AT_ONCE))
+        return jax.tree.map(lambda *each: np.concatenate(each), *map(of_part, parts))
 
     def _tilt(self, rows: Rows, first: int) -> Tilt | None:
         if not self.bound.tilts:

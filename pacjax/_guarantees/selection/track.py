@@ -211,7 +211,7 @@ class Track:
             stop = min(start + capacity, count)
             # Threads take consecutive items, so the tiles are spread among the idle places.
             slots = np.arange(stop - start) * capacity // (stop - start)
-            spread = _Tiles(*(_scattered(x[start:stop].astype(np.int32), slots, capacity) for x in tiles))
+            spread = _Tiles(*(_scattered(np.asarray(x[start:stop], np.int32), slots, capacity) for x in tiles))
             outcome = schedule.run(self._job(program.shape, spread, size, program.tile_work), progress=False)
             outcomes.append(jax.tree.map(lambda x, slots=slots: np.asarray(x)[slots], outcome))
         return jax.tree.map(lambda *parts: np.concatenate(parts), *outcomes)
