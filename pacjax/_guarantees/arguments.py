@@ -5,7 +5,9 @@ import math
 from jaxtyping import PRNGKeyArray, Shaped
 
 from pacjax._base.checks import ArrayInput, Numbers, as_key, is_traced, within
+from pacjax._models.interface import AbstractModel
 from pacjax._sampling.scenarios import Scenarios
+from pacjax._simulate.verbs import matched
 from pacjax._stats.confidence import AbstractBound
 
 
@@ -40,6 +42,13 @@ def as_source(key: object) -> tuple[PRNGKeyArray, Scenarios | None]:
     if not key.common:
         raise ValueError("A guarantee runs all policies on the same scenarios, so they cannot have common=False.")
     return key.key, key
+
+
+def taking(model: AbstractModel, scenarios: Scenarios) -> AbstractModel:
+    """The model, made to take the scenarios' data if they have any. A missing horizon is left to the guarantee."""
+    if scenarios.source.entry is None:
+        return model
+    return matched(model, scenarios if scenarios.horizon else scenarios.like(horizon=1))[0]
 
 
 def require_independent(bound: AbstractBound | None, scenarios: Scenarios | None) -> None:

@@ -7,7 +7,7 @@ from pacjax._base.checks import ArrayInput, as_count, is_traced, namespace, real
 from pacjax._base.compiling import one_call
 from pacjax._base.functions import replaced
 from pacjax._guarantees import certificate, keys, linearised, means, measured
-from pacjax._guarantees.arguments import as_delta, as_epsilon, as_method, as_source, require_independent
+from pacjax._guarantees.arguments import as_delta, as_epsilon, as_method, as_source, require_independent, taking
 from pacjax._guarantees.certificate import Certificate
 from pacjax._guarantees.intervals import Sampled
 from pacjax._guarantees.request import DEFAULT_N, Answer, Request
@@ -18,7 +18,7 @@ from pacjax._measures.means import Mean
 from pacjax._models.interface import AbstractModel, as_model
 from pacjax._sampling.scenarios import Scenarios
 from pacjax._simulate.job import metric_names
-from pacjax._simulate.verbs import Policies, matched
+from pacjax._simulate.verbs import Policies
 from pacjax._stats.confidence import AbstractBound
 from pacjax.policies._functions import as_policy
 from pacjax.policies._interface import AbstractPolicy
@@ -133,9 +133,7 @@ def request_of(
         scenarios = Scenarios(key, n or (DEFAULT_N if epsilon is None else MOST_SCENARIOS), horizon)
     else:
         scenarios = given.like(n=n, horizon=horizon)
-        if scenarios.source.entry is not None:
-            # Only data changes the model. A missing horizon is left to the guarantee, which may need a longer one.
-            model, _ = matched(model, scenarios if scenarios.horizon else scenarios.like(horizon=1))
+        model = taking(model, scenarios)
     return Request(model, batches, scenarios, delta, epsilon, method, progress)
 
 

@@ -64,10 +64,11 @@ class Summary(NamedTuple):
         return self.size * self.std**2
 
 
-def influence(z: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
+def influence(z: Float[Numbers, "*shape"]) -> Float[Numbers, "*shape"]:
     """Catoni's psi, for which `exp(psi(z)) <= 1 + z + z^2 / 2`."""
-    size = jnp.minimum(jnp.abs(z), 1e15)  # so that its square is finite
-    return jnp.sign(z) * jnp.log1p(size + size**2 / 2)
+    xp = _module_of(z)
+    size = xp.minimum(xp.abs(z), 1e15)  # so that its square is finite
+    return xp.sign(z) * xp.log1p(size + size**2 / 2)
 
 
 def singletons(values: Float[Array, "..."], counted: Bool[Array, "..."], tilt: Tilt | None = None) -> Summary:

@@ -10,7 +10,7 @@ from jaxtyping import Array
 
 from pacjax._base.checks import as_count, is_traced, real_dtype
 from pacjax._base.compiling import one_call
-from pacjax._guarantees.arguments import as_delta, as_epsilon, as_method, as_source, require_independent
+from pacjax._guarantees.arguments import as_delta, as_epsilon, as_method, as_source, require_independent, taking
 from pacjax._guarantees.sampler import MOST_SCENARIOS
 from pacjax._guarantees.selection.pace import Pace
 from pacjax._guarantees.selection.race import Race
@@ -23,7 +23,7 @@ from pacjax._models.capabilities import require_one_reward
 from pacjax._models.interface import AbstractModel, as_model
 from pacjax._sampling.scenarios import Scenarios
 from pacjax._simulate.job import metric_names
-from pacjax._simulate.verbs import Policies, matched
+from pacjax._simulate.verbs import Policies
 from pacjax._stats.confidence import AbstractBound
 from pacjax.policies._functions import as_policy
 from pacjax.policies._names import Names
@@ -98,9 +98,7 @@ def select(
     replications = _as_budget(budget, policies.size)
 
     scenarios = (given or Scenarios(key, MOST_SCENARIOS)).like(horizon=horizon)
-    if scenarios.source.entry is not None:
-        # Only data changes the model. A missing horizon is left to the guarantee, which may need a longer one.
-        model, _ = matched(model, scenarios if scenarios.horizon else scenarios.like(horizon=1))
+    model = taking(model, scenarios)
     names_measures = any(argument is not None for argument in (minimize, maximize, subject_to))
     metrics = metric_names(model, policies) if names_measures else ()
     aim = aim_of(model.objective, metrics, minimize=minimize, maximize=maximize, subject_to=subject_to)
