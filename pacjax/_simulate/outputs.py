@@ -36,7 +36,7 @@ class PrefixMoments(AbstractOutput):
     def join(self, parts: Moments) -> Moments:
         return pool(parts, 1)
 
-    def final(self, whole: Moments) -> tuple[Array, Array]:
+    def final(self, whole: Moments) -> tuple[Numbers, Array]:
         return whole.mean, whole.stderr
 
 

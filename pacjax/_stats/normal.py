@@ -26,6 +26,7 @@ _HEAVY_LEAN = 0.2
 _HEAVY_ALLOWANCE = 0.4
 _MOST_UNEVENNESS = 16
 _HEAVY_GROWTH = 0.5
+_WILD_ALLOWANCE = 22
 
 
 def doubts(sample: Summary, fewest: int = FEWEST) -> Integer[Numbers, "..."]:
@@ -109,7 +110,10 @@ def _standard_errors(sample: Summary, level: ArrayLike, side: int, heavy: bool) 
     smallness = (FEWEST / xp.maximum(size, FEWEST)) ** 1.5
     count = count + _HEAVY_ALLOWANCE * heaviness * xp.sqrt(unevenness) * (1 + smallness) * z**2
     # Far from the estimate, the error of a heavy tail's mean is a factor, not a distance.
-    return count * (1 + _HEAVY_GROWTH * heaviness * count / xp.sqrt(events))
+    count = count * (1 + _HEAVY_GROWTH * heaviness * count / xp.sqrt(events))
+    # If a handful of uneven outliers, in a sample of many, make the mean, a far larger one may have been missed.
+    wildness = heaviness**2 * xp.minimum(unevenness - 1, 1) * (1 - events / size) ** 4 / events
+    return count * (1 + _WILD_ALLOWANCE * wildness * z)
 
 
 @np.errstate(all="ignore")

@@ -62,6 +62,7 @@ LAWS = {
     "normal": stats.norm(),
     "lognormal": stats.lognorm(1),
     "wild lognormal": stats.lognorm(2),
+    "wilder lognormal": stats.lognorm(3),
     "Pareto": stats.pareto(2.1),
     "infinite variance": stats.pareto(1.5),
     "rare": stats.bernoulli(0.02),
