@@ -20,8 +20,10 @@ from scipy import stats
 import pacjax as pj
 
 DELTA = 0.05
-MOST = 5_000_000
-"""Replications after which a method is stopped."""
+MOST = 3_000_000
+"""Replications after which a peer is stopped."""
+BUDGET = 10_000_000
+"""For the proved race."""
 FIRST_STAGES = (10, 20, 30, 64)
 TILE = (64, 32)
 """The rules and scenarios in one call of the peers' simulation."""
@@ -142,8 +144,7 @@ def t_intervals(plain: Plain, epsilon: float, key: jax.Array) -> Decision:
 
 
 def selected(problem: Problem, method: Any, epsilon: float, key: jax.Array) -> Decision:
-    # A race thins its field to fit a budget, so the limit is set well above the one that the peers have.
-    budget = 4 * MOST if method is None else None
+    budget = BUDGET if method is None else None
     result = pj.select(problem.model, problem.policies, key, epsilon, budget=budget, method=method, progress=False)
     return Decision(int(result.index), result.replications, not result.ran_out)
 
