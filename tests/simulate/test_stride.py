@@ -17,7 +17,11 @@ KEY = jax.random.key(0)
 def sell(pipeline, order, u):
     demand = jnp.floor(10 * u)
     sold = jnp.minimum(pipeline[0], demand)
-    return (pipeline[0] - sold + pipeline[1], order), demand - sold, {"demand": demand, "short": demand - sold, "order": order}
+    return (
+        (pipeline[0] - sold + pipeline[1], order),
+        demand - sold,
+        {"demand": demand, "short": demand - sold, "order": order},
+    )
 
 
 def rules(levels):
