@@ -59,6 +59,7 @@ from ._models.simulator import Simulator as Simulator
 from ._models.windowed import Windowed as Windowed
 from ._objectives.totals import Totals as Totals
 from ._sampling.scenarios import Scenarios as Scenarios
+from ._search.held_out import HeldOutConstraint as HeldOutConstraint
 from ._search.loop import Search as Search
 from ._search.loop import SearchState as SearchState
 from ._search.score import score_function_value as score_function_value

@@ -5,6 +5,7 @@ from typing import ClassVar
 
 import equinox as eqx
 import jax
+import jax.numpy as jnp
 from jaxtyping import ArrayLike
 
 from pacjax._base.checks import Numbers, as_count, namespace
@@ -83,7 +84,7 @@ class Counting(AbstractBound):
 
     def interval(self, history: History, goal: Goal) -> Interval:
         whole = history.whole
-        return Interval.around(whole.mean, goal.span * self._margin(whole.size, goal.level))
+        return Interval.around(jnp.asarray(whole.mean), goal.span * self._margin(whole.size, goal.level))
 
     def radius(self, n: float, level: float, span: float, std: float) -> float:
         return span * float(self._margin(n, level))

@@ -130,7 +130,7 @@ def _unsearched(mdp: MDP, batches: tuple[AbstractPolicy, ...], *, apart: bool) -
         available = np.ones(mdp.successor.shape[:2], bool) if mdp.mask is None else np.asarray(mdp.mask)
         return Found(available, np.asarray(False)), None
     each = np.concatenate([uses(batch) for batch in batches])
-    return Found(each.any(0), np.asarray(False)), Found(each, np.zeros(len(each), bool)) if apart else None
+    return Found(np.asarray(each.any(0)), np.asarray(False)), Found(each, np.zeros(len(each), bool)) if apart else None
 
 
 def _finished(mdp: MDP, together: Found, each: Found | None, entries: int) -> Reach:

@@ -9,6 +9,7 @@ from jaxtyping import Array, Float, PyTree
 from pacjax._base.checks import ArrayInput, Numbers, namespace, real_dtype
 from pacjax._base.functions import assemble
 from pacjax._models.built_in import AbstractWrapper
+from pacjax._models.capabilities import bounds_of
 from pacjax._models.interface import AbstractModel, Draws, RewardBounds, Specialisation, Step, as_range
 from pacjax._models.steps import read_step
 from pacjax.policies._interface import AbstractPolicy
@@ -68,26 +69,27 @@ class Paying(AbstractWrapper):
     @property
     def undeclared(self) -> list[str | None]:
         """The terms that have no declared range."""
-        return [name for name, _, pair in self._terms() if pair is None]
+        ranges = self._ranges()
+        return [name for name in self._factors() if name not in ranges]
 
     def reward_bounds(self) -> RewardBounds | None:
         if self.undeclared:
             return None
-        ends = [jnp.sort(factor * pair) for _, factor, pair in self._terms()]
+        ranges = self._ranges()
+        ends = [jnp.sort(factor * jnp.asarray(ranges[name], real_dtype())) for name, factor in self._factors().items()]
         # The ranges have been checked, and this may run inside a loop, where a check would put a callback.
         return assemble(RewardBounds, reward_range=sum(ends), return_range=None, reward_std=None)
 
-    def _terms(self) -> list[tuple[str | None, Numbers, Array | None]]:
-        """The name, the factor and the range of each term."""
-        ranges = self.model.metric_ranges()
-        terms: list[tuple[str | None, Numbers, Array | None]] = []
-        for name, factor in self.of_metrics.items():
-            terms.append((name, factor, jnp.asarray(ranges[name], real_dtype()) if name in ranges else None))
-        if self.of_reward is not None:
-            declared = self.model.reward_bounds()
-            is_bounded = isinstance(declared, RewardBounds) and declared.reward_std is None
-            terms.append((None, self.of_reward, declared.reward_range if is_bounded else None))
-        return terms
+    def _factors(self) -> dict[str | None, Numbers]:
+        of_reward = {} if self.of_reward is None else {None: self.of_reward}
+        return {**self.of_metrics, **of_reward}
+
+    def _ranges(self) -> dict[str | None, ArrayInput]:
+        """Those of the metrics and the reward that hold at every step."""
+        declared = bounds_of(self.model)
+        if declared is None or declared.reward_range is None or declared.reward_std is not None:
+            return {**self.model.metric_ranges()}
+        return {**self.model.metric_ranges(), None: declared.reward_range}
 
     def tables(self) -> None:
         return None

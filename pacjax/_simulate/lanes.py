@@ -56,7 +56,7 @@ class Lane(NamedTuple):
 
     @property
     def sums(self) -> Totals:
-        return Totals(self.reward, self.metrics)
+        return Totals(self.reward, dict(self.metrics))
 
 
 class Record(NamedTuple):

@@ -1,7 +1,7 @@
 """`returns` and `rollout`, and the arguments that every simulation takes."""
 
 from collections.abc import Callable
-from typing import Literal, TypeAlias, overload
+from typing import Literal, TypeAlias, cast, overload
 
 from jaxtyping import Array, Float, PyTree
 
@@ -65,7 +65,7 @@ def returns(
     """
     metrics = as_switch("metrics", metrics)
     totals, _ = everything(model, policies, scenarios, Keep.NOTHING, progress=progress, metrics=metrics)
-    return totals if metrics else totals.returns
+    return totals if metrics else cast(Array, totals.returns)
 
 
 def rollout(model: AbstractModel, policies: Policies, scenarios: Scenarios, *, progress: bool = True) -> Trajectories:
@@ -96,9 +96,9 @@ def rollout(model: AbstractModel, policies: Policies, scenarios: Scenarios, *, p
         actions=steps.action,
         rewards=steps.reward,
         alive=steps.alive,
-        returns=totals.returns,
+        returns=cast(Array, totals.returns),
         metrics=steps.metrics,
-        metric_totals=totals.metrics,
+        metric_totals=cast(dict[str, Array], totals.metrics),
     )
 
 

@@ -76,8 +76,8 @@ def _log_factors(samples: Array, distance: Array, declared: Declaration, noise: 
     rate = jnp.clip(jnp.sqrt(2 * _LEVEL / n), _LEAST_RATE, 1)
     excess = (distance / noise) ** 2 - 1
     return LogProducts(
-        too_high=influence(rate * ((samples - declared.high) / noise)) - rate**2 / 2,
-        too_low=influence(rate * ((declared.low - samples) / noise)) - rate**2 / 2,
+        too_high=jnp.asarray(influence(rate * ((samples - declared.high) / noise))) - rate**2 / 2,
+        too_low=jnp.asarray(influence(rate * ((declared.low - samples) / noise))) - rate**2 / 2,
         often_far=jnp.log1p(rate / 2 * excess),
         seldom_very_far=jnp.log1p(jnp.minimum(_LEVEL / n, 0.5) * excess),
     )
