@@ -35,6 +35,7 @@ from ._guarantees.nash import NashCertificate as NashCertificate
 from ._guarantees.nash import certify_nash as certify_nash
 from ._guarantees.planner import Plan as Plan
 from ._guarantees.planner import plan as plan
+from ._guarantees.selection.result import RacedConstraint as RacedConstraint
 from ._guarantees.selection.result import Selection as Selection
 from ._guarantees.selection.select import select as select
 from ._io.files import load as load
