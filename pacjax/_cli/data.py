@@ -1,6 +1,5 @@
 """Recorded data in `.npy` and `.csv` files, as NumPy, pandas, R and spreadsheets write them."""
 
-import codecs
 import csv
 import io
 import re
@@ -86,13 +85,13 @@ def _cells(path: Path) -> tuple[list[int], np.ndarray]:
     text = _text(path)
     # `numpy.savetxt` puts "# " before a header, and spaces between numbers.
     text = re.sub(r"\A(\s*)# +", r"\1", text)
-    first = text.lstrip("\r\n ").partition("\n")[0]
+    first = text.lstrip("\n ").partition("\n")[0]
     delimiter = next((mark for mark in "\t;," if mark in re.sub(r'"[^"]*"', "", first)), None)
     if delimiter is None:
         last = text.strip().rpartition("\n")[2].split()
         delimiter = " " if len(last) > 1 and all(map(_is_number, last)) else ","
     if delimiter == " ":
-        text = re.sub(r"(?m) +(?=\r?$)", "", text)
+        text = re.sub(r"(?m) +$", "", text)
     if delimiter == ";":  # Where semicolons part the cells, commas mark the decimals.
         text = re.sub(r"(?<=\d),(?=\d)", ".", text)
 
@@ -115,11 +114,13 @@ def _cells(path: Path) -> tuple[list[int], np.ndarray]:
 
 
 def _text(path: Path) -> str:
-    data = path.read_bytes()
-    is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    # A header in another encoding is no reason to refuse the numbers.
-    text = data.decode("utf-16" if is_wide else "utf-8-sig", errors="replace")
-    return re.sub(r"(?m)^[ \t]+(?=\r?$)", "", text)
+    try:
+        text = path.read_text("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise ValueError(
+            f"{path} is not UTF-8 text ({error.reason} at byte {error.start}). Save it as UTF-8."
+        ) from None
+    return re.sub(r"(?m)^[ \t]+$", "", text)
 
 
 def _is_header(row: list[str]) -> bool:

@@ -58,7 +58,7 @@ def test_other_text_is_no_measure_and_is_not_run(text):
         lambda path: pandas.DataFrame(DEMAND, list("xyz"), list("abcd")).to_csv(path, encoding="utf-8-sig"),
         lambda path: pandas.DataFrame(DEMAND, list("xyz")).to_csv(path, header=False, quoting=1),
         lambda path: pandas.DataFrame(DEMAND * 1.0).to_csv(path, sep=";", decimal=","),
-        lambda path: pandas.DataFrame(DEMAND).to_csv(path, sep="\t", encoding="utf-16"),
+        lambda path: pandas.DataFrame(DEMAND).to_csv(path, sep="\t"),
         lambda path: np.savetxt(path, DEMAND),
         lambda path: np.savetxt(path, DEMAND, "%3d", header="a b c d"),
         lambda path: np.savetxt(path, DEMAND, delimiter=",", header="a,b,c,d"),
@@ -110,3 +110,10 @@ def test_arrays():
     np.save("a.npy", np.array([{}]))
     with pytest.raises(ValueError, match="not an array of numbers"):
         read_data("a.npy")
+
+
+def test_another_encoding_is_named(tmp_path):
+    path = tmp_path / "demand.csv"
+    path.write_text("3,9\n", "utf-16")
+    with pytest.raises(ValueError, match=r"demand\.csv is not UTF-8 text .* Save it as UTF-8"):
+        read_data(str(path))
