@@ -10,6 +10,7 @@ import numpy as np
 
 _ARGUMENT = re.compile(r"(?P<path>.+\.(?:csv|tsv|txt|npy))(?::(?P<columns>.+))?", re.IGNORECASE)
 _MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none"}
+_TOTALS = {"total", "totals", "grand total", "sum"}
 _FEWEST_NUMBERED = 4
 """A first row of 0, 1, 2, ... is taken for a header if it is this long. A shorter one may well be data."""
 
@@ -60,10 +61,12 @@ def _read_table(path: Path, wanted: list[str]) -> Data:
     if not len(cells):
         raise ValueError(f"{path} has a header and no data.")
 
-    for name in wanted:
-        if name not in names:
-            raise ValueError(f"{path} has no column {name!r}. It has {_listing(names)}.")
-    kept = [names.index(name) for name in wanted] or _data_columns(names, cells, has_header)
+    if cells[-1, 0].lower().rstrip(":") in _TOTALS:
+        raise ValueError(
+            f"{path}, line {lines[-1]}: {str(cells[-1, 0])!r} starts a row of totals, not data. Remove it."
+        )
+
+    kept = [_column(path, names, name) for name in wanted] or _data_columns(names, cells, has_header)
     if not kept:
         raise ValueError(f"{path} has no column of numbers. Its first row of data is {_listing(cells[0].tolist())}.")
 
@@ -80,6 +83,16 @@ def _read_table(path: Path, wanted: list[str]) -> Data:
     return Data(array[:, 0] if len(kept) == 1 else array, account)
 
 
+def _column(path: Path, names: list[str], name: str) -> int:
+    """The place of the column with this name, or else of the only one that differs from it in letter case alone."""
+    if name in names:
+        return names.index(name)
+    alike = [place for place, other in enumerate(names) if other.casefold() == name.casefold()]
+    if len(alike) != 1:
+        raise ValueError(f"{path} has no column {name!r}. It has {_listing(names)}.")
+    return alike[0]
+
+
 def _cells(path: Path) -> tuple[list[int], np.ndarray]:
     """The number of each line that is not blank, and a table of their cells as text."""
     text = _text(path)
@@ -92,8 +105,8 @@ def _cells(path: Path) -> tuple[list[int], np.ndarray]:
         delimiter = " " if len(last) > 1 and all(map(_is_number, last)) else ","
     if delimiter == " ":
         text = re.sub(r"(?m) +$", "", text)
-    if delimiter == ";":  # Where semicolons part the cells, commas mark the decimals.
-        text = re.sub(r"(?<=\d),(?=\d)", ".", text)
+    if delimiter == ";":
+        text = _with_decimal_points(path, text)
 
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
     rows = {}
@@ -111,6 +124,19 @@ def _cells(path: Path) -> tuple[list[int], np.ndarray]:
         if len(row) != width:
             raise ValueError(f"{path}, line {line}: there are {len(row)} entries, and {width} in the first row.")
     return list(rows), np.char.strip(np.array(list(rows.values())))
+
+
+def _with_decimal_points(path: Path, text: str) -> str:
+    """Where semicolons part the cells, commas mark the decimals, and a point may then mark the thousands."""
+    grouped = re.search(r"(?<![\d.])[1-9]\d{0,2}\.\d{3}(?![\d.])", text)
+    has_plain_points = re.search(r"(?<![\d.])\d+\.(\d{1,2}|\d{4,})(?![\d.])", text)
+    if grouped and not has_plain_points:
+        line = text.count("\n", 0, grouped.start()) + 1
+        raise ValueError(
+            f"{path}, line {line}: the point in {grouped[0]!r} may mark thousands or decimals. "
+            "Save the file without thousands separators, or with commas between its cells."
+        )
+    return re.sub(r"(?<=\d),(?=\d)", ".", text)
 
 
 def _text(path: Path) -> str:

@@ -77,6 +77,7 @@ def test_a_series_with_dates_keeps_its_integers():
     series, account = read_data("a.csv:units sold")
     np.testing.assert_array_equal(series, DEMAND[0], strict=True)
     assert "4 rows" in account and "units sold" in account
+    np.testing.assert_array_equal(read_data("a.csv:Units SOLD").array, DEMAND[0])
     days["units sold"].to_csv("a.csv", index=False)
     np.testing.assert_array_equal(read_data("a.csv").array, DEMAND[0])
 
@@ -92,6 +93,8 @@ def test_a_series_with_dates_keeps_its_integers():
         ("1,x,3\n", "line 1, column 2: 'x'"),
         ("1,2\n3\n", "line 2: there are 1 entries, and 2"),
         ("a,b\n", "no data"),
+        ("day,a\nMon,1\nTue,2\nTotal,3\n", "line 4: 'Total' starts a row of totals"),
+        ("a;b\n7;2,5\n1.234;3\n", "line 3: the point in '1.234' may mark thousands"),
         ("\n", "empty"),
     ],
 )
@@ -117,3 +120,8 @@ def test_another_encoding_is_named(tmp_path):
     path.write_text("3,9\n", "utf-16")
     with pytest.raises(ValueError, match=r"demand\.csv is not UTF-8 text .* Save it as UTF-8"):
         read_data(str(path))
+
+
+def test_points_in_dates_and_plain_decimals_are_not_thousands():
+    Path("a.csv").write_text("day;a\n01.02.2024;1.234\n02.02.2024;2.5\n")
+    assert read_data("a.csv").array.tolist() == [1.234, 2.5]
