@@ -35,7 +35,7 @@ np.savez(
     rules=pj.returns(model, rules, pj.Scenarios(key, 101, 12)),
     upper=pj.certify(model, policies, key, 101, horizon=12).upper,
     curve=pj.error_curve(model, policies, key, [7, 33], 3, horizon=12).sup_error,
-    search=schedule.run(Restarts(search, np.ones(2, np.uint32)), progress=False)[1],
+    search=schedule.run(Restarts(search, np.ones(2, np.uint32)), progress=False).history,
     explored=pj.explore(model, pj.MedianPAC(4, 1, 100.0, 1.0), key, 3, 20, 5).returns,
     teams=list(teams),
 )
