@@ -3,11 +3,12 @@
 from types import ModuleType
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from pacjax._base.checks import Numbers
+from pacjax._base.checks import Numbers, namespace, real_dtype
 from pacjax._stats.moments import Moments, pool, pool_on_host
 
 
@@ -94,6 +95,21 @@ def of_samples(values: Float[Numbers, "..."], axis: int = -1) -> Summary:
         return _of_rows_on_host(np.moveaxis(np.asarray(values), axis, -1))
     values = jnp.asarray(values)
     return merge(with_skew(singletons(values, jnp.ones(values.shape, bool))), axis)
+
+
+def of_segment(samples: Float[Numbers, "rows n"], tilt: Tilt | None) -> Summary:
+    """What a proved bound sees of each row, in JAX's floats. The rows may be empty."""
+    xp = namespace(samples, tilt)
+    samples = xp.asarray(samples)
+    if samples.size:
+        summary = of_samples(samples)._replace(skew=None)
+    else:
+        nothing = xp.zeros(len(samples))
+        summary = Summary(size=nothing, mean=nothing, std=nothing, least=nothing, most=nothing)
+    if tilt is not None:
+        centre, rate = (xp.asarray(x)[:, None] for x in tilt)
+        summary = summary._replace(influence=influence(rate * (samples - centre)).sum(-1))
+    return jax.tree.map(lambda x: xp.asarray(x, real_dtype()), summary)
 
 
 @np.errstate(all="ignore")

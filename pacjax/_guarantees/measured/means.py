@@ -11,7 +11,6 @@ import numpy as np
 from jaxtyping import Float
 
 from pacjax._base.checks import Numbers, is_traced, namespace, real_dtype
-from pacjax._base.compiling import compiled
 from pacjax._guarantees import intervals
 from pacjax._guarantees.measured.rule import AbstractRule, Plan
 from pacjax._guarantees.premises import Premises
@@ -20,7 +19,7 @@ from pacjax._measures.columns import column, columns
 from pacjax._measures.means import Mean, Ratio
 from pacjax._objectives.totals import Totals
 from pacjax._stats.confidence import AbstractBound, History, Interval, Level
-from pacjax._stats.summary import Summary, Tilt, influence
+from pacjax._stats.summary import of_segment
 
 _BLOCK = 256
 """On the host, means are bounded this many at a time, so that one program serves any number of them."""
@@ -63,41 +62,17 @@ class _MeanOfRows(eqx.Module):
         xp = namespace(self, samples, known)
         rows = len(samples)
         fill = np.arange(width) % rows if width > rows else slice(None)
-        # In units of the range, no square overflows or vanishes.
-        unit = xp.maximum(known.high - known.low, np.finfo(real_dtype()).tiny)
         known = jax.tree.map(lambda x: x[fill], known)
         goal = intervals.goal_of(known, self.level)._replace(n=self.size)
         history = None
         for edges in self.rounds:
             tilt = intervals.next_tilt(self.bound, history, goal)
             tilt = jax.tree.map(lambda x: xp.broadcast_to(xp.asarray(x), (width,))[:rows], tilt)
-            parts = [_summary(samples[:, start:stop], unit, tilt) for start, stop in itertools.pairwise(edges)]
+            parts = [of_segment(samples[:, start:stop], tilt) for start, stop in itertools.pairwise(edges)]
             segments = jax.tree.map(lambda *each: xp.stack(each), *parts)
             tilts = jax.tree.map(lambda *each: xp.stack(each), *[tilt] * len(parts))
             history = extended(history, jax.tree.map(lambda x: x[:, fill], History(segments, tilts)))
         return intervals.interval_of(self.bound, history, goal, known)
-
-
-def _summary(samples: Float[Numbers, "rows n"], unit: Float[Numbers, " rows"], tilt: Tilt | None) -> Summary:
-    xp = namespace(samples, unit, tilt)
-    size = xp.full(len(samples), samples.shape[-1], real_dtype())
-    if not samples.size:
-        return Summary(size, size, size, size, size, None if tilt is None else size)
-    least = samples.min(-1)
-    scaled = (samples - least[:, None]) / unit[:, None]
-    return Summary(
-        size=size,
-        mean=(least + unit * scaled.mean(-1)).astype(size.dtype),
-        std=(unit * scaled.std(-1)).astype(size.dtype),
-        least=least.astype(size.dtype),
-        most=samples.max(-1).astype(size.dtype),
-        influence=None if tilt is None else xp.asarray(_influence(samples, tilt)),
-    )
-
-
-@compiled
-def _influence(samples: Float[Numbers, "rows n"], tilt: Tilt) -> Float[Numbers, " rows"]:
-    return influence(tilt.rate[:, None] * (samples - tilt.centre[:, None])).sum(-1)
 
 
 class MeanRule(AbstractRule):

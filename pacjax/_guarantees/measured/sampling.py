@@ -34,11 +34,6 @@ def sample(
 
     With `epsilon` in place of `n`, the size of `scenarios` is the most that may be used.
     """
-    if scenarios.replicates is not None:
-        raise ValueError(
-            f"A proved interval for {proof.measure!r} needs independent scenarios, and Sobol' points are not. "
-            "Leave out sobol=True."
-        )
     count = sum(batch.size for batch in batches) * proof.known.low.size
     level = math.log(2 * count) - namespace(delta).log(delta)
     draws = [_Draws(proof, batch, scenarios, is_baseline=number > 0) for number, batch in enumerate(batches)]

@@ -14,7 +14,7 @@ from pacjax._guarantees.premises import Premises
 from pacjax._guarantees.selection.judges import Each
 from pacjax._guarantees.selection.track import Rows
 from pacjax._stats.confidence import AbstractBound, Goal, History
-from pacjax._stats.summary import Summary, Tilt, influence, merge
+from pacjax._stats.summary import Summary, Tilt, merge, of_segment
 
 _AT_ONCE = 256
 """The bound sees this many policies at a time, so that one program serves any number of them."""
@@ -48,7 +48,7 @@ class Streams:
         is_opening = min(self._segments, default=first) == first
         edges = sorted({0, size // 8, size // 2, size}) if is_opening else [0, size]
         for start, stop in itertools.pairwise(edges):
-            segment = History(_summary(samples[:, start:stop], tilt), tilt)
+            segment = History(of_segment(samples[:, start:stop], tilt), tilt)
             if first + start not in self._segments:
                 self._segments[first + start] = jax.tree.map(
                     lambda _: np.zeros(len(self.radius), real_dtype()), segment
@@ -102,14 +102,6 @@ class Streams:
 
     def _groups(self, rows: Rows) -> list[Rows]:
         return [np.resize(rows[start : start + self._width], self._width) for start in range(0, len(rows), self._width)]
-
-
-def _summary(samples: Float[np.ndarray, "rows size"], tilt: Tilt | None) -> Summary:
-    tilted = None
-    if tilt is not None:
-        tilted = influence(np.asarray(tilt.rate)[:, None] * (samples - np.asarray(tilt.centre)[:, None])).sum(1)
-    size = np.full(len(samples), float(samples.shape[1]))
-    return Summary(size, samples.mean(1), samples.std(1), samples.min(1), samples.max(1), tilted)
 
 
 def for_each(known: Premises, policies: int, sign: int) -> Premises:
