@@ -7,6 +7,7 @@ from typing import TypeVar, cast
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.custom_batching import custom_vmap
 from jax.experimental.xla_metadata import set_xla_metadata
 from jaxtyping import Array, Integer, PyTree, Shaped
@@ -53,6 +54,13 @@ def even_size(total: int, most: int) -> int:
 
 def nbytes(tree: PyTree) -> int:
     return sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(tree) if hasattr(x, "dtype"))
+
+
+def scattered(values: np.ndarray, places: Integer[np.ndarray, " _"], length: int) -> np.ndarray:
+    """On the host, `length` rows of zeros with `values` at these places."""
+    whole = np.zeros((length, *values.shape[1:]), values.dtype)
+    whole[places] = values
+    return whole
 
 
 def stage(tree: T) -> T:

@@ -130,6 +130,10 @@ class AbstractReport(eqx.Module):
 # Numbers as text
 
 
+def in_steps(count: int) -> str:
+    return "1 step" if count == 1 else f"{count:,} steps"
+
+
 def rounded_down(x: SupportsFloat, digits: int = _DIGITS) -> str:
     """Text for a lower limit: the largest number of `digits` significant digits that is at most `x`."""
     return _rounded(x, digits, Rounding.DOWN)

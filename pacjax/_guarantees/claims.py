@@ -28,15 +28,11 @@ def confidence(delta: ArrayLike, approximate: bool = False) -> str:
     return f"{opening} {report.rounded_down(round(1 - as_typed(delta), 12), _DIGITS)}"
 
 
-def steps(count: int) -> str:
-    return "1 step" if count == 1 else f"{count:,} steps"
-
-
 def basis(known: Premises, method: str, n: int, horizon: int) -> str:
     """Two lines on how a statement was reached, and what it assumes."""
     assumed = f"It assumes that {'; '.join(known.assumptions)}."
     if not np.isfinite(known.low).all():
-        return f"By {method}, from {n:,} scenarios of {steps(horizon)}, with no range declared.\n{assumed}"
+        return f"By {method}, from {n:,} scenarios of {report.in_steps(horizon)}, with no range declared.\n{assumed}"
     if known.bounded:
         low = np.min(known.low)
         high = np.max(known.high)
@@ -44,7 +40,7 @@ def basis(known: Premises, method: str, n: int, horizon: int) -> str:
         spread = f"in [{report.rounded_down(low, digits)}, {report.rounded_up(high, digits)}]"
     else:
         spread = f"of standard deviation at most {report.rounded_up(np.max(known.std), 4)}"
-    sample = f"By {method}, from {n:,} scenarios of {steps(horizon)} and samples {spread}."
+    sample = f"By {method}, from {n:,} scenarios of {report.in_steps(horizon)} and samples {spread}."
     bias = np.max(known.bias)
     if bias == 0:
         return f"{sample}\n{assumed}"

@@ -12,7 +12,8 @@ from jaxtyping import ArrayLike, Bool, Float, Int, Integer
 from pacjax._base.checks import Numbers, find, namespace, raise_faults, real_dtype
 from pacjax._base.functions import replaced
 from pacjax._base.progress import bar
-from pacjax._guarantees import claims, intervals, keys, means
+from pacjax._base.report import in_steps
+from pacjax._guarantees import intervals, keys, means
 from pacjax._guarantees.copies import with_copies_exact
 from pacjax._guarantees.draws import LONGEST_ROW, Draws
 from pacjax._guarantees.intervals import Sampled
@@ -74,7 +75,7 @@ def answer(request: Request, measure: AbstractMeasure, method: AbstractBound) ->
 
 def _steps(objective: AbstractObjective, horizon: int) -> str:
     if objective.needs_horizon or horizon >= (objective.time_limit or math.inf):
-        return f", in episodes of {claims.steps(min(horizon, objective.time_limit or horizon))}"
+        return f", in episodes of {in_steps(min(horizon, objective.time_limit or horizon))}"
     if sees_all(objective, horizon) and float(objective.discount) < 1:
         return ", over all steps"
     return f", over the first {horizon:,} steps and no later ones"

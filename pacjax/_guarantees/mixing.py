@@ -8,7 +8,7 @@ from scipy.spatial import distance
 
 from pacjax._base.checks import is_traced
 from pacjax._base.functions import replaced
-from pacjax._guarantees.rewards import Uncertifiable
+from pacjax._guarantees.rewards import OFFER_OF_NORMAL, Uncertifiable
 from pacjax._models.capabilities import bounds_of, mdp_of
 from pacjax._models.interface import AbstractModel
 from pacjax._objectives.average import Average
@@ -17,7 +17,6 @@ from pacjax.policies._interface import AbstractPolicy
 from pacjax.policies._tables import is_markov
 
 _RATE_ROUNDING = 1e-6
-_APPROXIMATE = "For an approximate answer that needs none, pass method=pj.bounds.Normal()."
 
 
 def mixing_rate(mdp: AbstractModel) -> float:
@@ -61,7 +60,8 @@ def with_mixing(model: AbstractModel, batches: tuple[AbstractPolicy, ...]) -> Ab
     tables = model.tables()
     declared = bounds_of(model)
     if tables is None and (declared is None or declared.reward_range is None):
-        raise Uncertifiable(f"A certificate of the average reward needs the Simulator's reward_range. {_APPROXIMATE}")
+        need = "A certificate of the average reward needs the Simulator's reward_range."
+        raise Uncertifiable(f"{need} {OFFER_OF_NORMAL}")
     if objective.mixing is not None:
         return objective
     if tables is not None and tables.shows_state and not is_traced(tables) and all(map(is_markov, batches)):
@@ -72,5 +72,5 @@ def with_mixing(model: AbstractModel, batches: tuple[AbstractPolicy, ...]) -> Ab
     raise Uncertifiable(
         "A rare trap can lie beyond any horizon, so a certificate of the average reward needs a mixing bound, and "
         "none follows from this model: pass AverageReward(model, mixing=(C, rho)). The mean over a fixed number of "
-        f"steps, Windowed(model, steps, warm_up), needs no mixing bound. {_APPROXIMATE}"
+        f"steps, Windowed(model, steps, warm_up), needs no mixing bound. {OFFER_OF_NORMAL}"
     )

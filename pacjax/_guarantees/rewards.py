@@ -28,6 +28,7 @@ _OUTCOME_ERROR = 2.0**-31
 _CELL_OF_BITS = 2.0**-32
 _CELL_OF_FLOATS = 2.0**-23
 """The most probability that one value of the noise stands for."""
+OFFER_OF_NORMAL = "For an approximate answer that needs none, pass method=pj.bounds.Normal()."
 NEEDS_NO_RANGE = (
     "Two answers need no range: method=pj.bounds.Normal() gives an approximate one, and "
     "measure=pj.measures.Quantile(0.5) a proved one for the median, or for another quantile."

@@ -16,8 +16,6 @@ class Aim(eqx.Module):
     measure: AbstractMeasure
     constraints: tuple[Constraint, ...]
     sign: int = eqx.field(static=True)
-    is_plain: bool = eqx.field(static=True)
-    """Whether it is the model's own objective, with no constraint."""
 
     @property
     def measures(self) -> tuple[AbstractMeasure, ...]:
@@ -27,12 +25,6 @@ class Aim(eqx.Module):
     @property
     def metrics(self) -> tuple[str, ...]:
         return metrics_read(self.measures)
-
-    def describe(self, quantity: str = "return") -> str:
-        text = f"{'highest' if self.sign > 0 else 'lowest'} {self.measure.describe(quantity)}"
-        if not self.constraints:
-            return text
-        return f"{text} with {' and '.join(constraint.describe(quantity) for constraint in self.constraints)}"
 
 
 def aim_of(
@@ -53,8 +45,7 @@ def aim_of(
     if maximize is not None:
         measure, sign = as_measure("maximize", maximize, objective, known), 1
     constraints = tuple(_as_constraint(entry, objective, known) for entry in several(subject_to))
-    is_plain = is_mean_return(measure) and sign == objective.sign and not constraints
-    return Aim(measure, constraints, sign, is_plain)
+    return Aim(measure, constraints, sign)
 
 
 def as_measure(name: str, measure: object, objective: AbstractObjective, known: Iterable[str]) -> AbstractMeasure:

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int, UInt32
 
 from pacjax._base.checks import as_count, as_switch, is_traced
+from pacjax._base.report import in_steps
 from pacjax._objectives.discount import NEGLIGIBLE_SHARE, Discount, steps_until
 from pacjax._objectives.interface import AbstractObjective
 from pacjax._objectives.ranges import Range, RewardRanges, Scales
@@ -91,10 +92,6 @@ class AbstractSum(AbstractObjective):
         return longest.hull(self._sum_over(rewards, 1)).hull(Range.zero()).span
 
 
-def _count(steps: int) -> str:
-    return "1 step" if steps == 1 else f"{steps:,} steps"
-
-
 def _absolute_sum(rewards: RewardRanges, weight: Float[Array, ""]) -> Float[Array, "..."]:
     bound = jnp.inf
     if rewards.going is not None:
@@ -139,7 +136,7 @@ class Discounted(AbstractSum):
         if is_traced(self.discount.value):
             return f"the expected {self.quantity} of all steps, or of {horizon:,} if the discount is 1"
         if self.needs_horizon:
-            return f"the expected {self._in_claims} of {_count(horizon)}"
+            return f"the expected {self._in_claims} of {in_steps(horizon)}"
         return f"the expected {self.quantity} of all steps"
 
     def _valued_steps(self, horizon: int) -> Float[Array, ""]:
@@ -166,7 +163,7 @@ class TimeLimited(AbstractSum):
         return max(self.horizon(_BELOW_ROUNDING), min(_DEFAULT_AT_LEAST, self.time_limit))
 
     def subject(self, horizon: int) -> str:
-        return f"the expected {self._in_claims} up to the time limit of {_count(self.time_limit)}"
+        return f"the expected {self._in_claims} up to the time limit of {in_steps(self.time_limit)}"
 
     def _valued_steps(self, horizon: int) -> int:
         return self.time_limit

@@ -14,6 +14,7 @@ from pacjax._sampling.hashing import Noise
 from pacjax._sampling.sources import AbstractSource
 from pacjax._simulate.lanes import Keep, Lane, Tick
 from pacjax._simulate.tile import Tile
+from pacjax._stats.moments import lost_in_adding
 
 
 def block_length(horizon: int) -> int:
@@ -33,12 +34,8 @@ class Sums(NamedTuple):
     def after(self, lanes: Lane) -> "Sums":
         """With the block that these lanes have just run. What rounding drops stays in them, as in Kahan's sum."""
         total = jax.tree.map(jnp.add, self.total, lanes.sums)
-        left = jax.tree.map(_dropped, self.total, lanes.sums, total)
+        left = jax.tree.map(lost_in_adding, self.total, lanes.sums, total)
         return Sums(lanes._replace(reward=left.returns, metrics=left.metrics), total)
-
-
-def _dropped(before: Array, term: Array, after: Array) -> Array:
-    return jnp.where(jnp.isfinite(after), term - (after - before), 0)
 
 
 class Drawn(NamedTuple):

@@ -91,4 +91,9 @@ def compensated_add(total: Array, lost: Array, term: Array) -> tuple[Array, Arra
     """Kahan's sum: add `term`, carrying what rounding has `lost` so far."""
     term = term + lost
     new = total + term
-    return new, jnp.where(jnp.isfinite(new), term - (new - total), 0)
+    return new, lost_in_adding(total, term, new)
+
+
+def lost_in_adding(before: Array, term: Array, after: Array) -> Array:
+    """What rounding took from `term` when it was added to `before`, giving `after`."""
+    return jnp.where(jnp.isfinite(after), term - (after - before), 0)

@@ -39,7 +39,7 @@ def race(draw, policies, seed, epsilon, delta=0.1, *, budget=math.inf, steps=1, 
     contest = approximate.NormalContest(measure, 1, columns(), delta / (1 + len(constraints)), 0.0)
     checks = [approximate.NormalSlackCheck(each, columns(), columns(), delta / 4) for each in constraints]
     pace = Pace(epsilon, budget, 2**31 - 1, approximate.first_round(policies, steps, None))
-    run = Race(Drawn(draw, policies, seed), policies, Aim(measure, constraints, 1, False), contest, checks, pace)
+    run = Race(Drawn(draw, policies, seed), policies, Aim(measure, constraints, 1), contest, checks, pace)
     run.run(progress=False)
     return run
 

@@ -9,6 +9,7 @@ import jax
 import numpy as np
 from jaxtyping import Float, Integer
 
+from pacjax._base.backend import scattered
 from pacjax._base.checks import Fault, Numbers, find, is_traced, namespace, raise_faults, real_dtype
 from pacjax._guarantees import mixing_check
 from pacjax._guarantees.measured.means import MeanRule, RatioRule, combined
@@ -16,7 +17,7 @@ from pacjax._guarantees.measured.rule import AbstractRule, Plan
 from pacjax._guarantees.measured.tails import CVaRRule, QuantileRule
 from pacjax._guarantees.premises import Premises, derive
 from pacjax._guarantees.problem import Problem
-from pacjax._guarantees.rewards import Uncertifiable
+from pacjax._guarantees.rewards import OFFER_OF_NORMAL, Uncertifiable
 from pacjax._guarantees.undeclared import undeclared
 from pacjax._guarantees.watched import watched
 from pacjax._measures.aim import is_plain_mean, metrics_read
@@ -35,7 +36,6 @@ from pacjax._stats.confidence import AbstractBound, Interval, Level
 from pacjax.policies._interface import AbstractPolicy
 
 _RULES = {Mean: MeanRule, Ratio: RatioRule, Quantile: QuantileRule, CVaR: CVaRRule}
-_OFFER = "For an approximate answer that needs none, pass method=pj.bounds.Normal()."
 _AS_DRAWN = "the law of the totals is that of the simulation, whose draws have 32 bits"
 
 Batches = tuple[AbstractPolicy, ...]
@@ -97,7 +97,7 @@ class Proof:
         count, *_, n = totals.returns.shape
         interval, outside = reduced(self.rule(n, level), totals, (count,))
         if rows is not None and any(np.any(distances) for distances in outside):
-            outside = [_placed(np.asarray(distances), rows) for distances in outside]
+            outside = [scattered(np.asarray(distances), rows, int(rows.max()) + 1) for distances in outside]
         return raise_faults(interval, self.faults(outside, "Policy {}"))
 
     def faults(self, outside: Sequence[Float[Numbers, "..."]], owner: str) -> list[Fault]:
@@ -113,12 +113,6 @@ class Proof:
             faults.append(find(distance == np.inf, f"{start} outside any range, so no interval would hold: {cause}."))
             faults.append(find(distance > 0, f"{start} outside the declared range by {{value:g}}.", distance))
         return faults
-
-
-def _placed(values: Float[np.ndarray, "policies ..."], rows: Integer[np.ndarray, " policies"]) -> np.ndarray:
-    whole = np.zeros((rows.max() + 1, *values.shape[1:]))
-    whole[rows] = values
-    return whole
 
 
 def as_return(model: AbstractModel, measure: AbstractMeasure) -> AbstractModel | None:
@@ -187,7 +181,7 @@ def proof_for(
 
 def _rule_for(measure: AbstractMeasure) -> type[AbstractRule]:
     if type(measure) not in _RULES:
-        raise Uncertifiable(f"No proof is known for a {type(measure).__name__}. {_OFFER}")
+        raise Uncertifiable(f"No proof is known for a {type(measure).__name__}. {OFFER_OF_NORMAL}")
     return _RULES[type(measure)]
 
 
@@ -212,7 +206,7 @@ def _needs_range(measure: AbstractMeasure, model: AbstractModel, metric: str | N
         remedy = f"of {metric!r}. Declare that of one step: Simulator(..., metric_ranges={{{metric!r}: (low, high)}})."
     if isinstance(model.objective, AbstractMean) and model.objective.time_limit is None:
         remedy += " A long-run average also needs a mixing bound, which pj.Windowed does not."
-    return f"A proved interval for {measure!r} needs the range {remedy} {_OFFER}"
+    return f"A proved interval for {measure!r} needs the range {remedy} {OFFER_OF_NORMAL}"
 
 
 def _as_simulated(known: Premises, *, exactly: bool) -> Premises:

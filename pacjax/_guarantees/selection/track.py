@@ -14,7 +14,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int, Integer, PyTree
 
 from pacjax._base import schedule
-from pacjax._base.backend import call_work, ceil_div, even_size
+from pacjax._base.backend import call_work, ceil_div, even_size, scattered
 from pacjax._base.checks import Fault, Numbers, raise_faults
 from pacjax._base.compiling import compiled
 from pacjax._base.devices import Team
@@ -211,7 +211,7 @@ class Track:
             stop = min(start + capacity, count)
             # Threads take consecutive items, so the tiles are spread among the idle places.
             slots = np.arange(stop - start) * capacity // (stop - start)
-            spread = _Tiles(*(_scattered(np.asarray(x[start:stop], np.int32), slots, capacity) for x in tiles))
+            spread = _Tiles(*(scattered(np.asarray(x[start:stop], np.int32), slots, capacity) for x in tiles))
             outcome = schedule.run(self._job(program.shape, spread, size, program.tile_work), progress=False)
             outcomes.append(jax.tree.map(lambda x, slots=slots: np.asarray(x)[slots], outcome))
         return jax.tree.map(lambda *parts: np.concatenate(parts), *outcomes)
@@ -221,7 +221,7 @@ class Track:
         batch_shape = self.policies.batch_shape
 
         def in_batch(x: Numbers) -> np.ndarray:
-            return _scattered(np.asarray(x), rows, self.policies.size).reshape(batch_shape + x.shape[1:])
+            return scattered(np.asarray(x), rows, self.policies.size).reshape(batch_shape + x.shape[1:])
 
         for fault in outcome.faults:
             if fault.found.any():
@@ -253,9 +253,3 @@ def _shapes(policies: int, unit: int, most: int) -> list[Shape]:
         members = even_size(policies, few)
         shapes.append(Shape(members, limits.lanes // (2 * few)))
     return list(dict.fromkeys(Shape(shape.policies, min(shape.scenarios, most)) for shape in shapes))
-
-
-def _scattered(values: np.ndarray, places: Int[np.ndarray, " _"], length: int) -> np.ndarray:
-    whole = np.zeros((length, *values.shape[1:]), values.dtype)
-    whole[places] = values
-    return whole

@@ -1,7 +1,6 @@
 """The records of measures and constraints."""
 
 from pacjax._io.records.kind import direct
-from pacjax._measures.aim import Aim
 from pacjax._measures.interface import Constraint
 from pacjax._measures.means import Mean, Ratio
 from pacjax._measures.tails import CVaR, Quantile
@@ -12,5 +11,4 @@ KINDS = (
     direct("quantile", Quantile, "level metric"),
     direct("cvar", CVaR, "level metric tail tail_was_given"),
     direct("constraint", Constraint, "measure limit tolerance sign"),
-    direct("aim", Aim, "measure constraints sign is_plain"),
 )
