@@ -145,7 +145,7 @@ def misses() -> None:
             "Sobol', n = 1,024": evenly(law.of(even, special.ndtri(even))),
         }
         rows.append({"returns": name} | {title: rate(law, interval) for title, interval in columns.items()})
-    show(rows)
+    show("misses", rows)
 
 
 def measures(runs: int = 1000) -> None:
@@ -177,6 +177,7 @@ def measures(runs: int = 1000) -> None:
         )
 
     show(
+        "widths",
         [
             {
                 "measure": measure.describe("cost"),
@@ -185,7 +186,7 @@ def measures(runs: int = 1000) -> None:
                 "Sobol', n = 2,048": missed(measure, truth, 2048, sobol=True),
             }
             for measure, truth in truths
-        ]
+        ],
     )
 
 
@@ -222,7 +223,7 @@ def widths(count: int = 1000, n: int = 2000) -> None:
         radii["t with a union"] = stats.t.isf(DELTA / (2 * count), n - 1) * results["evaluate"].stderr.mean()
         row = {f"{count:,} policies": name} | {title: f"{float(radius):.3g}" for title, radius in radii.items()}
         rows.append(row | {f"{title}, s": f"{seconds[title]:.3f}" for title in calls})
-    show(rows)
+    show("costs", rows)
 
 
 if __name__ == "__main__":

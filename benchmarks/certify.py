@@ -128,4 +128,4 @@ if __name__ == "__main__":
         ratios = "Hoeffding ÷ n", "certify ÷ select, steps"
         rows.append({"model": "median"} | {name: statistics.median(row[name] for row in rows) for name in ratios})
         rows = [row | {name: f"{row[name]:,.1f}" for name in ratios} for row in rows]
-    show(rows)
+    show(options.part, rows)

@@ -1,13 +1,13 @@
 """Timing and reporting shared by the benchmarks."""
 
-import importlib.util
+import contextlib
 import os
 import platform
+import re
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 import jax
@@ -16,19 +16,40 @@ from tabulate import tabulate
 import pacjax as pj
 from pacjax._base.backend import cores
 
-SHARED = Path(__file__).resolve().parents[2] / "shared"
-CORPUS = Path(os.environ.get("PACJAX_CORPUS", SHARED / "corpus"))
+# Whether to run the short set whose tables stand in docs/performance.md. Scripts' own parsers never see the flag.
+HEADLINE = "--headline" in sys.argv
+if HEADLINE:
+    sys.argv.remove("--headline")
+
+POMDP_FILES = "https://github.com/JuliaPOMDP/POMDPFiles.jl, in test/sources"
+OTHER_SOURCES = {"TagAvoid.pomdp": "https://github.com/trey0/zmdp, as pomdpModels/tagAvoid-orig.pomdp"}
 
 
-def baseline(name: str) -> ModuleType:
-    """A reference program from the folder PACJAX_BASELINES, by default ../shared/baselines."""
-    path = Path(os.environ.get("PACJAX_BASELINES", SHARED / "baselines")) / f"{name}.py"
-    spec = importlib.util.spec_from_file_location(f"baseline_{name}", path)
-    if not path.exists() or spec is None or spec.loader is None:
-        sys.exit(f"{path} is missing: set PACJAX_BASELINES to the folder of reference programs.")
-    module = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module
+class MissingFile(FileNotFoundError):
+    """A case needs a public file that is not on this machine."""
+
+
+def public_file(name: str) -> Path:
+    """The file of this name anywhere in the folder PACJAX_CORPUS. Call it within `skipping`."""
+    folder = os.environ.get("PACJAX_CORPUS")
+    found = sorted(Path(folder).rglob(name)) if folder else []
+    if not found:
+        source = OTHER_SOURCES.get(name, POMDP_FILES)
+        raise MissingFile(f"it needs {name}. Get it from {source}, and set PACJAX_CORPUS to its folder")
+    return found[0]
+
+
+@contextlib.contextmanager
+def skipping(case: str) -> Iterator[None]:
+    """Leave out a case that needs a public file or a package that is not here, and say how to get it."""
+    try:
+        yield
+    except MissingFile as error:
+        print(f"Skipped {case}: {error}.", flush=True)
+    except ModuleNotFoundError as error:
+        if error.name is None or error.name.partition(".")[0] in ("pacjax", "rivals"):
+            raise
+        print(f'Skipped {case}: it needs the package {error.name}. See pip install ".[benchmark]".', flush=True)
 
 
 def endless(name: str, discount: float = 0.99) -> pj.MDP:
@@ -55,8 +76,23 @@ def race(calls: dict[str, Callable[[], Any]], rounds: int = 5) -> tuple[dict[str
     return first, best
 
 
-def show(rows: list[dict[str, Any]]) -> None:
-    device = jax.devices()[0]
-    versions = f"jax {jax.__version__}, Python {platform.python_version()}"
-    print(f"\n{device.device_kind}, {cores()} CPU cores, {versions}\n")
-    print(tabulate(rows, "keys", "github", disable_numparse=True, stralign="right"), flush=True)
+def show(name: str, rows: list[dict[str, Any]]) -> None:
+    """Print a table with its hardware and versions. Under headline.py it also goes to the page, as table `name`."""
+    if not rows:
+        return
+    table = tabulate(rows, "keys", "github", disable_numparse=True, stralign="right")
+    text = f"{table}\n\n{_machine()}.\n"
+    print(f"\n{name}\n\n{text}", flush=True)
+    if folder := os.environ.get("PACJAX_TABLES"):
+        Path(folder, f"{name}.md").write_text(text, "utf-8")
+
+
+def _machine() -> str:
+    processor = platform.processor() or platform.machine()
+    with contextlib.suppress(OSError):
+        if named := re.search(r"model name\s*: (.+)", Path("/proc/cpuinfo").read_text()):
+            processor = named[1]
+    hardware = f"{cores()} cores of {processor}"
+    if jax.default_backend() != "cpu":
+        hardware = f"{jax.devices()[0].device_kind} and {hardware}"
+    return f"Measured on {hardware}, with jax {jax.__version__} and Python {platform.python_version()}"

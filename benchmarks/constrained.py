@@ -142,7 +142,7 @@ def main() -> None:
                     "fill rate": f"{sums.sold.sum() / sums.demand.sum():.4f}",
                 }
             )
-    show(rows)
+    show("constrained", rows)
 
 
 if __name__ == "__main__":

@@ -223,4 +223,4 @@ if __name__ == "__main__":
     jax.config.update("jax_enable_compilation_cache", False)
     jnp.zeros(()).block_until_ready()  # so that no first call pays for starting JAX
     chosen = [problem for problem in problems() if problem.name.startswith(tuple(options.problems or [""]))]
-    show([row for problem in chosen for row in rows_of(problem, options.keys, options.seconds)])
+    show("decisions", [row for problem in chosen for row in rows_of(problem, options.keys, options.seconds)])

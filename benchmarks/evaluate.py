@@ -13,12 +13,12 @@ import jax
 import jax.numpy as jnp
 import numba
 import numpy as np
-from common import baseline, race, show
+from common import race, show
+from rivals import rollout as reference
 from scipy import sparse
 
 import pacjax as pj
 
-reference = baseline("rollout")
 HORIZON, ACTIONS = 100, 4
 
 # States, successors, policies, scenarios.
@@ -141,4 +141,4 @@ if __name__ == "__main__":
         cases = [(*CASES[case][:3], CASES[case][3] * options.scale) for case in options.cases]
         rows = [compare(*case, deterministic, options.rounds) for case in cases]
         print("\nDeterministic" if deterministic else "\nStochastic", "policies; ratios inside jit are in brackets.")
-        show(rows)
+        show("tables-deterministic" if deterministic else "tables-stochastic", rows)

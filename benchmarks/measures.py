@@ -84,7 +84,7 @@ def compare(measure: AbstractMeasure, of_table: Plain, policies: int, n: int, ho
 
 def times() -> None:
     sizes = [(256, 4096, 100), (8, 100_000, 30)]
-    show([compare(measure, of_table, *size) for size in sizes for measure, of_table in CASES])
+    show("measures", [compare(measure, of_table, *size) for size in sizes for measure, of_table in CASES])
 
 
 def memory() -> None:
@@ -95,7 +95,7 @@ def memory() -> None:
     # Linux counts kilobytes, and macOS bytes.
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     row = {"call": "all four measures, 10,000 x 100,000 x 2", "seconds": f"{seconds:.0f}"}
-    show([row | {"peak MB of the process": f"{peak / 1e6:,.0f}", "MB of the whole table": "12,000"}])
+    show("measures-memory", [row | {"peak MB of the process": f"{peak / 1e6:,.0f}", "MB of the whole table": "12,000"}])
 
 
 if __name__ == "__main__":

@@ -3,12 +3,12 @@
 import resource
 
 import jax
-from common import baseline, once, show
+from common import once, show
+from rivals import rollout as reference
 
 import pacjax as pj
 
 if __name__ == "__main__":
-    reference = baseline("rollout")
     model = pj.MDP.from_successors(*reference.random_model(25, 4, 2))
     policies = pj.policies.Tabular(reference.random_policies(10_000, 25, 4))
     rows = []
@@ -17,4 +17,4 @@ if __name__ == "__main__":
         seconds = once(lambda scenarios=scenarios: pj.evaluate(model, policies, scenarios, progress=False))
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
         rows.append({"n": f"{n:,}", "first call, s": f"{seconds:.1f}", "process peak, MiB": f"{peak:.0f}"})
-    show(rows)
+    show("memory", rows)

@@ -116,7 +116,7 @@ def queue_rows() -> list[dict[str, str]]:
 
 def main(parts: list[str]) -> None:
     if parts == ["queues"]:
-        show(queue_rows())
+        show("sobol-queues", queue_rows())
         return
     rows = []
     for name, (model, policies) in problems().items():
@@ -126,7 +126,7 @@ def main(parts: list[str]) -> None:
         if "time" in parts:
             row |= time_row(model, policies)
         rows.append(row)
-    show(rows)
+    show("sobol", rows)
 
 
 if __name__ == "__main__":

@@ -1,0 +1,1 @@
+"""The programs that pacjax is timed against, each written as well as we know how."""
