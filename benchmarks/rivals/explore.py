@@ -1,4 +1,3 @@
-# ruff: noqa: ANN
 """Baseline for the jackpot gridworld: accumulating Median-PAC in threaded Numba.
 
 States run row by row from the top left; actions are up, down, left, right; ties go to the first.

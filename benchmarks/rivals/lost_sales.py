@@ -1,4 +1,3 @@
-# ruff: noqa: ANN
 """Baselines for a user's own simulator: base-stock rules on Zipkin's lost-sales problem.
 
 Poisson demand of mean 5, a lead time of 4, holding cost 1 and penalty 9, from an empty shop, with no discount.

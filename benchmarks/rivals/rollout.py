@@ -1,4 +1,3 @@
-# ruff: noqa: ANN
 """Baselines for evaluating stochastic tabular policies.
 
 A model is (next_state (S,A,B), probability (S,A,B), reward (S,)); episodes start in state 0.
