@@ -29,7 +29,7 @@ from pacjax._base.compiling import compiled
 from pacjax._base.functions import Pure, assemble
 from pacjax._stats import quadrature
 
-__all__ = ["Random", "bernoulli", "normal", "pareto", "uniform"]
+__all__ = ["Random", "bernoulli", "normal", "pareto", "symmetric_pareto", "uniform"]
 
 _EVALUATIONS = 2**22
 """About how often the check of a user's law calls its quantile function, over all the entries of its tables."""
@@ -191,9 +191,7 @@ def pareto(mean: ArrayInput, shape: ArrayInput, scale: ArrayInput = 1.0) -> Rand
         >>> print(f"{pj.rewards.pareto(0, shape=3).variance:.2f}", pj.rewards.pareto(0, shape=2).variance)
         0.75 inf
     """
-    tail = within("shape", _as_table("shape", shape), lambda x: x > 1, "above 1, for the mean to exist")
-    if tail.ndim:
-        raise ValueError("shape must be one number.")
+    tail = _as_tail(shape)
     centre = _as_table("mean", mean)
     size = _as_table("scale", scale)
     xp = namespace(tail, size)
@@ -201,6 +199,36 @@ def pareto(mean: ArrayInput, shape: ArrayInput, scale: ArrayInput = 1.0) -> Rand
     std_of_x = xp.sqrt(tail / xp.where(has_variance, tail - 2, 1)) / (tail - 1)
     std = xp.where(has_variance | (size == 0), abs(size) * std_of_x, xp.inf)
     return _built_in(_pareto, (centre, tail, size), mean=centre, std=std, bounds=None, bits=True)
+
+
+def symmetric_pareto(mean: ArrayInput, shape: ArrayInput, scale: ArrayInput = 1.0) -> Random:
+    """Rewards with two heavy tails: `mean ± scale * (X - 1)` with either sign as likely, where P(X > x) = x^-shape.
+
+    Unlike those of `pareto`, their median is their mean.
+
+    Args:
+        mean: the expected reward.
+        shape: one number above 1. Up to 2 the variance is infinite.
+        scale: the size of the noise.
+
+    Returns:
+        Rewards for a tabular model.
+
+    Raises:
+        ValueError: if `shape` is not one number above 1, or `scale` is negative.
+
+    Example:
+        >>> print(f"{pj.rewards.symmetric_pareto(0, shape=3).variance:.2f}")
+        1.00
+    """
+    tail = _as_tail(shape)
+    centre = _as_table("mean", mean)
+    size = _as_size("scale", scale)
+    xp = namespace(tail, size)
+    has_variance = tail > 2
+    unit_std = xp.sqrt(2 / xp.where(has_variance, (tail - 1) * (tail - 2), 1))
+    std = xp.where(has_variance | (size == 0), size * unit_std, xp.inf)
+    return _built_in(_symmetric_pareto, (centre, tail, size), mean=centre, std=std, bounds=None, bits=True)
 
 
 def _uniform(u: Float[Array, ""], mean: Float[Array, ""], width: Float[Array, ""]) -> Float[Array, ""]:
@@ -216,6 +244,15 @@ def _pareto(
     bits: UInt32[Array, ""], mean: Float[Array, ""], shape: Float[Array, ""], scale: Float[Array, ""]
 ) -> Float[Array, ""]:
     return mean + scale * (inverse_cdf.pareto(bits, shape) - shape / (shape - 1))
+
+
+def _symmetric_pareto(
+    bits: UInt32[Array, ""], mean: Float[Array, ""], shape: Float[Array, ""], scale: Float[Array, ""]
+) -> Float[Array, ""]:
+    is_above = bits >> 31 == 1
+    from_centre = jnp.where(is_above, bits, ~bits) << 1
+    distance = scale * (inverse_cdf.pareto(from_centre, shape) - 1)
+    return mean + jnp.where(is_above, distance, -distance)
 
 
 def _built_in(
@@ -241,6 +278,13 @@ def _as_table(name: str, value: ArrayInput) -> Numbers:
 
 def _as_size(name: str, value: ArrayInput) -> Numbers:
     return within(name, _as_table(name, value), lambda x: x >= 0, "at least 0")
+
+
+def _as_tail(shape: ArrayInput) -> Numbers:
+    tail = within("shape", _as_table("shape", shape), lambda x: x > 1, "above 1, for the mean to exist")
+    if tail.ndim:
+        raise ValueError("shape must be one number.")
+    return tail
 
 
 def _root_of(variance: ArrayInput) -> Numbers:

@@ -26,6 +26,7 @@ from pacjax._objectives.discounted import Discounted, TimeLimited
 from pacjax._objectives.interface import AbstractObjective
 from pacjax._objectives.windowed import WindowMean
 from pacjax._sampling.forms import Form
+from pacjax.domains import _overlays
 from pacjax.rewards import Random
 
 FUNCTIONS = {
@@ -33,6 +34,8 @@ FUNCTIONS = {
     "_uniform": rewards._uniform,
     "_bernoulli": rewards._bernoulli,
     "_pareto": rewards._pareto,
+    "symmetric pareto": rewards._symmetric_pareto,
+    "constant reward": _overlays.constant,
 }
 """Functions that are saved by name: the quantiles of the built-in random rewards."""
 
@@ -147,6 +150,9 @@ KINDS = (
     direct("average reward", AverageReward, "model average"),
     direct("windowed", Windowed, "model window"),
     direct("induced chain", InducedChain, "mdp order"),
+    direct("part of a reward", _overlays.Part, "quantile count bits"),
+    direct("noisy reward", _overlays.Added, "reward noise"),
+    direct("corrupted reward", _overlays.Mixed, "reward outlier"),
     Kind("random reward", Random, _random_fields, _random),
     Kind("pomdp", POMDP, _pomdp_fields, _pomdp),
     Kind("simulator", Simulator, _simulator_fields, _simulator),
