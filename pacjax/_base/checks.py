@@ -25,6 +25,8 @@ ArrayInput: TypeAlias = Any
 Condition: TypeAlias = Callable[[Any], Any]
 """An element-wise test that takes NumPy and JAX arrays alike."""
 
+_MOST_BYTES_FETCHED = 2**24
+
 
 def is_traced(tree: PyTree) -> bool:
     return any(isinstance(leaf, Tracer) for leaf in jax.tree.leaves(tree))
@@ -33,6 +35,48 @@ def is_traced(tree: PyTree) -> bool:
 def namespace(*trees: PyTree) -> ModuleType:
     """NumPy for concrete input, where it keeps float64 and compiles nothing; else `jax.numpy`."""
     return jnp if is_traced(trees) else np
+
+
+def module_of(*trees: PyTree) -> ModuleType:
+    """The arrays' own library: `jax.numpy` if any of them is JAX's, traced or not, and else NumPy."""
+    return jnp if any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(trees)) else np
+
+
+def to_host(tree: T) -> T:
+    """With NumPy's arrays for JAX's, on which no operation compiles. Keys and tracers stay as they are."""
+    return jax.tree.map(lambda leaf: np.asarray(leaf) if _is_readable(leaf) else leaf, tree)
+
+
+def to_device(tree: T) -> T:
+    """With JAX's arrays, of its own precision, for NumPy's. It may share their memory, and compiles nothing."""
+    return jax.tree.map(lambda leaf: jax.device_put(leaf) if isinstance(leaf, np.ndarray | np.generic) else leaf, tree)
+
+
+def _is_readable(leaf: object) -> bool:
+    return isinstance(leaf, jax.Array) and not isinstance(leaf, Tracer) and not is_key(leaf)
+
+
+def indexed(array: Numbers, index: Any) -> Array:
+    """`array[index]`. Outside `jit`, JAX would compile several programs for each new shape."""
+    if is_traced(index) or not _suits_host(array):
+        return jnp.asarray(array)[index]
+    return owned(np.asarray(array)[to_host(index)])
+
+
+def reshaped(array: Numbers, shape: tuple[int, ...]) -> Numbers:
+    """`array.reshape(shape)`, likewise."""
+    if array.shape == shape or not isinstance(array, jax.Array) or not _suits_host(array):
+        return array.reshape(shape)
+    return jax.device_put(np.asarray(array).reshape(shape))
+
+
+def _suits_host(array: Numbers) -> bool:
+    """Whether a trip to the host is quicker than compiling, and keeps the array's type and its device."""
+    if not isinstance(array, jax.Array):
+        return True
+    if not _is_readable(array) or array.weak_type or array.committed:
+        return False
+    return array.nbytes <= _MOST_BYTES_FETCHED or all(device.platform == "cpu" for device in array.devices())
 
 
 def real_dtype() -> np.dtype:
@@ -72,7 +116,9 @@ def as_jax(name: str, value: ArrayInput) -> Array:
 
 def owned(value: Numbers, dtype: DTypeLike | None = None) -> Array:
     """A JAX array to keep. On CPU, `jnp.asarray` may share memory with a NumPy array that the user then changes."""
-    return jnp.asarray(value if isinstance(value, jax.Array) else np.array(value), dtype)
+    if isinstance(value, jax.Array):
+        return jnp.asarray(value, dtype)
+    return jax.device_put(np.array(value, None if dtype is None else jax.dtypes.canonicalize_dtype(dtype)))
 
 
 def _check_fit(name: str, given: np.ndarray, narrow: np.dtype) -> None:
@@ -144,11 +190,12 @@ class Fault(eqx.Module):
 
     def first(self, axis: int) -> "Fault":
         """The first fault along one leading axis."""
-        index = jnp.argmax(self.found, axis, keepdims=True)
+        xp = module_of(self)
+        index = xp.argmax(self.found, axis, keepdims=True)
 
-        def pick(x: Array) -> Array:
+        def pick(x: Numbers) -> Numbers:
             aligned = index.reshape(index.shape + (1,) * (x.ndim - index.ndim))
-            return jnp.take_along_axis(x, aligned, axis).squeeze(axis)
+            return xp.take_along_axis(x, aligned, axis).squeeze(axis)
 
         return jax.tree.map(pick, self)
 
@@ -238,7 +285,7 @@ def require(result: T, good: ArrayLike, message: str, value: ArrayLike = 0.0) ->
 def within(name: str, value: ArrayInput, good: Condition, wanted: str) -> Any:
     """`value` as an array at its own precision, if `good` holds for all of it."""
     value = as_array(name, value)
-    return require(value, good(value), f"{name} must be {wanted}, not {{value:g}}.", value)
+    return require(value, good(to_host(value)), f"{name} must be {wanted}, not {{value:g}}.", value)
 
 
 def as_real(name: str, value: ArrayInput, good: Condition, wanted: str) -> Float[Array, "..."]:

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from pacjax._base.checks import Numbers
+from pacjax._base.checks import Numbers, module_of
 
 
 class Moments(NamedTuple):
@@ -27,14 +27,20 @@ class Moments(NamedTuple):
         return self.count * self.std**2
 
     @property
-    def stderr(self) -> Float[Array, "..."]:
+    def stderr(self) -> Float[Numbers, "..."]:
         """The mean's standard error, which is infinite for a single sample."""
-        freedom = jnp.maximum(self.count - 1, 1)
-        return jnp.where(self.count > 1, self.std / jnp.sqrt(freedom), jnp.inf)
+        xp = module_of(self)
+        freedom = xp.maximum(self.count - 1, 1)
+        return xp.where(self.count > 1, self.std / xp.sqrt(freedom), np.inf)
 
 
 def pool(parts: Moments, axis: int) -> Moments:
-    """Merge samples along an axis (Chan, Golub and LeVeque). Empty samples are ignored."""
+    """Merge samples along an axis (Chan, Golub and LeVeque). Empty samples are ignored.
+
+    NumPy's are merged by NumPy, in float64.
+    """
+    if module_of(parts) is np:
+        return _pool_on_host(parts, axis)
     count = parts.count.sum(axis, keepdims=True)
     share = parts.count / jnp.maximum(count, 1)
 
@@ -54,32 +60,45 @@ def pool(parts: Moments, axis: int) -> Moments:
     return Moments(count.squeeze(axis), mean.squeeze(axis), std.squeeze(axis))
 
 
-@np.errstate(invalid="ignore")
-def pool_on_host(parts: Moments, axis: int) -> Moments:
-    """The same in NumPy, which compiles nothing."""
-    size, mean, std = np.broadcast_arrays(*(np.asarray(x, float) for x in parts))
+@np.errstate(all="ignore")
+def _pool_on_host(parts: Moments, axis: int) -> Moments:
+    """NumPy fuses nothing, so this makes as few passes as it can."""
+    size, mean, std = (np.asarray(x, float) for x in parts)
+    if not size.all():
+        mean = np.where(size > 0, mean, 0)
+        std = np.where(size > 0, std, 0) if std.ndim else std
     count = size.sum(axis, keepdims=True)
     share = size / np.maximum(count, 1)
 
     def average(x: np.ndarray) -> np.ndarray:
-        return np.where(size > 0, share * x, 0).sum(axis, keepdims=True)
+        return (share * x).sum(axis, keepdims=True)
 
     rough = average(mean)
-    centre = rough + average(mean - rough)
-    deviation = np.sqrt(average(std**2 + (mean - centre) ** 2))
+    centre = np.where(np.isfinite(rough), rough + average(mean - rough), rough)
+    offset = mean - centre
+    unit = np.ones_like(centre)
+    if np.result_type(parts.mean) != np.float32:  # whose squares all fit
+        unit = unit_of(np.maximum(np.abs(mean), std), axis)
+        offset = offset / unit
+        std = std / unit
+    deviation = unit * np.sqrt(average(offset * offset) + average(std * std))
     return Moments(count.squeeze(axis), centre.squeeze(axis), deviation.squeeze(axis))
 
 
-def unit_of(sizes: Float[Array, "..."], axis: int) -> Float[Array, "..."]:
+pool_on_host = _pool_on_host
+
+
+def unit_of(sizes: Float[Numbers, "..."], axis: int) -> Float[Numbers, "..."]:
     """A power of two near the largest finite size along an axis, which is kept. Dividing by it rounds nothing."""
-    sizes = jax.lax.stop_gradient(sizes)
-    largest = jnp.where(jnp.isfinite(sizes), sizes, 0).max(axis, keepdims=True)
-    tiny = float(jnp.finfo(sizes.dtype).tiny)
-    largest = jnp.clip(largest, tiny, 1 / tiny)
+    xp = module_of(sizes)
+    sizes = sizes if xp is np else jax.lax.stop_gradient(sizes)
+    floats = jnp.finfo(sizes.dtype)
+    largest = xp.where(xp.isfinite(sizes), sizes, 0).max(axis, keepdims=True)
+    largest = xp.clip(largest, float(floats.tiny), 1 / float(floats.tiny))
     # With the bits of its mantissa cleared, a float is a power of two.
-    bits = jax.lax.bitcast_convert_type(largest, jnp.dtype(f"uint{8 * sizes.dtype.itemsize}"))
-    mantissa = int(jnp.finfo(sizes.dtype).nmant)
-    return jax.lax.bitcast_convert_type(bits >> mantissa << mantissa, sizes.dtype)
+    bits = largest.view(f"uint{floats.bits}")
+    mantissa = int(floats.nmant)
+    return (bits >> mantissa << mantissa).view(sizes.dtype)
 
 
 def _root(x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:

@@ -15,9 +15,10 @@ import math
 from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float
+import numpy as np
+from jaxtyping import Bool, Float
 
+from pacjax._base.checks import Numbers, module_of
 from pacjax._stats.summary import influence
 
 FALSE_ALARM = 1e-10
@@ -31,55 +32,59 @@ _LEAST_RATE = 1 / 32
 class Declaration(NamedTuple):
     """Samples lie in `[low, high]`, but for noise of at most this standard deviation if there is any."""
 
-    low: Float[Array, "*players"]
-    high: Float[Array, "*players"]
-    noise: Float[Array, "*players"] | None
+    low: Float[Numbers, "*players"]
+    high: Float[Numbers, "*players"]
+    noise: Float[Numbers, "*players"] | None
 
 
 class LogProducts(NamedTuple):
     """The logarithms of the products above. The last has two stakes."""
 
-    too_high: Float[Array, "..."]
-    too_low: Float[Array, "..."]
-    often_far: Float[Array, "..."]
-    seldom_very_far: Float[Array, "..."]
+    too_high: Float[Numbers, "..."]
+    too_low: Float[Numbers, "..."]
+    often_far: Float[Numbers, "..."]
+    seldom_very_far: Float[Numbers, "..."]
 
 
 class Evidence(NamedTuple):
     """What samples say against a declaration. That of no samples is all zero."""
 
-    outside: Float[Array, "..."]
+    outside: Float[Numbers, "..."]
     """How far a sample lay outside the values that are possible: infinitely far, if it was not finite."""
     logs: LogProducts | None
 
+    @np.errstate(all="ignore")
     def merged(self, axis: int) -> "Evidence":
         """The evidence of the samples along an axis, together."""
         return Evidence(self.outside.max(axis), jax.tree.map(lambda log: log.sum(axis), self.logs))
 
 
+@np.errstate(all="ignore")
 def evidence_of(
-    samples: Float[Array, "..."], counted: Bool[Array, "..."], declared: Declaration, n: Float[Array, ""]
+    samples: Float[Numbers, "..."], counted: Bool[Numbers, "..."], declared: Declaration, n: Float[Numbers, ""]
 ) -> Evidence:
     """The evidence of each sample alone. The tests are tuned for `n` samples in all, and valid for any number."""
-    distance = jnp.maximum(jnp.maximum(declared.low - samples, samples - declared.high), 0)
+    xp = module_of(samples, counted, declared, n)
+    distance = xp.maximum(xp.maximum(declared.low - samples, samples - declared.high), 0)
     if declared.noise is None:
-        each = Evidence(jnp.where(jnp.isfinite(samples), distance, jnp.inf), None)
+        each = Evidence(xp.where(xp.isfinite(samples), distance, np.inf), None)
     else:
         logs = _log_factors(samples, distance, declared, declared.noise, n)
-        each = Evidence(jnp.where(jnp.isfinite(samples), jnp.zeros_like(samples), jnp.inf), logs)
-    return jax.tree.map(lambda x: jnp.where(counted, x, 0), each)
+        each = Evidence(xp.where(xp.isfinite(samples), xp.zeros_like(samples), np.inf), logs)
+    return jax.tree.map(lambda x: xp.where(counted, x, 0), each)
 
 
-def _log_factors(samples: Array, distance: Array, declared: Declaration, noise: Array, n: Array) -> LogProducts:
+def _log_factors(samples: Numbers, distance: Numbers, declared: Declaration, noise: Numbers, n: Numbers) -> LogProducts:
+    xp = module_of(samples, declared, n)
     # One part in a hundred is for rounding. A noise of zero is refuted by any distance.
-    noise = jnp.maximum(1.01 * noise, jnp.finfo(samples.dtype).tiny)
-    rate = jnp.clip(jnp.sqrt(2 * _LEVEL / n), _LEAST_RATE, 1)
+    noise = xp.maximum(1.01 * noise, np.finfo(samples.dtype).tiny)
+    rate = xp.clip(xp.sqrt(2 * _LEVEL / n), _LEAST_RATE, 1)
     excess = (distance / noise) ** 2 - 1
     return LogProducts(
-        too_high=jnp.asarray(influence(rate * ((samples - declared.high) / noise))) - rate**2 / 2,
-        too_low=jnp.asarray(influence(rate * ((declared.low - samples) / noise))) - rate**2 / 2,
-        often_far=jnp.log1p(rate / 2 * excess),
-        seldom_very_far=jnp.log1p(jnp.minimum(_LEVEL / n, 0.5) * excess),
+        too_high=xp.asarray(influence(rate * ((samples - declared.high) / noise))) - rate**2 / 2,
+        too_low=xp.asarray(influence(rate * ((declared.low - samples) / noise))) - rate**2 / 2,
+        often_far=xp.log1p(rate / 2 * excess),
+        seldom_very_far=xp.log1p(xp.minimum(_LEVEL / n, 0.5) * excess),
     )
 
 

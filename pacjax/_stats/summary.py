@@ -1,15 +1,14 @@
 """What confidence bounds keep of a sample: a few numbers that merge in any order."""
 
-from types import ModuleType
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Bool, Float
 
-from pacjax._base.checks import Numbers, namespace, real_dtype
-from pacjax._stats.moments import Moments, pool, pool_on_host
+from pacjax._base.checks import Numbers, module_of, namespace, real_dtype
+from pacjax._stats.moments import Moments, pool
 
 
 class Tilt(NamedTuple):
@@ -24,8 +23,8 @@ class Tilt(NamedTuple):
         0.5
     """
 
-    centre: Float[Array, "..."]
-    rate: Float[Array, "..."]
+    centre: Float[Numbers, "..."]
+    rate: Float[Numbers, "..."]
 
 
 class Summary(NamedTuple):
@@ -67,17 +66,18 @@ class Summary(NamedTuple):
 
 def influence(z: Float[Numbers, "*shape"]) -> Float[Numbers, "*shape"]:
     """Catoni's psi, for which `exp(psi(z)) <= 1 + z + z^2 / 2`."""
-    xp = _module_of(z)
+    xp = module_of(z)
     size = xp.minimum(xp.abs(z), 1e15)  # so that its square is finite
     return xp.sign(z) * xp.log1p(size + size**2 / 2)
 
 
-def singletons(values: Float[Array, "..."], counted: Bool[Array, "..."], tilt: Tilt | None = None) -> Summary:
+@np.errstate(all="ignore")
+def singletons(values: Float[Numbers, "..."], counted: Bool[Numbers, "..."], tilt: Tilt | None = None) -> Summary:
     """Each value as a sample of its own, for `merge`."""
     return Summary(
         size=counted.astype(values.dtype),
         mean=values,
-        std=jnp.zeros((), values.dtype),
+        std=np.zeros((), values.dtype),
         least=values,
         most=values,
         influence=None if tilt is None else influence(tilt.rate * (values - tilt.centre)),
@@ -89,12 +89,12 @@ def with_skew(each: Summary) -> Summary:
     return each._replace(skew=each.std)
 
 
-def of_samples(values: Float[Numbers, "..."], axis: int = -1) -> Summary:
-    """The summary of the values along an axis, with their skew. NumPy's are summarised by NumPy, in float64."""
-    if _module_of(values) is np:
-        return _of_rows_on_host(np.moveaxis(np.asarray(values), axis, -1))
-    values = jnp.asarray(values)
-    return merge(with_skew(singletons(values, jnp.ones(values.shape, bool))), axis)
+def of_samples(values: Float[Numbers, "..."], axis: int = -1, *, skew: bool = True) -> Summary:
+    """The summary of the values along an axis. NumPy's are summarised by NumPy, in float64."""
+    if module_of(values) is np:
+        return _of_rows_on_host(np.moveaxis(np.asarray(values), axis, -1), skew)
+    each = singletons(values, jnp.ones(values.shape, bool))
+    return merge(with_skew(each) if skew else each, axis)
 
 
 def of_segment(samples: Float[Numbers, "rows n"], tilt: Tilt | None) -> Summary:
@@ -102,7 +102,7 @@ def of_segment(samples: Float[Numbers, "rows n"], tilt: Tilt | None) -> Summary:
     xp = namespace(samples, tilt)
     samples = xp.asarray(samples)
     if samples.size:
-        summary = of_samples(samples)._replace(skew=None)
+        summary = of_samples(samples, skew=False)
     else:
         nothing = xp.zeros(len(samples))
         summary = Summary(size=nothing, mean=nothing, std=nothing, least=nothing, most=nothing)
@@ -113,36 +113,40 @@ def of_segment(samples: Float[Numbers, "rows n"], tilt: Tilt | None) -> Summary:
 
 
 @np.errstate(all="ignore")
-def _of_rows_on_host(values: Float[np.ndarray, "*rows n"]) -> Summary:
+def _of_rows_on_host(values: Float[np.ndarray, "*rows n"], skew: bool) -> Summary:
     """NumPy fuses nothing, so this makes as few passes as it can."""
     n = values.shape[-1]
     mean = values.mean(-1, dtype=float)
     deviations = values - mean[..., None]
     squares = deviations * deviations
     std = np.sqrt(squares.mean(-1))
-    cubes = np.einsum("...n,...n", squares, deviations) / n
-    return Summary(
+    summary = Summary(
         size=np.full(np.shape(mean), float(n)),
         mean=np.asarray(mean),
         std=np.asarray(std),
         least=np.asarray(values.min(-1), float),
         most=np.asarray(values.max(-1), float),
-        skew=np.where(std**3 > 0, cubes / std**3, 0),
     )
+    if not skew:
+        return summary
+    cubes = np.einsum("...n,...n", squares, deviations) / n
+    return summary._replace(skew=np.where(std**3 > 0, cubes / std**3, 0))
 
 
 def merge(parts: Summary, axis: int) -> Summary:
     """The samples along an axis as one. NumPy's are merged by NumPy."""
-    xp = _module_of(parts.mean)
-    moments = Moments(parts.size, parts.mean, parts.std)
-    whole = pool_on_host(moments, axis) if xp is np else pool(moments, axis)
+    xp = module_of(parts)
+    whole = pool(Moments(parts.size, parts.mean, parts.std), axis)
     filled = parts.size > 0
 
+    def counted(values: Numbers, blank: float) -> Numbers:
+        return values if xp is np and filled.all() else xp.where(filled, values, blank)
+
     def least(values: Numbers | None) -> Numbers | None:
-        return None if values is None else xp.asarray(xp.where(filled, values, np.inf).min(axis))
+        return None if values is None else xp.asarray(counted(values, np.inf).min(axis))
 
     def most(values: Numbers | None) -> Numbers | None:
-        return None if values is None else xp.asarray(xp.where(filled, values, -np.inf).max(axis))
+        return None if values is None else xp.asarray(counted(values, -np.inf).max(axis))
 
     return Summary(
         size=xp.broadcast_to(whole.count, whole.mean.shape),
@@ -150,7 +154,7 @@ def merge(parts: Summary, axis: int) -> Summary:
         std=whole.std,
         least=least(parts.least),  # pyright: ignore[reportArgumentType]
         most=most(parts.most),  # pyright: ignore[reportArgumentType]
-        influence=None if parts.influence is None else xp.where(filled, parts.influence, 0).sum(axis),
+        influence=None if parts.influence is None else counted(parts.influence, 0).sum(axis),
         skew=None if parts.skew is None else _merged_skew(parts, whole, axis),
         floor=least(parts.floor),
         ceiling=most(parts.ceiling),
@@ -160,7 +164,7 @@ def merge(parts: Summary, axis: int) -> Summary:
 @np.errstate(invalid="ignore", over="ignore")
 def _merged_skew(parts: Summary, whole: Moments, axis: int) -> Float[Numbers, "..."]:
     """Every cube is taken in units of the whole's deviation, so that none overflows."""
-    xp = _module_of(parts.mean)
+    xp = module_of(parts)
     count, mean, std = (xp.expand_dims(x, axis) for x in whole)
     unit = xp.where(std > 0, std, 1)
     offset = (parts.mean - mean) / unit
@@ -169,7 +173,3 @@ def _merged_skew(parts: Summary, whole: Moments, axis: int) -> Float[Numbers, ".
     cubes = offset * offset * offset + spread * spread * (3 * offset + spread * parts.skew)
     share = parts.size / xp.maximum(count, 1)
     return xp.asarray(xp.where((parts.size > 0) & (std > 0), share * cubes, 0).sum(axis))
-
-
-def _module_of(values: Numbers) -> ModuleType:
-    return np if isinstance(values, np.ndarray | np.generic) else jnp
