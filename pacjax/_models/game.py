@@ -10,7 +10,17 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, PyTree, UInt32
 
 from pacjax._base.backend import rows
-from pacjax._base.checks import ArrayInput, Fault, Numbers, as_array, as_count, in_range, is_traced, namespace
+from pacjax._base.checks import (
+    ArrayInput,
+    Fault,
+    Numbers,
+    as_array,
+    as_count,
+    in_range,
+    is_traced,
+    namespace,
+    to_device,
+)
 from pacjax._base.functions import assemble, replaced
 from pacjax._models import tables
 from pacjax._models.interface import AbstractModel, Specialisation, Step
@@ -292,7 +302,8 @@ class Player(NamedTuple):
     @property
     def available(self) -> Bool[Array, "rows A"]:
         """All true, with the shape of a memoryless policy's table."""
-        return jnp.ones((self.num_observations + self.game.sensor.blind_start, self.num_actions), bool)
+        rows = self.num_observations + self.game.sensor.blind_start
+        return tables.all_true((rows, self.num_actions), like=self.game)
 
 
 def digits(number: ArrayInput, sizes: tuple[int, ...]) -> list[ArrayInput]:
@@ -326,7 +337,7 @@ def _sensing(
     if joint is not None and observations is not None:
         raise TypeError("Give observations or joint_observations, not both.")
     if joint is None and observations is None:
-        return Sensor.transparent(states), Seats(actions, (states,) * players, shared=True)
+        return to_device(Sensor.transparent(states)), Seats(actions, (states,) * players, shared=True)
 
     if joint is not None:
         given = as_array("joint_observations", joint)
@@ -387,12 +398,14 @@ def deviation_gains(game: AbstractModel, values: ArrayInput) -> Float[Array, "*c
         >>> float(gains[0, 0].max())  # neither gains by fishing hard alone
         0.0
     """
-    table = jnp.asarray(as_array("values", getattr(values, "value", values))) * game.sign
+    given = as_array("values", getattr(values, "value", values))
+    xp = namespace(given)
+    table = xp.asarray(given) * game.sign
     tabular = game.tables()
     players = table.ndim - 1 if tabular is None else len(tabular.seats.actions)
     if table.ndim != players + 1 or table.shape[-1] != players:
         raise ValueError(
             f"values need an axis for each of {players} classes and one for the players; got {table.shape}."
         )
-    gains = [own.max(seat, keepdims=True) - own for seat, own in enumerate(jnp.unstack(table, axis=-1))]
-    return jnp.stack(gains, -1)
+    gains = [own.max(seat, keepdims=True) - own for seat, own in enumerate(xp.moveaxis(table, -1, 0))]
+    return to_device(xp.stack(gains, -1))

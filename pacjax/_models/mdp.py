@@ -6,10 +6,11 @@ from typing import NamedTuple, Self
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int, Integer, PyTree, UInt32
 
 from pacjax._base.backend import on_cpu, stage, take
-from pacjax._base.checks import ArrayInput, Fault, Numbers, find, in_range, real_dtype
+from pacjax._base.checks import ArrayInput, Fault, Numbers, find, in_range, module_of, namespace, real_dtype, to_device
 from pacjax._base.functions import replaced
 from pacjax._models import tables
 from pacjax._models.built_in import AbstractWrapper
@@ -206,20 +207,24 @@ class MDP(AbstractTabular):
     @property
     def available(self) -> Bool[Array, "S A"]:
         """Whether each action exists in each state."""
-        return jnp.ones(self.successor.shape[:2], bool) if self.mask is None else self.mask
+        if self.mask is not None:
+            return self.mask
+        return tables.all_true(self.successor.shape[:2], like=self)
 
     @property
     def initial_probability(self) -> Float[Array, "*batch S"]:
         """The law of the first state."""
         if isinstance(self.initial, Distribution):
             return self.initial.probability
+        if module_of(self.initial) is np:
+            return np.equal.outer(self.initial, np.arange(self.num_states)).astype(real_dtype())
         return jax.nn.one_hot(self.initial, self.num_states, dtype=real_dtype())
 
     @property
     def outcome_reward(self) -> Float[Array, "S A B"]:
         """The expected reward of each outcome."""
         mean = self.rewards.mean if isinstance(self.rewards, Random) else self.rewards
-        return jnp.broadcast_to(tables.per_outcome(mean), self.successor.shape)
+        return module_of(mean).broadcast_to(tables.per_outcome(mean), self.successor.shape)
 
     @property
     def expected_reward(self) -> Float[Array, "S A"]:
@@ -240,12 +245,13 @@ class MDP(AbstractTabular):
         Returns:
             Those arrays for all states and actions, with first axes `(S, A)`.
         """
-        states = jnp.arange(self.num_states, dtype=jnp.int32)
+        xp = module_of(self)
+        states = xp.arange(self.num_states, dtype=np.int32)
         if self.wide is None:
             return function(Rows(states, self.next_state, self.probability, self.terminal, self.outcome_reward))
         # The outcome that stands for a wide row leads past the last state. What is made of it is replaced below.
         target = self.successor & STATE_BITS
-        within = jnp.minimum(target, self.num_states - 1)
+        within = xp.minimum(target, self.num_states - 1)
         narrow = function(Rows(states, within, self.probability, self.terminal, self.outcome_reward))
         wide_rows = Rows(
             state=self.wide.row // self.num_actions,
@@ -258,7 +264,7 @@ class MDP(AbstractTabular):
 
         def merged(main: Array, own: Array) -> Array:
             is_wide = (place >= 0).reshape(place.shape + (1,) * (main.ndim - 2))
-            return jnp.where(is_wide, own[jnp.maximum(place, 0), 0], main)
+            return module_of(main, own).where(is_wide, own[xp.maximum(place, 0), 0], main)
 
         return jax.tree.map(merged, narrow, function(wide_rows))
 
@@ -322,7 +328,8 @@ class MDP(AbstractTabular):
     @property
     def sensor(self) -> Sensor:
         """Shows the state."""
-        return Sensor.transparent(self.num_states)
+        sensor = Sensor.transparent(self.num_states, namespace(self))
+        return sensor if module_of(self) is np else to_device(sensor)
 
     @property
     def seats(self) -> Seats:
@@ -337,7 +344,7 @@ class MDP(AbstractTabular):
         bounds = (self.outcome_reward, self.outcome_reward)
         if isinstance(self.rewards, Random) and self.rewards.bounds is not None:
             bounds = self.rewards.bounds
-        low, high = (jnp.broadcast_to(tables.per_outcome(bound), self.successor.shape) for bound in bounds)
+        low, high = (module_of(bound).broadcast_to(tables.per_outcome(bound), self.successor.shape) for bound in bounds)
         if self.wide is not None:
             low, high = self.wide.spread_over(low, high)
         return OutcomeRanges(low[..., None], high[..., None])

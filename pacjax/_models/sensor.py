@@ -1,12 +1,14 @@
 """The law of the observations in a model that hides its state."""
 
+from types import ModuleType
+
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int, UInt32
 
 from pacjax._base.backend import take
-from pacjax._base.checks import ArrayInput, Numbers, as_array, namespace, real_dtype
+from pacjax._base.checks import ArrayInput, Numbers, as_array, module_of, namespace, owned, real_dtype
 from pacjax._models import tables
 from pacjax._sampling import distribution
 from pacjax._sampling.distribution import Distribution
@@ -28,7 +30,7 @@ class Sensor(eqx.Module):
         """From the possible observations of each row, and their probabilities."""
         row = "action {}, end state {}" if blind_start else "state {1}"
         chances = distribution.checked(probability, f"The observation probabilities of {row}")
-        return cls(jnp.asarray(signal, jnp.int32), chances, num_observations, blind_start)
+        return cls(owned(signal, np.int32), chances, num_observations, blind_start)
 
     @classmethod
     def dense(cls, observations: ArrayInput, states: int, actions: int) -> "Sensor":
@@ -46,17 +48,18 @@ class Sensor(eqx.Module):
         return cls.sparse(signal, probability, count, blind_start=table.ndim == 3)
 
     @classmethod
-    def transparent(cls, states: int) -> "Sensor":
-        """Shows the state."""
-        signal = jnp.arange(states, dtype=jnp.int32)[None, :, None]
-        return cls(signal, distribution.trusted(jnp.ones(signal.shape)), states, blind_start=False)
+    def transparent(cls, states: int, xp: ModuleType = np) -> "Sensor":
+        """Shows the state. Its arrays are those of `xp`."""
+        signal = xp.arange(states, dtype=np.int32)[None, :, None]
+        return cls(signal, distribution.certain((1, states), xp), states, blind_start=False)
 
     def first(self) -> tuple[Int[Array, "1 S C"], Float[Array, "1 S C"]]:
         """The possible observations before the first action, and their probabilities."""
         if not self.blind_start:
             return self.signal, self.chances.probability
         shape = (1, self.signal.shape[1], 1)
-        return jnp.full(shape, self.num_observations, jnp.int32), jnp.ones(shape, real_dtype())
+        xp = module_of(self)
+        return xp.full(shape, self.num_observations, np.int32), xp.ones(shape, real_dtype())
 
     def draw(self, action: ArrayLike, state: Int[Array, ""], bits: UInt32[Array, ""]) -> Int[Array, ""]:
         """The observation on reaching `state` by `action`."""

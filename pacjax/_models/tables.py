@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeVar
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from pacjax._base.checks import (
     ArrayInput,
@@ -20,10 +20,14 @@ from pacjax._base.checks import (
     as_real,
     find,
     is_traced,
+    module_of,
     namespace,
+    owned,
     raise_faults,
     real_dtype,
     require,
+    to_device,
+    to_host,
 )
 from pacjax._base.functions import Pure
 from pacjax._sampling import distribution
@@ -81,6 +85,12 @@ def per_outcome(table: Numbers) -> Numbers:
 def with_flags(next_state: Numbers, ends: Numbers) -> Numbers:
     """Successors that carry their terminal flags, so that a step reads both in one lookup."""
     return namespace(next_state, ends).where(ends, next_state | _SIGN_BIT, next_state)
+
+
+def all_true(shape: tuple[int, ...], *, like: PyTree) -> Bool[Array, "..."]:
+    """Flags in the kind of array that `like` holds. Outside `jit`, nothing is compiled for them."""
+    flags = namespace(like).ones(shape, bool)
+    return flags if module_of(like) is np else to_device(flags)
 
 
 def as_flags(name: str, given: ArrayInput) -> Numbers:
@@ -226,10 +236,10 @@ def build(outcomes: Outcomes, mask: ArrayInput) -> Checked:
     if outcomes.terminal is not None:
         successor = with_flags(successor, per_outcome(outcomes.terminal))
     return Checked(
-        successor=raise_faults(jnp.asarray(successor), faults),
+        successor=raise_faults(owned(successor), faults),
         moves=moves,
-        rewards=map_tables(lambda table: jnp.asarray(table, real_dtype()), outcomes.rewards),  # pyright: ignore[reportArgumentType]
-        mask=None if mask is None else jnp.asarray(mask),
+        rewards=map_tables(lambda table: owned(table, real_dtype()), outcomes.rewards),  # pyright: ignore[reportArgumentType]
+        mask=None if mask is None else owned(mask),
     )
 
 
@@ -278,4 +288,5 @@ def read_initial(given: ArrayInput, states: int) -> Int[Array, ""] | Distributio
     if initial.ndim or initial.dtype.kind not in "iu":
         raise ValueError(f"initial must be a state's index or {states} probabilities, not {initial!r}.")
     message = f"The initial state is {{value:.0f}}, but states run from 0 to {states - 1}."
-    return jnp.asarray(require(initial, (initial >= 0) & (initial < states), message, initial), jnp.int32)
+    index = to_host(initial)
+    return owned(require(index, (index >= 0) & (index < states), message, index), jnp.int32)

@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int, Shaped, UInt32
 
 from pacjax._base.backend import stage, take
-from pacjax._base.checks import Numbers, real_dtype
+from pacjax._base.checks import Numbers, module_of, real_dtype
 from pacjax._base.functions import replaced
 from pacjax._models.tables import with_flags
 from pacjax._sampling import distribution
@@ -64,10 +64,17 @@ class WideRows(eqx.Module):
     ) -> tuple[Float[Array, "S A B"], Float[Array, "S A B"]]:
         """Bounds on the main table's rewards, with those of each wide row on the outcome that stands for it."""
         possible = self.moves.probability > 0
-        place = jnp.divmod(self.row, low.shape[1])
+        xp = module_of(self, low, high)
+        place = xp.divmod(self.row, low.shape[1])
         least = self.rewards.min(-1, keepdims=True, where=possible, initial=jnp.inf)
         most = self.rewards.max(-1, keepdims=True, where=possible, initial=-jnp.inf)
-        return low.at[place].set(least), high.at[place].set(most)
+        if xp is jnp:
+            return low.at[place].set(least), high.at[place].set(most)
+        low = low.copy()
+        high = high.copy()
+        low[place] = least
+        high[place] = most
+        return low, high
 
 
 def with_wide_rows(

@@ -1,5 +1,7 @@
 """Tables of discrete distributions, drawn from by comparing 32 random bits with integer thresholds."""
 
+from types import ModuleType
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -7,13 +9,18 @@ import numpy as np
 from jaxtyping import Array, Float, Integer, UInt32
 
 from pacjax._base.backend import stage, take
-from pacjax._base.checks import Fault, Numbers, find, raise_faults, real_dtype
+from pacjax._base.checks import Fault, Numbers, find, is_traced, module_of, raise_faults, real_dtype, to_device
 from pacjax._base.compiling import compiled
 
 TOLERANCE = 1e-4
 """How far from 1 a row may sum and still be renormalised."""
 
 _TOP = np.uint32(2**32 - 1)
+_MOST_ON_THE_HOST = 2**18
+"""Entries. NumPy is done with so few in a small part of the time that compiling takes."""
+# XLA adds up the short rows of a small table in order, as NumPy can too.
+_SUMMED_IN_ORDER = 2**12
+_SHORT_ROW = 32
 
 
 class Distribution(eqx.Module):
@@ -37,7 +44,12 @@ def checked(probability: Numbers, subject: str) -> Distribution:
         with np.errstate(invalid="ignore"):
             residue = (probability - rounded).astype(np.float32)
         probability = rounded
-    return raise_faults(*_checked(probability, residue, subject))
+    if is_traced(probability) or probability.size > _MOST_ON_THE_HOST or getattr(probability, "committed", False):
+        return raise_faults(*_checked(probability, residue, subject))
+    table = np.asarray(probability, real_dtype())
+    with np.errstate(all="ignore"):
+        raise_faults(None, row_faults(table, subject))
+    return to_device(trusted(table, residue))
 
 
 @compiled
@@ -50,15 +62,32 @@ def row_faults(probability: Float[Array, "*rows width"], subject: str) -> list[F
     total = probability.sum(-1)
     least = probability.min(-1)
     return [
-        find(jnp.isnan(total), f"{subject} include NaN."),
+        find(module_of(total).isnan(total), f"{subject} include NaN."),
         find(least < 0, f"{subject} include the negative number {{value:g}}.", least),
-        find(jnp.abs(total - 1) > TOLERANCE, f"{subject} sum to {{value:.7g}}, not 1.", total),
+        find(abs(total - 1) > TOLERANCE, f"{subject} sum to {{value:.7g}}, not 1.", total),
     ]
 
 
 def trusted(probability: Float[Array, "*rows width"], residue: Numbers | None = None) -> Distribution:
     """A distribution from rows already known to sum to about 1."""
-    return Distribution(probability / probability.sum(-1, keepdims=True), thresholds(probability, residue))
+    return Distribution(_normalised(probability), thresholds(probability, residue))
+
+
+def certain(rows: tuple[int, ...], xp: ModuleType) -> Distribution:
+    """Rows of one outcome, in the arrays of NumPy or `jax.numpy`."""
+    return Distribution(xp.ones((*rows, 1), real_dtype()), xp.full((*rows, 1), _TOP))
+
+
+def _normalised(probability: Float[Array, "*rows width"]) -> Float[Array, "*rows width"]:
+    """The same bits in and outside `jit`, since a policy's bits decide the scenarios of its certificate."""
+    if module_of(probability) is np and probability.size < _SUMMED_IN_ORDER and probability.shape[-1] <= _SHORT_ROW:
+        return probability / probability.cumsum(-1)[..., -1:]
+    return _divided_by_sums(probability)
+
+
+@jax.jit
+def _divided_by_sums(probability: Float[Array, "*rows width"]) -> Float[Array, "*rows width"]:
+    return probability / probability.sum(-1, keepdims=True)
 
 
 def thresholds(probability: Float[Array, "*rows width"], residue: Numbers | None = None) -> UInt32[Array, "..."]:
@@ -68,31 +97,32 @@ def thresholds(probability: Float[Array, "*rows width"], residue: Numbers | None
     two integer limbs, so they are exact without float64, an entry of 1e-9 counts beside one of
     0.5, and an entry of zero repeats the threshold before it.
     """
-    scaled = jax.lax.stop_gradient(probability) * 2.0**30
-    whole = jnp.floor(scaled)
+    xp = module_of(probability, residue)
+    if xp is jnp:
+        probability = jax.lax.stop_gradient(probability)
+    scaled = probability * 2.0**30
+    whole = xp.floor(scaled)
     rest = scaled - whole
     if residue is not None:
         rest = rest + residue * 2.0**30
-    carried = jnp.floor(rest)
-    whole = whole.astype(jnp.int32) + carried.astype(jnp.int32)
+    carried = xp.floor(rest)
+    whole = whole.astype(np.int32) + carried.astype(np.int32)
     rest = rest - carried
     fraction_bits = min(18, 30 - (probability.shape[-1] - 1).bit_length())
-    high = _running_sum(whole)
-    low = _running_sum(jnp.round(rest * 2.0**fraction_bits).astype(jnp.int32))
+    high = whole.cumsum(-1, dtype=np.int32)
+    low = xp.round(rest * 2.0**fraction_bits).astype(np.int32).cumsum(-1, dtype=np.int32)
 
     # From here on the unit is 2^-32, and floats hold only small corrections to 4 * high.
-    fraction = low.astype(jnp.float32) * 2.0 ** (2 - fraction_bits)
-    running = 4 * high.astype(jnp.float32) + fraction
-    excess = 4 * (high[..., -1:] - 2**30).astype(jnp.float32) + fraction[..., -1:]
-    correction = jnp.round(fraction - excess * (running / running[..., -1:])).astype(jnp.int32)
-    result = 4 * high.astype(jnp.uint32) + jax.lax.bitcast_convert_type(correction, jnp.uint32)
+    fraction = low.astype(np.float32) * 2.0 ** (2 - fraction_bits)
+    running = 4 * high.astype(np.float32) + fraction
+    excess = 4 * (high[..., -1:] - 2**30).astype(np.float32) + fraction[..., -1:]
+    if xp is np:  # XLA fuses the product below with its difference, and so rounds only once.
+        excess = excess.astype(np.float64)
+    correction = (fraction - excess * (running / running[..., -1:])).astype(np.float32)
+    result = 4 * high.astype(np.uint32) + xp.round(correction).astype(np.int32).view(np.uint32)
     wrapped = (high > 2**29) & (result < 2**30)
     complete = (high == high[..., -1:]) & (low == low[..., -1:])
-    return jnp.where(wrapped | complete, _TOP, result)
-
-
-def _running_sum(x: Array) -> Array:
-    return jnp.cumsum(x, -1, dtype=x.dtype)
+    return xp.where(wrapped | complete, _TOP, result)
 
 
 def search(

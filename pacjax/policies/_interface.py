@@ -7,11 +7,10 @@ from typing import Any, Generic, TypeAlias, TypeVar
 
 import equinox as eqx
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, PyTree, UInt32
 
-from pacjax._base.checks import Fault, as_jax, namespace
+from pacjax._base.checks import Fault, as_jax, indexed, namespace, reshaped, to_device
 from pacjax._base.functions import overrides
 
 T = TypeVar("T")
@@ -186,7 +185,7 @@ class AbstractPolicy(eqx.Module):
         blank = np.empty((*self.batch_shape, 1), "V0")
         new_shape = blank.reshape(*shape, 1).shape[:-1]
         batch_ndim = len(self.batch_shape)
-        return map_batched(lambda array: array.reshape((*new_shape, *array.shape[batch_ndim:])), self)
+        return map_batched(lambda array: reshaped(array, (*new_shape, *array.shape[batch_ndim:])), self)
 
     def __getitem__(self: P, index: Any) -> P:
         """Index the batch axes, as NumPy does."""
@@ -253,7 +252,7 @@ def map_batched(function: Callable[..., Any], policy: T, *others: T) -> T:
 
 def members_at(batch: T, index: Any) -> T:
     """Index the first batch axis. The index may be traced, even if the batch holds NumPy arrays."""
-    return map_batched(lambda array: as_jax("A policy's array", array)[index], batch)
+    return map_batched(lambda array: indexed(as_jax("A policy's array", array), index), batch)
 
 
 def split_batched(policy: T) -> tuple[T, T]:
@@ -279,4 +278,4 @@ def over_policies(
 
 def batch_marker(shape: tuple[int, ...] = ()) -> Bool[Array, "... 0"]:
     """An empty array that records the batch axes of a policy whose own arrays cannot tell."""
-    return jnp.zeros((*shape, 0), bool)
+    return to_device(np.zeros((*shape, 0), bool))
