@@ -7,6 +7,7 @@ from . import policies as policies
 from . import rewards as rewards
 from . import theory as theory
 from ._base.checkpoint import checkpoint as checkpoint
+from ._beliefs.solution import POMDPSolution as POMDPSolution
 from ._exact.solve import Solution as Solution
 from ._exact.solve import solve as solve
 from ._exact.trees import enumerate_trees as enumerate_trees

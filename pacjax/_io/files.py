@@ -5,7 +5,7 @@ from typing import Any
 
 from pacjax._base.archive import FilePath
 from pacjax._explore.agent import AgentState
-from pacjax._io import read_model, read_policy, write_model
+from pacjax._io import read_model, read_policy, write_model, write_vectors
 from pacjax._io.text import format_of
 from pacjax._models.interface import AbstractModel
 from pacjax.policies._interface import AbstractPolicy
@@ -17,7 +17,8 @@ def save(thing: object, path: FilePath) -> None:
     Args:
         thing: a policy, a result, a model or an agent's state.
         path: a name that ends in `.npz`, for an archive without pickle. For an MDP or a POMDP it may end in `.mdp` or
-            `.POMDP`, and then in `.gz`, for the text that pomdp-solve reads.
+            `.POMDP`, for the text that pomdp-solve reads. For `AlphaVectors`, or a result whose policy they are, it
+            may end in `.alpha`. Text is packed if `.gz` follows.
 
     Raises:
         TypeError: if no such file can hold a thing of this kind.
@@ -33,6 +34,8 @@ def save(thing: object, path: FilePath) -> None:
     path = Path(path)
     if _is_archive(path):
         _save_archive(thing, path)
+    elif format_of(path) == ".alpha":
+        write_vectors.write(getattr(thing, "policy", thing), path)
     elif isinstance(thing, AbstractModel):
         write_model.write(thing, path)
     else:

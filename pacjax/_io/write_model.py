@@ -48,7 +48,11 @@ def write(model: AbstractModel, path: Path) -> None:
     if present:
         raise ValueError(f"The file format cannot express {' or '.join(present)}. A .npz file holds any model.")
 
-    lines = itertools.chain(_header(mdp, pomdp), _steps(mdp, pomdp), _observations(pomdp))
+    write_lines(itertools.chain(_header(mdp, pomdp), _steps(mdp, pomdp), _observations(pomdp)), path)
+
+
+def write_lines(lines: Iterator[str], path: Path) -> None:
+    """Write text, whole or not at all, and packed if the name ends in `.gz`."""
     with archive.replacing(path) as file:
         # The file's name and the time would make equal models give different bytes.
         packed = gzip.GzipFile("", "wb", fileobj=file, mtime=0) if is_gzipped(path) else contextlib.nullcontext(file)

@@ -10,10 +10,11 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, Integer, PyTree, UInt32
 
 from pacjax._base.backend import stage, take
-from pacjax._base.checks import ArrayInput, Fault, Numbers, as_array, namespace
+from pacjax._base.checks import ArrayInput, Fault, Numbers, as_array, as_switch, namespace
 from pacjax._base.compiling import compiled
 from pacjax._base.functions import assemble, replaced
 from pacjax._models import tables
+from pacjax._models.arrays import Arrays, arrays_of
 from pacjax._models.built_in import has_own_steps
 from pacjax._models.interface import Step
 from pacjax._models.mdp import MDP
@@ -206,6 +207,28 @@ class POMDP(AbstractTabular):
     def available(self) -> Bool[Array, "rows A"]:
         """All true, with the shape of a memoryless policy's table."""
         return jnp.ones((self.num_observations + self.sensor.blind_start, self.num_actions), bool)
+
+    def arrays(self, *, sparse: bool = False) -> Arrays:
+        """The arrays T, O and R, in NumPy's float64. The first belief is `mdp.initial_probability`.
+
+        Args:
+            sparse: give T and O each as a tuple of SciPy matrices, one for each action.
+
+        Returns:
+            A named tuple. `transitions[s, a, t]` is the chance of going on to state t, so a row falls short of 1 by
+            the chance that the episode ends. `observations[a, t, o]` is the chance of seeing o in that end state.
+            `rewards[s, a]` is the expected reward, or cost.
+
+        Raises:
+            ValueError: if dense arrays would take more than 2 GiB.
+            TypeError: under `jit`.
+
+        Example:
+            >>> T, O, R = pj.domains.tiger().arrays()
+            >>> T.shape, O[0].round(2).tolist(), R[0].tolist()
+            ((2, 3, 2), [[0.85, 0.15], [0.15, 0.85]], [-1.0, -100.0, 10.0])
+        """
+        return arrays_of(self, sparse=as_switch("sparse", sparse))
 
     # As any tabular model.
 

@@ -4,11 +4,12 @@ from pacjax._exact.solve import Solution
 from pacjax._explore.result import Exploration
 from pacjax._guarantees.curve import ErrorCurve
 from pacjax._guarantees.identify import Identification
-from pacjax._io.records import certificates, evaluations, searches, selections
+from pacjax._io.records import beliefs, certificates, evaluations, searches, selections
 from pacjax._io.records.kind import direct
 from pacjax._simulate.trajectories import Trajectories
 
 KINDS = (
+    *beliefs.KINDS,
     *evaluations.KINDS,
     *certificates.KINDS,
     *selections.KINDS,
