@@ -96,6 +96,21 @@ def _(size: int, batched: Sequence[bool], table: Array, index: Array) -> tuple[A
     return take(table, index.astype(jnp.uint32) + starts.reshape(size, *(1,) * (index.ndim - 1))), True
 
 
+@custom_vmap
+def take_across(table: Shaped[Array, " size"], index: Integer[Array, "*lanes"]) -> Shaped[Array, "*lanes"]:
+    """`take` from a table that each scenario has, where the scenarios' axis is the last in memory."""
+    return take(table, index)
+
+
+@take_across.def_vmap
+def _(size: int, batched: Sequence[bool], table: Array, index: Array) -> tuple[Array, bool]:
+    if not all(batched):
+        return jax.vmap(take, [0 if flag else None for flag in batched])(table, index), True
+    # `vmap` has moved that axis to the front. Moved back, it is not moved at all.
+    places = jnp.arange(size, dtype=jnp.uint32).reshape(size, *(1,) * (index.ndim - 1))
+    return take(table.T, index.astype(jnp.uint32) * size + places), True
+
+
 _FAN_IN = 12
 _REDUCTIONS: dict[object, Callable[..., Array]] = {jnp.add: jnp.sum, jnp.minimum: jnp.min, jnp.maximum: jnp.max}
 

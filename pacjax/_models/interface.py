@@ -110,7 +110,9 @@ class Specialisation(NamedTuple):
     bind: Callable[[AbstractPolicy], tuple[AbstractPolicy, list[Fault]]] | None = None
     """Gives one policy as the tables that run fastest, and what is wrong with it. Without it, each step is checked."""
     bind_work: int = 0
-    """About how many table entries `bind` touches: no fewer than there are actions."""
+    """About how many table entries `bind` touches."""
+    most_actions: int = 0
+    """Of any one player. What `bind` gives is packed for so many."""
     for_crowd: Callable[[int], "AbstractModel | None"] = lambda policies: None
     """Gives a form that is faster when this many policies step through one scenario together, if there is one."""
 

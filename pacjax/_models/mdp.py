@@ -9,12 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, Integer, PyTree, UInt32
 
-from pacjax._base.backend import on_cpu, stage, take
+from pacjax._base.backend import stage, take
 from pacjax._base.checks import ArrayInput, Fault, Numbers, find, in_range, module_of, namespace, real_dtype, to_device
 from pacjax._base.functions import replaced
 from pacjax._models import tables
-from pacjax._models.built_in import AbstractWrapper
 from pacjax._models.interface import AbstractModel, Step
+from pacjax._models.resolved import Resolved
 from pacjax._models.sensor import Sensor
 from pacjax._models.tables import STATE_BITS
 from pacjax._models.tabular import AbstractTabular, OutcomeRanges, Seats
@@ -422,28 +422,7 @@ class MDP(AbstractTabular):
         return Step(successor & STATE_BITS, reward, successor < 0)
 
     def _for_crowd(self, policies: int) -> AbstractModel | None:
-        # In lookups a step: a draw is a bisection and two reads, and a resolved row needs only the reads.
-        searches = (self.successor.shape[-1] - 1).bit_length()
-        spent = (searches + 2) * self.num_states * self.num_actions
-        saved = 0.7 * (searches - 2) * policies
-        if spent <= saved and on_cpu() and self.wide is None:
-            return _Resolved(self)
-        return None
-
-
-class _Resolved(AbstractWrapper):
-    """Draws the outcome of every row, which all policies on one scenario then share."""
-
-    model: MDP
-
-    def __init__(self, model: MDP) -> None:
-        self.model = model
-
-    def step(self, state: PyTree, action: PyTree, noise: UInt32[Array, " draws"]) -> Step:
-        mdp = self.model
-        rows = jnp.arange(mdp.num_states * mdp.num_actions, dtype=jnp.int32)
-        drawn = mdp.moves.draw(rows, noise[0])
-        outcomes = jax.vmap(mdp.outcome, (0, 0, None, 0))(rows, drawn, noise, rows // mdp.num_actions)
-        successors, rewards = stage(outcomes)
-        row = mdp._row(state, action)
-        return mdp._unpack(take(successors, row), take(rewards, row))
+        resolved = Resolved(self)
+        if resolved.pays(policies):
+            return resolved
+        return super()._for_crowd(policies)

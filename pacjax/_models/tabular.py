@@ -1,16 +1,20 @@
 """What MDPs, POMDPs and Markov games have in common. It is what a model's `tables` gives."""
 
 import abc
+import operator
 from typing import TYPE_CHECKING, NamedTuple, Self, TypeAlias
 
 import equinox as eqx
 from jaxtyping import Array, Float
 
+from pacjax._base.backend import on_cpu
 from pacjax._base.checks import Fault, Numbers
 from pacjax._models.built_in import AbstractSummed, has_own_steps
 from pacjax._models.interface import AbstractModel, Specialisation
 from pacjax._models.sensor import Sensor
 from pacjax._objectives.interface import AbstractObjective
+from pacjax._sampling import crowd
+from pacjax._sampling.distribution import Distribution
 from pacjax.policies._interface import AbstractPolicy
 from pacjax.rewards import Random
 
@@ -118,11 +122,19 @@ class AbstractTabular(AbstractSummed):
             is_lookup=not isinstance(self.dynamics.rewards, Random),
             bind=self.fit if policies.is_discrete else None,
             bind_work=sum(a * o for a, o in zip(self.seats.actions, self.seats.observations, strict=True)),
-            for_crowd=self._for_crowd,
+            most_actions=max(self.seats.actions),
+            for_crowd=self._for_crowd if on_cpu() else Specialisation().for_crowd,
         )
 
     def _for_crowd(self, policies: int) -> AbstractModel | None:
-        return None
+        def laws(model: Self) -> list[Distribution]:
+            moves = model.dynamics.moves
+            return [moves] if self.shows_state else [moves, model.sensor.chances]
+
+        guided = [crowd.guided(law, policies) for law in laws(self)]
+        if all(map(operator.is_, guided, laws(self))):
+            return None
+        return eqx.tree_at(laws, self, guided)
 
     def _with_objective(self, objective: AbstractObjective) -> Self:
         return eqx.tree_at(lambda model: model.dynamics.own_objective, self, objective)

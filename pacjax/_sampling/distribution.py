@@ -129,11 +129,22 @@ def search(
     thresholds: UInt32[Array, "*rows width"], row: Integer[Array, "..."] | int, bits: UInt32[Array, "..."]
 ) -> UInt32[Array, "..."]:
     """The flat index of a row's first threshold above `bits`, by bisection without branches."""
-    remaining = thresholds.shape[-1]
-    index = jnp.asarray(row).astype(jnp.uint32) * remaining
-    bits = jnp.minimum(bits, _TOP - 1)  # so that no noise passes a capped threshold
+    width = thresholds.shape[-1]
+    return bisect(thresholds, jnp.asarray(row).astype(jnp.uint32) * width, width, bits)
+
+
+def bisect(
+    thresholds: UInt32[Array, "*rows width"], index: UInt32[Array, "..."], remaining: int, bits: UInt32[Array, "..."]
+) -> UInt32[Array, "..."]:
+    """As `search`, among the `remaining` outcomes that start at a flat index."""
+    bits = below_top(bits)
     while remaining > 1:
         half = remaining // 2
         index = stage(index + (take(thresholds, index + (half - 1)) <= bits).astype(jnp.uint32) * half)
         remaining -= half
     return index
+
+
+def below_top(bits: UInt32[Array, "*lanes"]) -> UInt32[Array, "*lanes"]:
+    """Noise that passes no capped threshold."""
+    return jnp.minimum(bits, _TOP - 1)

@@ -26,6 +26,7 @@ from pacjax._sampling import distribution
 from pacjax._sampling.distribution import Distribution
 from pacjax.policies._indices import as_action, as_int32, as_row, in_table, one_hot
 from pacjax.policies._interface import AbstractPolicy, Noise, behaves_as, require_discrete
+from pacjax.policies._words import InWords
 
 
 class AbstractReactivePolicy(AbstractPolicy):
@@ -245,6 +246,11 @@ class Deterministic(AbstractReactivePolicy):
             return super().tabulate(num_states, num_actions)
         _check_fit(self.actions.shape, (num_states,))
         return checked_actions(self.actions, num_actions)
+
+    def packed(self, most_actions: int) -> AbstractPolicy:
+        if behaves_as(self, Deterministic) and InWords.suits(self.actions.shape[-1], most_actions):
+            return InWords(self.actions, most_actions)
+        return self
 
     def as_tabular(self, num_actions: int) -> Tabular:
         """The table of probabilities.
