@@ -12,7 +12,7 @@ from typing import Any
 
 import jax
 import numpy as np
-from common import CORPUS, endless, race, show
+from common import endless, public_file, race, show, skipping
 from scipy import optimize, stats
 
 import pacjax as pj
@@ -30,8 +30,9 @@ def problems(count: int) -> Iterator[tuple[str, Any, Any]]:
         best = np.eye(model.num_actions)[np.asarray(pj.solve(model).policy.actions)]
         random = np.asarray(pj.policies.sample(model, key, count).probabilities)
         yield name, model, pj.policies.Tabular(share * best + (1 - share) * random)
-    model = pj.load(next(CORPUS.rglob("hallway2.POMDP")))
-    yield "hallway2", model, pj.policies.sample(model, key, count, nodes=3)
+    with skipping("hallway2"):
+        model = pj.load(public_file("hallway2.POMDP"))
+        yield "hallway2", model, pj.policies.sample(model, key, count, nodes=3)
 
 
 def samples(model: Any, policies: Any) -> dict[str, Any]:
@@ -113,7 +114,7 @@ def overhead(model: Any, policies: Any, n: int) -> dict[str, Any]:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", choices=["samples", "widths", "time"])
+    parser.add_argument("part", nargs="?", default="samples", choices=["samples", "widths", "time"])
     parser.add_argument("--policies", type=int, default=1000)
     parser.add_argument("--shown", type=int, default=40, help="how many of the policies have their widths measured")
     parser.add_argument("-n", type=int, help="scenarios: by default 100,000 for the widths and 2,048 for the time")
@@ -128,4 +129,4 @@ if __name__ == "__main__":
         ratios = "Hoeffding ÷ n", "certify ÷ select, steps"
         rows.append({"model": "median"} | {name: statistics.median(row[name] for row in rows) for name in ratios})
         rows = [row | {name: f"{row[name]:,.1f}" for name in ratios} for row in rows]
-    show(options.part, rows)
+    show(f"certify-{options.part}", rows)

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from common import show
+from common import HEADLINE, show
 from scipy import stats
 
 import pacjax as pj
@@ -186,7 +186,7 @@ def rows_of(problem: Problem, keys: int, seconds: float) -> list[dict[str, str]]
     loss = losses(problem)
     plain = Plain(problem)
     rows = []
-    for epsilon in problem.epsilons:
+    for epsilon in problem.epsilons[: 1 if HEADLINE else None]:
         runs = {
             "select, proved": measure(partial(selected, problem, None, epsilon), keys, seconds / 2),
             "select, approximate": measure(partial(selected, problem, pj.bounds.Normal(), epsilon), keys, seconds),
@@ -217,10 +217,13 @@ def rows_of(problem: Problem, keys: int, seconds: float) -> list[dict[str, str]]
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("problems", nargs="*", help="the starts of their names; by default all")
-    parser.add_argument("--keys", type=int, default=100, help="the most for each method")
-    parser.add_argument("--seconds", type=float, default=10, help="after which `select` starts no further key")
+    parser.add_argument("--keys", type=int, default=10 if HEADLINE else 100, help="the most for each method")
+    parser.add_argument(
+        "--seconds", type=float, default=1 if HEADLINE else 10, help="after which `select` starts no further key"
+    )
     options = parser.parse_args()
     jax.config.update("jax_enable_compilation_cache", False)
     jnp.zeros(()).block_until_ready()  # so that no first call pays for starting JAX
-    chosen = [problem for problem in problems() if problem.name.startswith(tuple(options.problems or [""]))]
+    starts = options.problems or ["Inventory" if HEADLINE else ""]
+    chosen = [problem for problem in problems() if problem.name.startswith(tuple(starts))]
     show("decisions", [row for problem in chosen for row in rows_of(problem, options.keys, options.seconds)])

@@ -33,7 +33,7 @@ def figure_one(path: Path) -> None:
     right.get_legend().remove()
     figure.legend(loc="outside right center")
     figure.savefig(path, dpi=90)
-    show(rows)
+    show("figure-1", rows)
 
 
 def lottery() -> None:
@@ -42,7 +42,10 @@ def lottery() -> None:
         agent = pj.MedianPAC(sizes, k_m, q_max=100.0, epsilon_a=0.5, accumulate=True)
         result = pj.explore(pj.domains.lottery(), agent, KEY, 6, 1000, 1000, progress=False)
         columns[name] = (result.greedy_value[..., -1] > 19).mean(-1)
-    show([{"k": k} | {name: f"{share[i]:.1%}" for name, share in columns.items()} for i, k in enumerate(sizes)])
+    show(
+        "lottery",
+        [{"k": k} | {name: f"{share[i]:.1%}" for name, share in columns.items()} for i, k in enumerate(sizes)],
+    )
 
 
 def concurrency() -> None:
@@ -52,7 +55,7 @@ def concurrency() -> None:
         result = pj.explore(GRID, paper(105, 21), KEY, 3000 // agents + 30, 10, 64, **options)
         short = np.flatnonzero(np.asarray(result.greedy_value).mean(0) < 0.99 * result.optimal_value)
         rows.append({"agents": agents, "delay": delay, "steps an agent": 10 * result.checkpoints[short[-1] + 1]})
-    show(rows)
+    show("concurrency", rows)
 
 
 def corridor() -> None:
@@ -63,7 +66,10 @@ def corridor() -> None:
     agent = pj.ContinuousMedianPAC(pj.MedianPAC(320, 5, 10.0, 0.01, 2.0), distance, radius=0.8, max_units=28)
     learnt = pj.explore(model, agent, KEY, 150, 40, 32, num_actions=2, progress=False).policy
     policies = {"learnt": learnt, "always right": lambda x: 1, "always left": lambda x: 0}
-    show([{name: f"{pj.evaluate(model, p, fresh, progress=False).value.mean():.2f}" for name, p in policies.items()}])
+    show(
+        "corridor",
+        [{name: f"{pj.evaluate(model, p, fresh, progress=False).value.mean():.2f}" for name, p in policies.items()}],
+    )
 
 
 if __name__ == "__main__":

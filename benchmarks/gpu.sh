@@ -6,8 +6,7 @@ export PYTHONUNBUFFERED=1 XLA_PYTHON_CLIENT_PREALLOCATE=false
 python -c "import jax; assert jax.default_backend() == 'gpu', 'JAX finds no GPU.'" || exit 1
 status=0
 python -m pytest -q -m "" -n auto --dist load --tb=short || status=1
-python benchmarks/evaluate.py --cases 0 2 4 10 --scale 32 --rounds 2 || status=1
-python benchmarks/simulators.py --envs CartPole-v1 Pendulum-v1 --scale 16 --rounds 2 || status=1
-python benchmarks/verbs.py --no-peers "evaluate: 4" "episodes of" "n = 10,000" select: "solve: 1,000,000" \
-  "search: tiger" "explore: 128" || status=1
+python benchmarks/evaluate.py --cases 0 2 4 10 --fresh 0 --scale 32 --rounds 2 || status=1
+python benchmarks/simulators.py --headline || status=1
+python benchmarks/verbs.py --headline || status=1
 exit $status
