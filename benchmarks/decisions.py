@@ -224,6 +224,6 @@ if __name__ == "__main__":
     options = parser.parse_args()
     jax.config.update("jax_enable_compilation_cache", False)
     jnp.zeros(()).block_until_ready()  # so that no first call pays for starting JAX
-    starts = options.problems or ["Inventory" if HEADLINE else ""]
+    starts = options.problems or ["inventory" if HEADLINE else ""]
     chosen = [problem for problem in problems() if problem.name.startswith(tuple(starts))]
     show("decisions", [row for problem in chosen for row in rows_of(problem, options.keys, options.seconds)])
