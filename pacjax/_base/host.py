@@ -9,10 +9,12 @@ from types import ModuleType
 from typing import Any, ParamSpec, TypeVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.core import eval_context
 from jaxtyping import ArrayLike, PyTree
 
+from pacjax._base.backend import rows
 from pacjax._base.checks import Numbers, is_traced, module_of, to_host
 from pacjax._base.compiling import compiled
 
@@ -38,6 +40,13 @@ def hosted(function: Callable[P, T]) -> Callable[P, T]:
     return run
 
 
+def rows_of(table: Numbers, index: Numbers) -> Numbers:
+    """`table[index]`, for indices known to be in range."""
+    if module_of(table, index) is np:
+        return np.take(table, index, 0)
+    return rows(jnp.asarray(table), jnp.asarray(index))
+
+
 def fori_loop(xp: ModuleType, count: Any, body: Callable[[Any, T], T], carry: T) -> T:
     """As JAX's, from zero."""
     if xp is not np:
@@ -56,8 +65,12 @@ def while_loop(xp: ModuleType, goes_on: Callable[[T], ArrayLike], body: Callable
     return carry
 
 
-def map_rows(function: Callable[[Any], PyTree], table: Numbers) -> PyTree:
-    """As `jax.lax.map`."""
-    if module_of(table) is not np:
-        return jax.lax.map(function, table)
-    return jax.tree.map(lambda *rows: np.stack(rows), *map(function, table))
+def scan(xp: ModuleType, body: Callable[[T, Any], tuple[T, PyTree]], carry: T, inputs: np.ndarray) -> tuple[T, PyTree]:
+    """As JAX's."""
+    if xp is not np:
+        return jax.lax.scan(body, carry, inputs)
+    results = []
+    for row in inputs:
+        carry, result = body(carry, row)
+        results.append(result)
+    return carry, jax.tree.map(lambda *each: np.stack(each), *results)

@@ -27,11 +27,11 @@ def as_epsilon(epsilon: ArrayInput) -> float:
     return float(value)
 
 
-def as_method(method: object) -> AbstractBound | None:
+def as_method(method: object, name: str = "method") -> AbstractBound | None:
     if isinstance(method, type) and issubclass(method, AbstractBound):
-        raise TypeError(f"method is the class {method.__name__}. Add the brackets: {method.__name__}().")
+        raise TypeError(f"{name} is the class {method.__name__}. Add the brackets: {method.__name__}().")
     if method is not None and not isinstance(method, AbstractBound):
-        raise TypeError(f"method must be one of pacjax.bounds, such as bounds.Hoeffding(), not {method!r}.")
+        raise TypeError(f"{name} must be one of pacjax.bounds, such as bounds.Hoeffding(), not {method!r}.")
     return method
 
 

@@ -5,16 +5,15 @@ from typing import ClassVar
 
 import equinox as eqx
 import jax
-import jax.numpy as jnp
 from jaxtyping import ArrayLike
 
 from pacjax._base.checks import Numbers, as_count, namespace
 from pacjax._base.functions import replaced
 from pacjax._base.splitting import is_ours
+from pacjax._guarantees.outline import outline_of
 from pacjax._models.capabilities import num_actions_of
 from pacjax._models.chain import InducedChain
 from pacjax._models.interface import AbstractModel
-from pacjax._simulate.job import first_lane
 from pacjax._stats.confidence import AbstractBound, Goal, History, Interval, Level
 from pacjax.policies._combined import Mixture, NonStationary
 from pacjax.policies._controller import Controller
@@ -51,6 +50,7 @@ class Counting(AbstractBound):
     """
 
     name: ClassVar[str] = "counting"
+    takes_numpy: ClassVar[bool] = True
     whole_class: ClassVar[bool] = True
     standing: ClassVar[str] = "valid for the whole class"
     scope: ClassVar[str] = "The same margins hold for every policy of the class, on the same scenarios."
@@ -70,8 +70,7 @@ class Counting(AbstractBound):
         dimension = own_dimension(policies) if self.dimension is None else self.dimension
         if dimension is None:
             raise ValueError("Only a Mixture tells its class. For other policies, pass Counting(dimension).")
-        _, lane = eqx.filter_eval_shape(first_lane, model, policies)
-        if lane.reward.ndim or not _draws_only_its_action(policies):
+        if outline_of(model, policies).players or not _draws_only_its_action(policies):
             raise ValueError(
                 "The counting bound is for one player whose only random choice is to draw the action from its "
                 f"probabilities. This {type(policies).__name__} has noise of its own, random memory or several players."
@@ -84,7 +83,7 @@ class Counting(AbstractBound):
 
     def interval(self, history: History, goal: Goal) -> Interval:
         whole = history.whole
-        return Interval.around(jnp.asarray(whole.mean), goal.span * self._margin(whole.size, goal.level))
+        return Interval.around(whole.mean, goal.span * self._margin(whole.size, goal.level))
 
     def radius(self, n: float, level: float, span: float, std: float) -> float:
         return span * float(self._margin(n, level))

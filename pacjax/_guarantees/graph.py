@@ -9,11 +9,17 @@ from pacjax._models.mdp import MDP
 from pacjax._sampling.distribution import Distribution
 
 
-def narrowed(mdp: MDP, actions: Bool[np.ndarray, "P S A"], most: int) -> Bool[np.ndarray, "P S A"]:
-    """Each set of actions, in the states that it can reach. Only the first `most` distinct sets are searched."""
-    packed = np.ascontiguousarray(np.packbits(actions.reshape(len(actions), -1), axis=1))
+def distinct(flags: Bool[np.ndarray, "P ..."]) -> tuple[Integer[np.ndarray, " kinds"], Integer[np.ndarray, " P"]]:
+    """The first row of each kind, and the kind of each row. Policies that may do the same need one search."""
+    packed = np.ascontiguousarray(np.packbits(flags.reshape(len(flags), -1), axis=1))
     as_bytes = packed.view(f"V{packed.shape[1]}").ravel()
     _, firsts, kind = np.unique(as_bytes, return_index=True, return_inverse=True)
+    return firsts, kind
+
+
+def narrowed(mdp: MDP, actions: Bool[np.ndarray, "P S A"], most: int) -> Bool[np.ndarray, "P S A"]:
+    """Each set of actions, in the states that it can reach. Only the first `most` distinct sets are searched."""
+    firsts, kind = distinct(actions)
     searched = np.argsort(firsts)[:most]
     reached = np.ones((len(firsts), mdp.num_states), bool)
     if len(searched):

@@ -4,13 +4,16 @@ import functools
 import math
 from typing import NamedTuple, cast
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool
 
+from pacjax._base.checks import Numbers, module_of
+from pacjax._base.compiling import compiled
 from pacjax._models.tabular import AbstractTabular
 from pacjax.policies._controller import Controller
-from pacjax.policies._interface import AbstractPolicy
+from pacjax.policies._interface import AbstractPolicy, over_policies
 from pacjax.policies._profile import Joint
 from pacjax.policies._tables import Table
 
@@ -21,18 +24,18 @@ _FEW_SIGNALS = 16
 
 
 class Habit(NamedTuple):
-    """A machine with M values of memory. A policy without memory has one."""
+    """A machine with M values of memory. A policy without memory has one. Several lie along a last axis."""
 
-    start: Bool[Array, " M"]
-    moves: Bool[Array, "O M A M"]
+    start: Bool[Numbers, " M *several"]
+    moves: Bool[Numbers, "O M A M *several"]
     """For an observation and a memory, each action and next memory that can follow."""
 
     @classmethod
-    def memoryless(cls, plays: Bool[Array, "O A"]) -> "Habit":
-        return cls(jnp.ones(1, bool), plays[:, None, :, None])
+    def memoryless(cls, plays: Bool[Numbers, "O A *several"]) -> "Habit":
+        return cls(module_of(plays).ones((1, *plays.shape[2:]), bool), plays[:, None, :, None])
 
     @property
-    def plays(self) -> Bool[Array, "O A"]:
+    def plays(self) -> Bool[Numbers, "O A *several"]:
         """The actions that can follow each observation, whatever the memory."""
         return self.moves.any((1, 3))
 
@@ -40,28 +43,50 @@ class Habit(NamedTuple):
 def sweep_cost(tables: AbstractTabular, memories: int) -> int:
     """The entries that are read to follow such a machine for one step from every state."""
     mdp = tables.dynamics
-    return mdp.successor.size * memories + tables.sensor.signal.size * mdp.num_actions * memories**2
+    signals = mdp.num_states if tables.shows_state else tables.sensor.signal.size
+    return mdp.successor.size * memories + signals * mdp.num_actions * memories**2
 
 
 def is_too_blurred(tables: AbstractTabular, batch_size: int) -> bool:
     """Whether a state has so many possible observations that to follow them would rival the simulation."""
+    if tables.shows_state:
+        return False
     signal = tables.sensor.signal
     flags = batch_size * signal.size * tables.dynamics.num_actions
     return signal.size > _FEW_SIGNALS * tables.dynamics.num_states and flags > _LARGEST_BATCH
 
 
-def habit_of(tables: AbstractTabular, policy: AbstractPolicy, batch_size: int) -> Habit:
-    """That of one policy with tables, or of one profile over joint actions and observations."""
+def memories_of(tables: AbstractTabular, policy: AbstractPolicy, batch_size: int) -> int:
+    """How many values of memory can be followed, for each of a batch of policies like this one."""
+    memories, inputs = _sizes(tables, policy)
+    flags = batch_size * inputs * tables.dynamics.num_actions * memories**2
+    return memories if flags <= _LARGEST_BATCH and sweep_cost(tables, memories) <= _LARGEST_SWEEP else 1
+
+
+@compiled
+def _sizes(tables: AbstractTabular, policy: AbstractPolicy) -> tuple[int, int]:
+    """The values of a policy's memory, and the inputs to follow it on."""
+    sensor = tables.sensor
+    memories = math.prod(member.num_nodes for member in _members(tables, policy) if isinstance(member, Controller))
+    return memories, max(sensor.num_observations + sensor.blind_start, math.prod(sensor.signal.shape[1:]))
+
+
+def _members(tables: AbstractTabular, policy: AbstractPolicy) -> tuple[AbstractPolicy, ...]:
     fitted, _ = tables.fit(policy)  # The simulation names its faults.
-    members = cast(Joint, fitted).members if tables.is_game else (fitted,)
+    return cast(Joint, fitted).members if tables.is_game else (fitted,)
+
+
+@compiled
+def habits_of(tables: AbstractTabular, policies: AbstractPolicy, *, remembers: bool) -> Habit:
+    """Those of a flat batch of policies with tables, or of profiles over joint actions and observations."""
+    habits = over_policies(lambda policy: _habit_of(tables, policy, remembers), policies)()
+    return jax.tree.map(lambda x: jnp.moveaxis(x, 0, -1), habits)
+
+
+def _habit_of(tables: AbstractTabular, policy: AbstractPolicy, remembers: bool) -> Habit:
+    members = _members(tables, policy)
     sensor = tables.sensor
     observations = np.arange(sensor.num_observations + sensor.blind_start)
-
-    memories = math.prod(member.num_nodes for member in members if isinstance(member, Controller))
-    inputs = max(len(observations), math.prod(sensor.signal.shape[1:]))
-    flags = batch_size * inputs * tables.dynamics.num_actions * memories**2
-    remembers = flags <= _LARGEST_BATCH and sweep_cost(tables, memories) <= _LARGEST_SWEEP
-
     habits = []
     own_observations = tables.split_observation(observations)
     for member, actions, seen in zip(members, tables.seats.actions, own_observations, strict=True):

@@ -2,12 +2,14 @@
 
 import dataclasses
 import math
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import numpy as np
-from jaxtyping import Float, Integer, PyTree
+from jaxtyping import DTypeLike, Float, Integer, PyTree
 
+from pacjax._base.backend import on_cpu
 from pacjax._base.checks import ArrayInput, Numbers, is_traced, namespace, real_dtype
 from pacjax._base.compiling import compiled
 from pacjax._base.progress import bar
@@ -17,11 +19,15 @@ from pacjax._stats.confidence import AbstractBound, Doubt, Goal, History, Interv
 from pacjax._stats.correlation import GROUPS
 from pacjax._stats.summary import Tilt
 
+T = TypeVar("T")
+
 FIRST_ROUND = 32
 FIRST_APPROXIMATE_ROUND = 256
 """An approximate bound knows of a tail only what it has seen, so it does not stop at its first chance."""
 _HOPELESS = 2**16
 """An estimate that is not a number after this many scenarios is not waited for."""
+_MOST_BESIDE_AN_ACCELERATOR = 2**18
+"""Summaries. The host would take longer over more than an accelerator takes to compile."""
 
 
 class Sampled(NamedTuple):
@@ -64,12 +70,34 @@ def _out_of_reach(epsilon: float, bias: float) -> ValueError:
 
 
 def next_tilt(bound: AbstractBound, history: History | None, goal: Goal) -> Tilt | None:
-    return _tilt(bound, history, goal) if bound.tilts else None
+    return _applied(_tilt, bound, history, goal) if bound.tilts else None
 
 
-@compiled
 def _tilt(bound: AbstractBound, history: History | None, goal: Goal) -> Tilt | None:
     return bound.tilt(history, goal)
+
+
+def _applied(function: Callable[..., T], bound: AbstractBound, history: History | None, *rest: PyTree) -> T:
+    """A function of a bound and a sample. If it can, it runs in NumPy's float64, which compiles nothing."""
+    entries = 0 if history is None else history.segments.mean.size
+    suits_host = bound.takes_numpy and (on_cpu() or bound.approximate or entries <= _MOST_BESIDE_AN_ACCELERATOR)
+    if not suits_host or is_traced((bound, history, rest)):
+        return compiled(function)(bound, *_as_floats((history, *rest), real_dtype()))
+    with np.errstate(all="ignore"):
+        return _as_floats(function(bound, *_as_floats((history, *rest), float)), real_dtype())
+
+
+def _as_floats(tree: T, dtype: DTypeLike) -> T:
+    def converted(x: Any) -> Any:
+        is_real = not isinstance(x, int) and not is_traced(x) and np.asarray(x).dtype.kind == "f"
+        return np.asarray(x, dtype) if is_real else x
+
+    return jax.tree.map(converted, tree)
+
+
+def steadied(bound: AbstractBound, history: History | None) -> History | None:
+    """A growing history, in few shapes if the bound must be compiled for each."""
+    return history if bound.takes_numpy else padded(history)
 
 
 def interval_of(bound: AbstractBound, history: History | None, goal: Goal, known: Premises) -> Interval:
@@ -83,22 +111,14 @@ def judged(
 ) -> tuple[Interval, Integer[Numbers, "..."] | None]:
     """That interval, and the bound's doubts about it."""
     assert history is not None
-    known = known.each
-    if not bound.takes_numpy or is_traced((bound, history, goal, known)):
-        return _compiled_judgement(bound, history, goal, known)
-    interval, doubts = _judgement(bound, *_on_host((history, goal, known)))
-    return Interval(*(np.asarray(x, real_dtype()) for x in interval)), doubts
-
-
-def _on_host(tree: PyTree) -> PyTree:
-    return jax.tree.map(lambda x: x if isinstance(x, int) else np.asarray(x, float), tree)
+    return _applied(_judgement, bound, history, goal, known.each)
 
 
 def _judgement(
     bound: AbstractBound, history: History, goal: Goal, known: Premises
 ) -> tuple[Interval, Integer[Numbers, "..."] | None]:
-    xp = namespace(history)
     value, lower, upper = bound.interval(history, goal)
+    xp = namespace(history, value, lower, upper)
     # Every sample was seen to be in the range. A range that only the mean is said to be in is not used so, and the
     # margins of a class are for other estimates too, which may be far from the ends.
     if known.bounded and not bound.whole_class:
@@ -107,9 +127,6 @@ def _judgement(
     shift = xp.asarray(known.shift)
     limits = (value + shift, lower + known.below, upper + known.above)
     return Interval(*map(xp.asarray, limits)), bound.doubts(history, goal)
-
-
-_compiled_judgement = compiled(_judgement)
 
 
 def sample_fixed(
@@ -184,13 +201,13 @@ def sample_until(
     target = min(FIRST_APPROXIMATE_ROUND if bound.approximate else FIRST_ROUND, most)
     with bar(progress) as meter:
         while True:
-            tilt = next_tilt(bound, padded(history), goal)
+            tilt = next_tilt(bound, steadied(bound, history), goal)
             history = extended(history, sampler.draw(np.array([n, target]), tilt))
             n = target
             if bound.approximate:
                 # Stopping at a width, whatever the mean, costs nothing in the limit (Chow and Robbins).
                 goal = goal_of(known, level, n=n, delta=delta)
-            interval, doubts = judged(bound, history if bound.takes_numpy else padded(history), goal, known)
+            interval, doubts = judged(bound, steadied(bound, history), goal, known)
             sampled = Sampled(interval, history, n, doubts)
             reach = reach_of(sampled, bound, epsilon)
             if reach.max() <= epsilon:

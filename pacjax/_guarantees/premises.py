@@ -5,23 +5,26 @@
 
 import dataclasses
 import itertools
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
 import equinox as eqx
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Bool, Float, Int
+from jaxtyping import ArrayLike, Bool, Float
 
-from pacjax._base.checks import Numbers, is_traced, namespace, real_dtype, require
-from pacjax._base.compiling import compiled
+from pacjax._base.checks import Numbers, is_traced, module_of, namespace, real_dtype, require
+from pacjax._base.host import hosted, scan
+from pacjax._guarantees.graph import distinct
+from pacjax._guarantees.outline import Outline, outline_of
 from pacjax._guarantees.reach import Reach, allowance, chunks, reach_of
-from pacjax._guarantees.rewards import Rewards, Uncertifiable, declared_bounds, from_declarations, from_tables
+from pacjax._guarantees.rewards import Rewards, Uncertifiable, declared_bounds, from_declarations, from_tables, nodes_in
+from pacjax._guarantees.watched import paid_metrics
 from pacjax._models.capabilities import require_usual_weights, tables_of
-from pacjax._models.interface import AbstractModel
+from pacjax._models.interface import AbstractModel, RewardBounds
+from pacjax._models.tabular import AbstractTabular
 from pacjax._objectives.interface import AbstractObjective
-from pacjax._simulate.job import first_lane
 from pacjax._stats.refutation import Declaration
 from pacjax.policies._interface import AbstractPolicy
 
@@ -76,7 +79,8 @@ class Premises(eqx.Module):
 
     def without_shift(self) -> "Premises":
         """Looser premises, under which the mean simulated return is itself the estimate."""
-        return dataclasses.replace(self, below=jnp.minimum(self.below, 0), above=jnp.maximum(self.above, 0))
+        xp = module_of(self.below)
+        return dataclasses.replace(self, below=xp.minimum(self.below, 0), above=xp.maximum(self.above, 0))
 
     @property
     def shift(self) -> Float[Numbers, "*players"]:
@@ -104,13 +108,13 @@ def _less(one: Premises, other: Premises) -> Premises:
     )
 
 
-@compiled
+@hosted
 def _of_differences(known: Premises) -> Premises:
     shared = _less(known, known)
     if len(known.own) < 2:
         return shared
     policies, baseline = known.own
-    baseline = jax.tree.map(lambda x: jnp.broadcast_to(x, policies.low.shape), baseline)
+    baseline = jax.tree.map(lambda x: module_of(x).broadcast_to(x, policies.low.shape), baseline)
     return dataclasses.replace(shared, own=(_less(policies, baseline),))
 
 
@@ -122,7 +126,7 @@ class Derived(NamedTuple):
     is_consistent: Bool[Numbers, ""]
 
     def checked(self) -> Premises:
-        """The premises, if they can bear a certificate. This waits for the device."""
+        """The premises, if they can bear a certificate."""
         if not is_traced(self.is_finite):
             if not self.is_finite:
                 raise Uncertifiable(_INFINITE)
@@ -146,75 +150,119 @@ def derive(
     With no `work`, nothing will be simulated, so no policy gets premises of its own.
     """
     require_usual_weights(model, "A certificate")
+    trusted = (*model.assumptions(), *objective.assumptions)
     if not model.is_tabular:
-        declared_bounds(model)  # A trace that raises is not cached, so this is refused first.
-        return _derive(model, objective, batches, horizon, None, allowance(work))
+        declared = declared_bounds(model)
+        return _by_declarations(
+            declared, paid_metrics(model), objective, horizon, outline_of(model, batches[0]), trusted
+        )
     reach = reach_of(model, () if any_policy else batches, work)
     if not work:
         reach = reach._replace(by_each=None)
-    return _derive(model, objective, batches, horizon, reach, allowance(work))
+    return _by_tables(
+        tables_of(model, "A certificate"),
+        objective,
+        reach,
+        shapes=tuple(batch.batch_shape for batch in batches),
+        nodes=nodes_in(batches),
+        horizon=horizon,
+        entries=allowance(work),
+        players=outline_of(model, batches[0]).players,
+        trusted=trusted,
+    )
 
 
-@compiled
-def _derive(
-    model: AbstractModel,
+@hosted
+def _by_declarations(
+    declared: RewardBounds,
+    paid: tuple[str, ...],
     objective: AbstractObjective,
-    batches: tuple[AbstractPolicy, ...],
     horizon: int,
-    reach: Reach | None,
-    entries: Int[Numbers, ""],
+    outline: Outline,
+    trusted: tuple[str, ...],
 ) -> Derived:
-    _, lane = eqx.filter_eval_shape(first_lane, model, batches[0])
-    trusted = (*model.assumptions(), *objective.assumptions)
+    rewards = from_declarations(declared, paid, objective, horizon, can_end=outline.can_end)
+    return _only(_steps(rewards, objective, horizon, (1, *outline.players), trusted))
 
-    def derived(rewards: Rewards) -> Derived:
-        return _steps(rewards, objective, horizon, lane.reward.shape, trusted)
 
-    if reach is None:
-        return derived(from_declarations(model, objective, horizon, can_end=lane.alive is not None))
-    tables = tables_of(model, "A certificate")
-    on_paths = from_tables(tables, objective, batches, horizon)
-    shared = derived(on_paths(jnp.asarray(reach.by_any), jnp.asarray(entries)))
+@hosted
+def _by_tables(
+    tables: AbstractTabular,
+    objective: AbstractObjective,
+    reach: Reach,
+    *,
+    shapes: tuple[tuple[int, ...], ...],
+    nodes: int,
+    horizon: int,
+    entries: int,
+    players: tuple[int, ...],
+    trusted: tuple[str, ...],
+) -> Derived:
+    """`shapes` are those of the batches, whose controllers have this many `nodes`."""
+    on_paths = from_tables(tables, objective, nodes, horizon)
+
+    def derived(taken: Bool[Numbers, "P S A"], entries: int) -> Derived:
+        rewards = on_paths(taken.transpose(1, 2, 0), entries)
+        return _steps(rewards, objective, horizon, (len(taken), *players), trusted)
+
+    shared = _only(derived(reach.by_any[None], entries))
     if reach.by_each is None:
         return shared
+    share = entries // len(reach.by_each)
 
-    def of_policy(taken: Bool[Array, "S A"]) -> Premises:
-        share = jnp.asarray(entries) // sum(batch.size for batch in batches)
-        return _narrower(derived(on_paths(taken & reach.by_any, share)).known, shared.known)
+    def of_policies(taken: Bool[Numbers, "P S A"]) -> Premises:
+        return _narrower(derived(taken & reach.by_any, share).known, shared.known)
 
-    own = _by_batch(of_policy, jnp.asarray(reach.by_each), batches, tables.dynamics.successor.size)
-    return shared._replace(known=dataclasses.replace(shared.known, own=own))
+    each = _in_chunks(of_policies, reach.by_each, tables.dynamics.successor.size)
+    return shared._replace(known=dataclasses.replace(shared.known, own=_by_batch(each, shapes)))
+
+
+def _only(derived: Derived) -> Derived:
+    """For one set of actions, without an axis for it."""
+    known, declared = jax.tree.map(lambda x: x[0, ...], (derived.known, derived.declared))
+    return derived._replace(known=known, declared=declared)
 
 
 def _narrower(one: Premises, other: Premises) -> Premises:
     """What follows if both hold."""
+    xp = module_of(one, other)
     return dataclasses.replace(
         one,
-        low=jnp.maximum(one.low, other.low),
-        high=jnp.minimum(one.high, other.high),
-        std=jnp.minimum(one.std, other.std),
-        below=jnp.maximum(one.below, other.below),
-        above=jnp.minimum(one.above, other.above),
+        low=xp.maximum(one.low, other.low),
+        high=xp.minimum(one.high, other.high),
+        std=xp.minimum(one.std, other.std),
+        below=xp.maximum(one.below, other.below),
+        above=xp.minimum(one.above, other.above),
     )
 
 
-def _by_batch(
-    of_policy: Callable[[Array], Premises], taken: Bool[Array, "P S A"], batches: tuple[AbstractPolicy, ...], cost: int
-) -> tuple[Premises, ...]:
-    """The premises of each policy, found a chunk at a time and laid out as the batches are."""
-    by_chunk = jax.lax.map(lambda places: jax.vmap(of_policy)(taken[places]), chunks(len(taken), cost))
-    flat = jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), by_chunk)
+def _in_chunks(of_policies: Callable[[Numbers], Premises], taken: Bool[Numbers, "P S A"], cost: int) -> Premises:
+    """The premises of each policy, found a chunk at a time."""
+    xp = module_of(taken)
+    kind = np.arange(len(taken))
+    if isinstance(taken, np.ndarray):
+        firsts, kind = distinct(taken)
+        taken = taken[firsts]
+    _, by_chunk = scan(xp, lambda _, places: (None, of_policies(taken[places])), None, chunks(len(taken), cost))
+    return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:])[kind], by_chunk)
 
-    def part(first: int, batch: AbstractPolicy) -> Premises:
-        return jax.tree.map(lambda x: x[first : first + batch.size].reshape(batch.batch_shape + x.shape[1:]), flat)
 
-    firsts = itertools.accumulate((batch.size for batch in batches), initial=0)
-    return tuple(map(part, firsts, batches))
+def _by_batch(each: Premises, shapes: tuple[tuple[int, ...], ...]) -> tuple[Premises, ...]:
+    """The premises of consecutive policies, laid out as their batches are."""
+
+    def part(first: int, shape: tuple[int, ...]) -> Premises:
+        return jax.tree.map(lambda x: x[first : first + math.prod(shape)].reshape(shape + x.shape[1:]), each)
+
+    firsts = itertools.accumulate(map(math.prod, shapes), initial=0)
+    return tuple(map(part, firsts, shapes))
 
 
 def _steps(
-    rewards: Rewards, objective: AbstractObjective, horizon: int, players: tuple[int, ...], trusted: tuple[str, ...]
+    rewards: Rewards, objective: AbstractObjective, horizon: int, shape: tuple[int, ...], trusted: tuple[str, ...]
 ) -> Derived:
+    """For several sets of actions. They are the last axis of the rewards, and the first of the results' `shape`."""
+    xp = module_of(rewards, objective)
+
     # 1. Rewards, and the range of their weighted sum.
     scales = objective.scales(rewards.ranges, horizon)
 
@@ -222,19 +270,19 @@ def _steps(
     noise = scales.noise_gain * (0 if rewards.noise is None else rewards.noise)
 
     # 3. Rounding. Each step can also lose a number that is too small for a float.
-    floats = jnp.finfo(real_dtype())
+    floats = np.finfo(real_dtype())
     tail = objective.tail(rewards.ranges, horizon)
     absolute_sum = scales.absolute_sum
     if rewards.ranges.going is not None:
         # Rewards that all have one sign cannot cancel.
         each = rewards.ranges.going.hull(rewards.ranges.ending or rewards.ranges.going)
         has_one_sign = (each.low >= 0) | (each.high <= 0)
-        absolute_sum = jnp.minimum(absolute_sum, jnp.where(has_one_sign, rewards.returns.size + tail.size, jnp.inf))
+        absolute_sum = xp.minimum(absolute_sum, xp.where(has_one_sign, rewards.returns.size + tail.size, np.inf))
     rounding = _ROUNDINGS * floats.eps * (absolute_sum + noise) + floats.tiny * (4 * scales.weight + 4.0 * horizon)
 
     # 4. The sampler's resolution.
     resolution = rewards.resolution
-    of_paths = scales.span * jnp.minimum(resolution.start + resolution.step * scales.drift, 1)
+    of_paths = scales.span * xp.minimum(resolution.start + resolution.step * scales.drift, 1)
     of_rewards = resolution.reward * scales.weight
 
     # 5. The range of a simulated return, and its standard deviation.
@@ -247,8 +295,9 @@ def _steps(
     # 7. Nearby policies, which may take any action.
     sensitivity = objective.scales(rewards.ranges_anywhere, horizon).sensitivity
 
-    def per_player(x: ArrayLike) -> Float[Array, "*players"]:
-        return jnp.broadcast_to(jnp.asarray(x, real_dtype()), players or (1,)).reshape(players)
+    def per_player(x: ArrayLike) -> Float[Numbers, "P *players"]:
+        sets, *players = shape
+        return xp.broadcast_to(xp.asarray(x, real_dtype()), (math.prod(players), sets)).T.reshape(shape)
 
     known = Premises(
         low=per_player(returns.low),
@@ -264,11 +313,11 @@ def _steps(
     declared = Declaration(
         per_player(returns.low), per_player(returns.high), None if known.bounded else per_player(noise)
     )
-    is_finite = jnp.isfinite(std + gap.span).all()
+    is_finite = xp.isfinite(per_player(std + gap.span)).all()
     is_consistent = ((returns.span >= 0) & (gap.span >= 0)).all()
     return Derived(known, declared, is_finite, is_consistent)
 
 
-def _std_of_return(of_means: Array, noise: Array, rewards: Rewards) -> Array:
+def _std_of_return(of_means: Numbers, noise: Numbers, rewards: Rewards) -> Numbers:
     """Variances add if the two parts are uncorrelated. In any case standard deviations do."""
-    return jnp.hypot(of_means, noise) if rewards.noise_moves_nothing else of_means + noise
+    return module_of(of_means, noise).hypot(of_means, noise) if rewards.noise_moves_nothing else of_means + noise

@@ -9,23 +9,26 @@ from typing import NamedTuple, cast
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Bool, Float, Int
 
-from pacjax._base.backend import ceil_div, even_size, rows
-from pacjax._base.checks import Numbers, is_traced
-from pacjax._base.compiling import compiled
+from pacjax._base.backend import ceil_div, even_size, nbytes
+from pacjax._base.checks import Numbers, indexed, is_traced, module_of, to_host
+from pacjax._base.host import hosted, rows_of, scan, while_loop
 from pacjax._guarantees import graph
-from pacjax._guarantees.habits import Habit, habit_of, is_too_blurred, sweep_cost
+from pacjax._guarantees.habits import Habit, habits_of, is_too_blurred, memories_of, sweep_cost
+from pacjax._guarantees.outline import first_of
 from pacjax._models.capabilities import tables_of
 from pacjax._models.interface import AbstractModel
 from pacjax._models.mdp import MDP
 from pacjax._models.sensor import Sensor
 from pacjax._models.tabular import AbstractTabular
-from pacjax.policies._interface import AbstractPolicy, behaves_as, members_at, over_policies
+from pacjax.policies._interface import AbstractPolicy, behaves_as, map_batched, split_batched
 from pacjax.policies._tables import Deterministic, Tabular
 
 _CHUNK = 2**20
 """The entries that are read at once, over several policies."""
+_WIDTH = 2**8
+"""Outside `jit`, one program reads the tables of this many policies at a time, or fewer if they are large."""
 _FLAGS_APART = (2**22, 2**27)
 """Policies are kept apart if their flags fit a pass's allowance, clipped to these."""
 _FEW = 4
@@ -49,13 +52,9 @@ class Reach(NamedTuple):
     """For the policies of all the batches in turn, if they are kept apart."""
 
 
-def allowance(work: int) -> Int[np.ndarray, ""]:
+def allowance(work: int) -> int:
     """How many entries a pass over the tables may read, beside a simulation of `work` steps."""
-    return np.asarray(min(max(2**21, work // 32), 2**31 - 1), np.int32)
-
-
-def sweeps_within(entries: Int[Array, ""], cost: int) -> Int[Array, ""]:
-    return entries // min(cost, 2**31 - 1)
+    return min(max(2**21, work // 32), 2**31 - 1)
 
 
 def chunks(count: int, cost: int) -> Int[np.ndarray, "chunks size"]:
@@ -76,13 +75,13 @@ def reach_of(model: AbstractModel, batches: tuple[AbstractPolicy, ...], work: in
     apart = is_built_in and count > 1 and count * mdp.num_states * mdp.num_actions <= np.clip(entries, *_FLAGS_APART)
 
     is_concrete = not is_traced((model, batches))
-    if is_concrete and _suits_host(model, batches, int(entries)):
+    if is_concrete and _suits_host(model, batches, entries):
         together, each = _unsearched(mdp, batches, apart=bool(apart))
     else:
         together, each = _search_all(model, batches, entries, bool(apart))
-    if is_traced((together, each)):
+    if not is_concrete or is_traced((together, each)):
         return Reach(together.taken, None if each is None else each.taken)
-    return _finished(mdp, together, each, max(int(entries), _EDGES_ON_HOST))
+    return _finished(mdp, together, each, max(entries, _EDGES_ON_HOST))
 
 
 def _shows_actions(model: AbstractModel, batch: AbstractPolicy) -> bool:
@@ -102,7 +101,7 @@ def _is_table_of(tables: AbstractTabular, batch: AbstractPolicy) -> bool:
     return cast(Tabular, batch).probabilities.shape[-2:] == shape
 
 
-# On the host.
+# By a breadth-first search.
 
 
 def _suits_host(model: AbstractModel, batches: tuple[AbstractPolicy, ...], entries: int) -> bool:
@@ -150,104 +149,145 @@ def _finished(mdp: MDP, together: Found, each: Found | None, entries: int) -> Re
     return Reach(by_any, by_each)
 
 
-# On the device.
+# By sweeps.
 
 
-@compiled
 def _search_all(
-    model: AbstractModel, batches: tuple[AbstractPolicy, ...], entries: Int[Numbers, ""], apart: bool
+    model: AbstractModel, batches: tuple[AbstractPolicy, ...], entries: int, apart: bool
 ) -> tuple[Found, Found | None]:
     """Search for each policy with a share of the `entries`, and then for all of them together with as many again."""
     tables = tables_of(model, "A certificate")
-    mdp = tables.dynamics
-    budget = jnp.asarray(entries)
     count = sum(batch.size for batch in batches)
     limit = model.objective.time_limit
 
-    parts = [_search_batch(tables, batch, budget // count, limit, apart=apart) for batch in batches]
-    actions = jnp.stack([together.taken for together, _ in parts]).any(0) if parts else mdp.available
+    parts = [_search_batch(tables, batch, entries // count, limit, apart) for batch in batches]
     if count == 1:
         return parts[0][0], None
-    together = _search(mdp, Habit.memoryless(actions), limit, sweeps_within(budget, sweep_cost(mdp, 1)))
+    together = _search_union(tables.dynamics, [union.taken for union, _ in parts], limit, entries)
     if not apart:
         return together, None
-    return together, jax.tree.map(lambda *x: jnp.concatenate(x), *(each for _, each in parts))
+    return together, jax.tree.map(lambda *x: module_of(x).concatenate(x), *(each for _, each in parts))
+
+
+@hosted
+def _search_union(mdp: MDP, parts: list[Bool[Numbers, "S A"]], limit: int | None, entries: int) -> Found:
+    """For any policy that keeps to the actions of these parts, or with none, for any policy at all."""
+    actions = module_of(parts).stack(parts).any(0) if parts else to_host(mdp.available)
+    found = _search(mdp, Habit.memoryless(actions[..., None]), limit, entries // sweep_cost(mdp, 1))
+    return jax.tree.map(lambda x: x[0, ...], found)
 
 
 def _search_batch(
-    tables: AbstractTabular, batch: AbstractPolicy, entries: Int[Array, ""], limit: int | None, *, apart: bool
+    tables: AbstractTabular, batch: AbstractPolicy, entries: int, limit: int | None, apart: bool
 ) -> tuple[Found, Found | None]:
     """The union of the policies' searches, each within `entries`, and if they are kept `apart` the searches too."""
     flat = batch.reshape(batch.size)
-    memories = len(jax.eval_shape(lambda: habit_of(tables, members_at(flat, 0), batch.size)).start)
+    first = first_of(batch)
+    memories = memories_of(tables, first, batch.size)
     cost = sweep_cost(tables, memories)
+    is_blurred = is_too_blurred(tables, batch.size)
 
-    def of_policy(policy: AbstractPolicy) -> Found:
-        habit = habit_of(tables, policy, batch.size)
-        if is_too_blurred(tables, batch.size):
-            return Found(jnp.broadcast_to(habit.plays.any(0), tables.dynamics.available.shape), jnp.asarray(False))
-        return _search(tables, habit, limit, sweeps_within(entries, cost))
+    def habits_at(places: Int[Numbers, " size"]) -> Habit:
+        return habits_of(tables, map_batched(lambda x: indexed(x, places), flat), remembers=memories > 1)
 
-    def add(union: Found, places: Int[Array, " size"]) -> tuple[Found, Found | None]:
-        found = over_policies(of_policy, members_at(flat, places))()
+    def add(union: Found, places: Int[Numbers, " size"]) -> tuple[Found, Found | None]:
+        found = _search_distinct(tables, habits_at(places), limit, entries // cost, is_blurred)
         union = Found(union.taken | found.taken.any(0), union.is_settled & found.is_settled.all())
         return union, found if apart else None
 
-    nothing = Found(jnp.zeros_like(tables.dynamics.available), jnp.asarray(True))
-    union, each = jax.lax.scan(add, nothing, jnp.asarray(chunks(batch.size, cost)))
-    return union, jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2)[: batch.size], each)
+    own_arrays, _ = split_batched(first)
+    width = max(1, min(_WIDTH, _CHUNK // max(cost, nbytes(own_arrays))))
+    places = np.resize(np.arange(batch.size, dtype=np.int32), (ceil_div(batch.size, width), width))
+    # A policy's function may close over a tracer, which only its result shows.
+    xp = jnp if is_traced(habits_at(places[0])) else np
+    if xp is jnp:
+        places = chunks(batch.size, cost)
+    nothing = Found(np.zeros(tables.dynamics.successor.shape[:2], bool), np.asarray(True))
+    union, each = scan(xp, add, nothing, places)
+    return union, jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:])[: batch.size], each)
+
+
+@hosted
+def _search_distinct(tables: AbstractTabular, habits: Habit, limit: int | None, sweeps: int, is_blurred: bool) -> Found:
+    xp = module_of(habits)
+    count = habits.start.shape[-1]
+    if is_blurred:
+        plays = habits.plays.any(0).T[:, None]
+        return Found(xp.broadcast_to(plays, (count, *tables.dynamics.successor.shape[:2])), xp.zeros(count, bool))
+    if xp is jnp:
+        return _search(tables, habits, limit, sweeps)
+    firsts, kind = graph.distinct(np.concatenate([habits.start, habits.moves.reshape(-1, count)]).T)
+    found = _search(tables, jax.tree.map(lambda x: x.take(firsts, -1), habits), limit, sweeps)
+    return jax.tree.map(lambda x: x[kind], found)
 
 
 class _Search(NamedTuple):
-    taken: Bool[Array, "S A M"]
+    taken: Bool[Numbers, "S A M P"]
     """With the memory that follows."""
-    is_growing: Bool[Array, ""]
-    sweeps: Int[Array, ""]
+    is_growing: Bool[Numbers, " P"]
+    sweeps: Int[Numbers, ""]
 
 
-def _search(tables: AbstractTabular, habit: Habit, limit: int | None, most_sweeps: Int[Array, ""]) -> Found:
+def _search(tables: AbstractTabular, habits: Habit, limit: int | None, most_sweeps: int) -> Found:
     """After k sweeps, the flags are those of the first k + 1 steps."""
+    xp = module_of(tables, habits)
     mdp = tables.dynamics
-    sensor = tables.sensor
-    anywhere = habit.plays if tables.shows_state else _after_any_signal(sensor, habit.plays)
+    sensor = to_host(tables.sensor)
+    count = habits.start.shape[-1]
+    anywhere = habits.plays if tables.shows_state else _after_any_signal(sensor, habits.plays)
     if mdp.wide is not None:
-        return Found(anywhere, jnp.asarray(False))
+        return Found(anywhere.transpose(2, 0, 1), xp.zeros(count, bool))
     last_step = min(limit or 2**31, 2**31) - 1
     sensed_actions = len(sensor.signal)
-    sensed = np.arange(mdp.num_actions)[None, :, None] % sensed_actions
+    sensed = np.arange(mdp.num_actions, dtype=np.int32)[None, :, None] % sensed_actions
+    target = sensed * mdp.num_states + mdp.next_state
     goes_on = (mdp.probability > 0) & ~mdp.terminal
 
     def sweep(search: _Search) -> _Search:
-        arrived = jnp.zeros((sensed_actions, mdp.num_states, len(habit.start)), bool)
-        arrived = arrived.at[sensed, mdp.next_state].max(goes_on[..., None] & search.taken[:, :, None])
-        taken = search.taken | _choices(habit, arrived, sensor.signal, sensor.chances.probability)
-        is_growing = (taken != search.taken).any() & (taken.any(-1) != anywhere).any()
+        leaving = goes_on[..., None, None] & search.taken[:, :, None]
+        arrived = _arrivals(leaving, target, sensed_actions * mdp.num_states)
+        arrived = arrived.reshape(sensed_actions, mdp.num_states, *habits.start.shape)
+        taken = search.taken | _choices(habits, arrived, sensor.signal, sensor.chances.probability)
+        is_growing = (taken != search.taken).any((0, 1, 2)) & (taken.any(2) != anywhere).any((0, 1))
         return _Search(taken, is_growing, search.sweeps + 1)
 
-    def goes_further(search: _Search) -> Bool[Array, ""]:
-        return search.is_growing & (search.sweeps < jnp.minimum(most_sweeps, last_step))
+    def goes_further(search: _Search) -> Bool[Numbers, ""]:
+        return search.is_growing.any() & (search.sweeps < min(most_sweeps, last_step))
 
-    at_start = (mdp.initial_probability > 0)[None, :, None] & habit.start[None, None]
-    first = _Search(_choices(habit, at_start, *sensor.first()), jnp.asarray(True), jnp.zeros((), jnp.int32))
-    last = jax.lax.while_loop(goes_further, sweep, first)
+    at_start = (to_host(mdp.initial_probability) > 0)[None, :, None, None] & habits.start[None, None]
+    first = _Search(_choices(habits, at_start, *to_host(sensor.first())), xp.ones(count, bool), xp.zeros((), np.int32))
+    last = while_loop(xp, goes_further, sweep, first)
     is_settled = ~last.is_growing | (last.sweeps == last_step)
-    return Found(jnp.where(is_settled, last.taken.any(-1), anywhere), is_settled)
+    return Found(xp.where(is_settled[None, None], last.taken.any(2), anywhere).transpose(2, 0, 1), is_settled)
+
+
+def _arrivals(
+    leaving: Bool[Numbers, "S A B M P"], target: Int[Numbers, "S A B"], targets: int
+) -> Bool[Numbers, "targets M P"]:
+    """Whether any outcome that is flagged leads to each target."""
+    shape = (targets, *leaving.shape[3:])
+    if module_of(leaving, target) is jnp:
+        return jnp.zeros(shape, bool).at[target].max(leaving)
+    arrived = np.zeros(shape, bool)
+    outcome, within = np.divmod(np.flatnonzero(leaving), arrived[0].size)
+    arrived.reshape(targets, -1)[target.ravel()[outcome], within] = True
+    return arrived
 
 
 def _choices(
-    habit: Habit,
-    arrived: Bool[Array, "#sensed S M"],
-    signal: Int[Array, "sensed S C"],
-    chance: Float[Array, "sensed S C"],
-) -> Bool[Array, "S A M"]:
-    """The actions and next memories of a policy that has arrived in these states, with these memories."""
-    heard = arrived[:, :, None, :] & (chance > 0)[..., None]
-    return (heard[..., None, None] & rows(habit.moves, signal)).any((0, 2, 3))
+    habits: Habit,
+    arrived: Bool[Numbers, "#sensed S M #P"],
+    signal: Int[Numbers, "sensed S C"],
+    chance: Float[Numbers, "sensed S C"],
+) -> Bool[Numbers, "S A M P"]:
+    """The actions and next memories of policies that have arrived in these states, with these memories."""
+    heard = arrived[:, :, None] & (chance > 0)[..., None, None]
+    return (heard[..., None, None, :] & rows_of(habits.moves, signal)).any((0, 2, 3))
 
 
-def _after_any_signal(sensor: Sensor, plays: Bool[Array, "O A"]) -> Bool[Array, "S A"]:
+def _after_any_signal(sensor: Sensor, plays: Bool[Numbers, "O A P"]) -> Bool[Numbers, "S A P"]:
     """The actions that can follow some observation of each state."""
-    habit = Habit.memoryless(plays)
-    everywhere = jnp.ones((1, sensor.signal.shape[1], 1), bool)
-    at_start = _choices(habit, everywhere, *sensor.first())
-    return (at_start | _choices(habit, everywhere, sensor.signal, sensor.chances.probability))[..., 0]
+    habits = Habit.memoryless(plays)
+    everywhere = np.ones((1, sensor.signal.shape[1], 1, 1), bool)
+    at_start = _choices(habits, everywhere, *to_host(sensor.first()))
+    return (at_start | _choices(habits, everywhere, sensor.signal, sensor.chances.probability))[:, :, 0]

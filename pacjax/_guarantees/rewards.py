@@ -5,13 +5,11 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int, UInt32
+from jaxtyping import Array, Bool, Float, UInt32
 
-from pacjax._base.checks import real_dtype
+from pacjax._base.checks import Numbers, module_of, real_dtype, to_host
 from pacjax._base.functions import Pure, replaced
 from pacjax._guarantees import paths
-from pacjax._guarantees.watched import paid_metrics
 from pacjax._models.capabilities import bounds_of
 from pacjax._models.interface import AbstractModel, RewardBounds
 from pacjax._models.tables import per_outcome
@@ -48,11 +46,11 @@ class Uncertifiable(ValueError):
 class Resolution(NamedTuple):
     """How far the law of the simulation, with its 32 bits a draw, can be from the model's."""
 
-    start: float | Float[Array, ""] = 0.0
+    start: float | Float[Numbers, ""] = 0.0
     """In total variation, for the first state."""
     step: float = 0.0
     """The same for each step."""
-    reward: float | Float[Array, "..."] = 0.0
+    reward: float | Float[Numbers, "..."] = 0.0
     """In the mean of each reward."""
 
 
@@ -65,7 +63,7 @@ class Rewards(NamedTuple):
     """On those of any policy."""
     returns: Range
     """Of a simulated return. For unbounded rewards, of the sum of their means along the path."""
-    noise: Float[Array, ""] | None
+    noise: Float[Numbers, "..."] | None
     """For unbounded rewards, a bound on one's standard deviation."""
     noise_moves_nothing: bool
     """Whether the path is independent of that noise."""
@@ -83,9 +81,10 @@ def declared_bounds(model: AbstractModel) -> RewardBounds:
     return declared
 
 
-def from_declarations(model: AbstractModel, objective: AbstractObjective, horizon: int, *, can_end: bool) -> Rewards:
-    """For a model without tables. It is certified as it runs, so its draws have no error."""
-    declared = declared_bounds(model)
+def from_declarations(
+    declared: RewardBounds, paid: tuple[str, ...], objective: AbstractObjective, horizon: int, *, can_end: bool
+) -> Rewards:
+    """For a model without tables, which may be `paid` some metrics. It is certified as it runs, so draws are exact."""
     is_bounded = declared.reward_std is None
     each = None if declared.reward_range is None else Range(*declared.reward_range)
     sums = Range(*declared.return_range) if declared.return_range is not None and is_bounded else None
@@ -100,36 +99,45 @@ def from_declarations(model: AbstractModel, objective: AbstractObjective, horizo
         noise_moves_nothing=False,
         resolution=Resolution(),
         assumptions=("the declared bounds on rewards hold (the samples did not refute them)",),
-        declarations=_declarations(model, each=each is not None, sums=sums is not None, is_bounded=is_bounded),
+        declarations=_declarations(paid, each=each is not None, sums=sums is not None, is_bounded=is_bounded),
     )
 
 
-def _declarations(model: AbstractModel, *, each: bool, sums: bool, is_bounded: bool) -> tuple[str, ...]:
-    of_metrics = [f"metric_ranges[{name!r}]" for name in paid_metrics(model)]
+def _declarations(paid: tuple[str, ...], *, each: bool, sums: bool, is_bounded: bool) -> tuple[str, ...]:
+    of_metrics = [f"metric_ranges[{name!r}]" for name in paid]
     is_used = {"reward_range": each, "return_range": sums, "reward_std": not is_bounded}
     return tuple(of_metrics or (name for name, used in is_used.items() if used))
 
 
+def nodes_in(batches: tuple[AbstractPolicy, ...]) -> int:
+    """Those of all the controllers that these policies are made of."""
+    parts = jax.tree.leaves(batches, is_leaf=lambda node: isinstance(node, Controller))
+    return sum(part.num_nodes for part in parts if isinstance(part, Controller))
+
+
 def from_tables(
-    tables: AbstractTabular, objective: AbstractObjective, batches: tuple[AbstractPolicy, ...], horizon: int
-) -> Callable[[Bool[Array, "S A"], Int[Array, ""]], Rewards]:
-    """From the actions that are taken in each state, and the entries that a pass may read, to the rewards."""
+    tables: AbstractTabular, objective: AbstractObjective, nodes: int, horizon: int
+) -> Callable[[Bool[Numbers, "S A P"], int], Rewards]:
+    """From sets of actions for each state, and the entries that a pass over one may read, to the rewards of each."""
     # What all policies share is found once.
     mdp = tables.dynamics
-    by_row = paths.row_ranges(tables)
-    ranges_anywhere = by_row.among(mdp.available)
-    resolution = _resolution_of_choices(tables, batches)
+    xp = module_of(tables)
+    paid = to_host(tables.outcome_ranges())
+    by_row = paths.row_ranges(mdp, paid)
+    moves = paths.Moves.of(mdp, paid)
+    ranges_anywhere = by_row.among(to_host(mdp.available)[..., None])
+    resolution = _resolution_of_choices(tables, nodes)
     random = mdp.rewards if isinstance(mdp.rewards, Random) else None
     stds = None
     if random is not None and random.std is not None:
-        stds = jnp.where(mdp.probability > 0, per_outcome(random.std), 0).max(-1)
+        stds = xp.where(mdp.probability > 0, per_outcome(random.std), 0).max(-1, keepdims=True)
 
-    def on_paths(taken: Bool[Array, "S A"], entries: Int[Array, ""]) -> Rewards:
+    def on_paths(taken: Bool[Numbers, "S A P"], entries: int) -> Rewards:
         ranges = by_row.among(taken)
         rewards = Rewards(
             ranges=ranges,
             ranges_anywhere=ranges_anywhere,
-            returns=paths.return_range(tables, objective, taken, ranges, horizon, entries),
+            returns=paths.return_range(moves, objective, taken, ranges, horizon, entries),
             noise=None,
             noise_moves_nothing=True,
             resolution=resolution,
@@ -137,18 +145,16 @@ def from_tables(
         )
         if random is None:
             return rewards
-        return _with_randomness(rewards, random, None if stds is None else jnp.where(taken, stds, 0).max())
+        return _with_randomness(rewards, random, None if stds is None else xp.where(taken, stds, 0).max((0, 1)))
 
     return on_paths
 
 
-def _resolution_of_choices(tables: AbstractTabular, batches: tuple[AbstractPolicy, ...]) -> Resolution:
+def _resolution_of_choices(tables: AbstractTabular, nodes: int) -> Resolution:
     """A draw among k outcomes has k - 1 thresholds, each rounded to 32 bits."""
     mdp = tables.dynamics
-    parts = jax.tree.leaves(batches, is_leaf=lambda node: isinstance(node, Controller))
-    nodes = sum(part.num_nodes for part in parts if isinstance(part, Controller))
-    signals = tables.sensor.signal.shape[-1] - 1
-    first_states = (mdp.initial_probability > 0).sum().astype(real_dtype()) - 1
+    signals = 0 if tables.shows_state else tables.sensor.signal.shape[-1] - 1
+    first_states = (to_host(mdp.initial_probability) > 0).sum().astype(real_dtype()) - 1
     actions = mdp.num_actions - 1
     outcomes = mdp.max_width - 1
     return Resolution(
@@ -157,7 +163,7 @@ def _resolution_of_choices(tables: AbstractTabular, batches: tuple[AbstractPolic
     )
 
 
-def _with_randomness(rewards: Rewards, random: Random, noise: Float[Array, ""] | None) -> Rewards:
+def _with_randomness(rewards: Rewards, random: Random, noise: Float[Numbers, "..."] | None) -> Rewards:
     if random.quantile.value is _mean:
         return rewards._replace(assumptions=(_MEANS,))
     if random.bounds is not None:

@@ -1,6 +1,5 @@
 """The premises of a model that declares nothing of its rewards, for the bounds that need nothing."""
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -8,14 +7,14 @@ from jax.interpreters.partial_eval import dce_jaxpr
 
 from pacjax._base.checks import real_dtype
 from pacjax._base.compiling import compiled
+from pacjax._guarantees.outline import first_of, outline_of
 from pacjax._guarantees.premises import Derived, Premises
 from pacjax._models.interface import AbstractModel
 from pacjax._objectives.interface import AbstractObjective
 from pacjax._sampling.hashing import Noise
-from pacjax._simulate.job import first_lane
 from pacjax._simulate.lanes import Keep, Lane, Tick, advance, blank_noise, start
 from pacjax._stats.refutation import Declaration
-from pacjax.policies._interface import AbstractPolicy, map_batched
+from pacjax.policies._interface import AbstractPolicy
 
 NEGLIGIBLE = 1e-7
 """A share of the discount's weight. Even if rewards grow in proportion to time, it holds less than rounding can add."""
@@ -31,7 +30,7 @@ def sees_all(objective: AbstractObjective, horizon: int) -> bool:
 
 def undeclared(model: AbstractModel, policies: AbstractPolicy) -> Derived:
     """Any finite return is possible, and the value is taken to be the mean simulated return."""
-    players = _players(model, policies)
+    players = outline_of(model, policies).players
     nothing = np.zeros(players, real_dtype())
     unknown = np.full(players, np.inf, real_dtype())
     low = np.full(players, -np.inf, real_dtype())
@@ -46,25 +45,19 @@ def undeclared(model: AbstractModel, policies: AbstractPolicy) -> Derived:
         assumptions=model.assumptions(),
     )
     yes = np.ones((), bool)
-    return Derived(known, Declaration(jnp.asarray(low), jnp.asarray(unknown), None), is_finite=yes, is_consistent=yes)
+    return Derived(known, Declaration(low, unknown, None), is_finite=yes, is_consistent=yes)
 
 
-@compiled
-def _players(model: AbstractModel, policies: AbstractPolicy) -> tuple[int, ...]:
-    _, lane = eqx.filter_eval_shape(first_lane, model, policies)
-    return lane.reward.shape
-
-
-@compiled
 def is_random(model: AbstractModel, batches: tuple[AbstractPolicy, ...]) -> bool:
     """Whether any noise can reach a state or a reward. If not, equal samples are no accident."""
-    return any(_reads_noise(model, batch) for batch in batches)
+    return any(_reads_noise(model, first_of(batch)) for batch in batches)
 
 
-def _reads_noise(model: AbstractModel, batch: AbstractPolicy) -> bool:
-    if model._specialise(batch).bind is not None:  # Tables draw every outcome, even a certain one.
+@compiled
+def _reads_noise(model: AbstractModel, policy: AbstractPolicy) -> bool:
+    if model._specialise(policy).bind is not None:  # Tables draw every outcome, even a certain one.
         return True
-    policy = map_batched(lambda x: x[(0,) * len(batch.batch_shape)], batch).prepared()
+    policy = policy.prepared()
 
     def first_step(first_noise: Noise, noise: Noise) -> tuple[Lane, Lane]:
         lane = start(model, False, policy, first_noise)

@@ -3,11 +3,10 @@
 import math
 
 import equinox as eqx
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import ArrayLike, Float
 
-from pacjax._base.checks import is_traced
+from pacjax._base.checks import Numbers, is_traced, module_of
 from pacjax._objectives.discount import NEGLIGIBLE_SHARE
 from pacjax._objectives.mean import AbstractMean, range_of_one
 from pacjax._objectives.ranges import Range, RewardRanges
@@ -21,7 +20,7 @@ class Average(AbstractMean):
         fixed_burn_in: the steps to leave out; `None` for a quarter of the horizon.
     """
 
-    mixing: Float[Array, "2"] | None
+    mixing: Float[Numbers, "2"] | None
     fixed_burn_in: int | None = eqx.field(static=True)
     cost: bool = eqx.field(static=True)
 
@@ -67,10 +66,10 @@ class Average(AbstractMean):
     def tail(self, rewards: RewardRanges, horizon: int) -> Range:
         burn_in = self.burn_in(horizon)
         # The mean reward of step t is within span * C * rho^t of the gain.
-        share = jnp.minimum(self._distances_from(burn_in) / (horizon - burn_in), 1)
+        share = module_of(self).minimum(self._distances_from(burn_in) / (horizon - burn_in), 1)
         return Range.zero().widened(share * range_of_one(rewards).span)
 
-    def _sensitivity(self, span: Float[Array, "..."]) -> Float[Array, "..."]:
+    def _sensitivity(self, span: Float[Numbers, "..."]) -> Float[Numbers, "..."]:
         # How much more one state can earn than another, over all time.
         relative_values = 2 * span * self._distances_from(0)
         return span + relative_values
@@ -79,19 +78,19 @@ class Average(AbstractMean):
     def assumptions(self) -> tuple[str, ...]:
         return ("the mixing bound holds",)
 
-    def distance_at(self, step: ArrayLike) -> Float[Array, ""]:
+    def distance_at(self, step: ArrayLike) -> Float[Numbers, ""]:
         """`C * rho^step`."""
         constant, rate = self._safe_mixing()
         return constant * rate**step
 
-    def _distances_from(self, step: int) -> Float[Array, ""]:
+    def _distances_from(self, step: int) -> Float[Numbers, ""]:
         """The sum of `C * rho^t` from this step on."""
         _, rate = self._safe_mixing()
         return self.distance_at(step) / (1 - rate)
 
-    def _safe_mixing(self) -> tuple[Float[Array, ""], Float[Array, ""]]:
+    def _safe_mixing(self) -> tuple[Float[Numbers, ""], Float[Numbers, ""]]:
         """C and rho. Rounding may have lowered rho, which near 1 would matter, so it is raised again."""
         assert self.mixing is not None
         constant, rate = self.mixing
-        floats = jnp.finfo(rate.dtype)
-        return constant, jnp.minimum(rate * (1 + floats.eps), 1 - floats.epsneg)
+        floats = np.finfo(rate.dtype)
+        return constant, module_of(self).minimum(rate * (1 + floats.eps), 1 - floats.epsneg)

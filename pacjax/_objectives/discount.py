@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from pacjax._base.checks import ArrayInput, is_traced, real_dtype, within
+from pacjax._base.checks import ArrayInput, Numbers, is_traced, module_of, real_dtype, to_device, within
 
 NEGLIGIBLE_SHARE = 1e-4
 """The share of the range of values that a default horizon may leave out."""
@@ -48,7 +48,7 @@ class Discount(eqx.Module):
         residue = real_dtype().type(exact - float(value))
         # It stays concrete inside a caller's jit, where a horizon can then be taken from it.
         with jax.ensure_compile_time_eval():
-            return cls(jnp.asarray(value), jnp.asarray(residue))
+            return cls(*to_device((value, residue)))
 
     @classmethod
     def rounded(cls, value: ArrayLike) -> "Discount":
@@ -67,23 +67,27 @@ class Discount(eqx.Module):
     @property
     def complement(self) -> Float[Array, ""]:
         """`1 - discount`, to full relative precision."""
-        return (1 - self.value) - jnp.where(self.value < 1, self.residue, 0)
+        return (1 - self.value) - module_of(self).where(self.value < 1, self.residue, 0)
 
-    def power(self, steps: ArrayLike) -> Float[Array, "..."]:
+    @np.errstate(all="ignore")
+    def power(self, steps: ArrayLike) -> Float[Numbers, "..."]:
         """`discount ** steps`."""
-        exponent = jnp.asarray(steps, real_dtype())
+        xp = module_of(self, steps)
+        exponent = xp.asarray(steps, real_dtype())
         is_one = self.complement == 0
         # The guards keep NaN out of the branch that is not taken, and out of 0 * infinity.
-        rate = jnp.log1p(-jnp.minimum(self.complement, 0.5))
-        near_one = jnp.exp(jnp.where(is_one & jnp.isinf(exponent), 0, exponent) * rate)
-        return jnp.where(self.value > _NEAR_ONE, near_one, self.value**exponent)
+        rate = xp.log1p(-xp.minimum(self.complement, 0.5))
+        near_one = xp.exp(xp.where(is_one & xp.isinf(exponent), 0, exponent) * rate)
+        return xp.where(self.value > _NEAR_ONE, near_one, self.value**exponent)
 
-    def total(self, steps: ArrayLike) -> Float[Array, "..."]:
+    @np.errstate(all="ignore")
+    def total(self, steps: ArrayLike) -> Float[Numbers, "..."]:
         """`1 + discount + ... + discount ** (steps - 1)`, for any number of steps up to infinity."""
-        count = jnp.asarray(steps, real_dtype())
-        geometric = -jnp.expm1(count * jnp.log1p(-self.complement)) / self.complement
-        total = jnp.where(self.value < 1, geometric, count)
-        return jnp.where(count > 0, total, 0)
+        xp = module_of(self, steps)
+        count = xp.asarray(steps, real_dtype())
+        geometric = -xp.expm1(count * xp.log1p(-self.complement)) / self.complement
+        total = xp.where(self.value < 1, geometric, count)
+        return xp.where(count > 0, total, 0)
 
 
 def steps_until(discount: float, weight: float) -> int:

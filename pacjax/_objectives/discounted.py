@@ -3,10 +3,10 @@
 import abc
 
 import equinox as eqx
-import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int, UInt32
 
-from pacjax._base.checks import as_count, as_switch, is_traced
+from pacjax._base.checks import Numbers, as_count, as_switch, is_traced, module_of
 from pacjax._base.report import in_steps
 from pacjax._objectives.discount import NEGLIGIBLE_SHARE, Discount, steps_until
 from pacjax._objectives.interface import AbstractObjective
@@ -36,13 +36,13 @@ class AbstractSum(AbstractObjective):
         return self.discount.power(t)
 
     @abc.abstractmethod
-    def _valued_steps(self, horizon: int) -> int | Float[Array, ""]:
+    def _valued_steps(self, horizon: int) -> int | Float[Numbers, ""]:
         """How many steps the value counts. It may be infinite."""
 
     def _simulated_steps(self, horizon: int) -> int:
         return min(horizon, self.time_limit or horizon)
 
-    def remainder(self, rewards: RewardRanges, start: int | Int[Array, ""], horizon: int) -> Range:
+    def remainder(self, rewards: RewardRanges, start: int | Int[Numbers, ""], horizon: int) -> Range:
         steps = self._simulated_steps(horizon) - start
         return self._sum_over(rewards, steps).times(self.discount.power(start))
 
@@ -62,7 +62,7 @@ class AbstractSum(AbstractObjective):
         return Scales(
             absolute_sum=_absolute_sum(rewards, weight),
             weight=weight,
-            noise_gain=jnp.sqrt(squared_weights),
+            noise_gain=module_of(self).sqrt(squared_weights),
             span=span,
             # Two coupled episodes that part at step t then differ by at most discount^t * span.
             drift=weight,
@@ -71,20 +71,21 @@ class AbstractSum(AbstractObjective):
 
     def _sum_over(self, rewards: RewardRanges, steps: ArrayLike) -> Range:
         """The range of the discounted sum of up to this many steps, from any state."""
+        xp = module_of(self, steps)
         known = rewards.sums
         if rewards.going is not None:
             by_steps = rewards.going.times(self.discount.total(steps))
             if rewards.ending is not None:
                 # The sum is monotone in the time at which the episode ends. So its extremes end at once, or last.
-                before_last = jnp.maximum(jnp.asarray(steps) - 1, 0)
+                before_last = xp.maximum(xp.asarray(steps) - 1, 0)
                 going_on = rewards.going.times(self.discount.total(before_last))
                 ends_last = going_on.plus(rewards.ending.times(self.discount.power(before_last)))
                 by_steps = by_steps.hull(rewards.ending).hull(ends_last)
             known = by_steps if known is None else known.meet(by_steps)
         assert known is not None
-        return known.times(jnp.asarray(steps) > 0)  # No steps sum to zero.
+        return known.times(xp.asarray(steps) > 0)  # No steps sum to zero.
 
-    def _widest_span(self, rewards: RewardRanges, steps: ArrayLike) -> Float[Array, "..."]:
+    def _widest_span(self, rewards: RewardRanges, steps: ArrayLike) -> Float[Numbers, "..."]:
         """The most by which two sums over the same number of steps differ, for any number up to `steps`."""
         longest = self._sum_over(rewards, steps)
         if not rewards.can_end and rewards.sums is None:
@@ -92,16 +93,17 @@ class AbstractSum(AbstractObjective):
         return longest.hull(self._sum_over(rewards, 1)).hull(Range.zero()).span
 
 
-def _absolute_sum(rewards: RewardRanges, weight: Float[Array, ""]) -> Float[Array, "..."]:
-    bound = jnp.inf
+def _absolute_sum(rewards: RewardRanges, weight: Float[Numbers, ""]) -> Float[Numbers, "..."]:
+    xp = module_of(rewards, weight)
+    bound = np.inf
     if rewards.going is not None:
         last = 0 if rewards.ending is None else rewards.ending.size
         bound = weight * rewards.going.size + last
     if rewards.sums is not None:
         # A reward is a sum over one step. With both signs, every step may round a number as large as the sums.
         has_one_sign = (rewards.sums.low >= 0) | (rewards.sums.high <= 0)
-        bound = jnp.minimum(bound, rewards.sums.size * jnp.where(has_one_sign, 1, 1 + weight))
-    return jnp.asarray(bound)
+        bound = xp.minimum(bound, rewards.sums.size * xp.where(has_one_sign, 1, 1 + weight))
+    return xp.asarray(bound)
 
 
 class Discounted(AbstractSum):
@@ -139,8 +141,8 @@ class Discounted(AbstractSum):
             return f"the expected {self._in_claims} of {in_steps(horizon)}"
         return f"the expected {self.quantity} of all steps"
 
-    def _valued_steps(self, horizon: int) -> Float[Array, ""]:
-        return jnp.where(self.discount.value < 1, jnp.inf, float(horizon))
+    def _valued_steps(self, horizon: int) -> Float[Numbers, ""]:
+        return module_of(self).where(self.discount.value < 1, np.inf, float(horizon))
 
 
 class TimeLimited(AbstractSum):

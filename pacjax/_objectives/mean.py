@@ -3,10 +3,10 @@
 import abc
 import math
 
-import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, Int, UInt32
 
-from pacjax._base.checks import real_dtype
+from pacjax._base.checks import Numbers, module_of, real_dtype
 from pacjax._objectives.discount import Discount
 from pacjax._objectives.interface import AbstractObjective
 from pacjax._objectives.ranges import Range, RewardRanges, Scales
@@ -20,7 +20,7 @@ class AbstractMean(AbstractObjective):
         """The steps that count in a simulation of `horizon` steps. It raises if that is too short."""
 
     @abc.abstractmethod
-    def _sensitivity(self, span: Float[Array, "..."]) -> Float[Array, "..."]:
+    def _sensitivity(self, span: Float[Numbers, "..."]) -> Float[Numbers, "..."]:
         """`Scales.sensitivity`, for rewards of this span."""
 
     @property
@@ -40,9 +40,9 @@ class AbstractMean(AbstractObjective):
         counts = (counted.start <= t) & (t < counted.stop)
         return counts.astype(real_dtype()) / len(counted)
 
-    def remainder(self, rewards: RewardRanges, start: int | Int[Array, ""], horizon: int) -> Range:
+    def remainder(self, rewards: RewardRanges, start: int | Int[Numbers, ""], horizon: int) -> Range:
         counted = self.counted(horizon)
-        left = counted.stop - jnp.clip(start, counted.start, counted.stop)
+        left = counted.stop - module_of(start).clip(start, counted.start, counted.stop)
         whole = range_of_one(rewards).times(left / len(counted))
         if rewards.going is None or rewards.ending is None:
             return whole
@@ -56,11 +56,11 @@ class AbstractMean(AbstractObjective):
         counted = self.counted(horizon)
         return Scales(
             absolute_sum=each.size,
-            weight=jnp.ones((), real_dtype()),
-            noise_gain=jnp.asarray(1 / math.sqrt(len(counted)), real_dtype()),
+            weight=np.ones((), real_dtype()),
+            noise_gain=np.asarray(1 / math.sqrt(len(counted)), real_dtype()),
             span=each.span,
             # Two coupled episodes can part at any step, counted or not.
-            drift=jnp.asarray(counted.stop, real_dtype()),
+            drift=np.asarray(counted.stop, real_dtype()),
             sensitivity=self._sensitivity(each.span),
         )
 

@@ -2,31 +2,31 @@
 
 from typing import NamedTuple
 
-import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Float
+import numpy as np
+from jaxtyping import ArrayLike, Float
 
-from pacjax._base.checks import real_dtype
+from pacjax._base.checks import Numbers, module_of, real_dtype
 
 
 class Range(NamedTuple):
     """The numbers from `low` to `high`. Arrays have an entry for each kind of reward, or broadcast to that."""
 
-    low: Float[Array, "..."]
-    high: Float[Array, "..."]
+    low: Float[Numbers, "..."]
+    high: Float[Numbers, "..."]
 
     @classmethod
     def zero(cls) -> "Range":
-        zero = jnp.zeros((), real_dtype())
+        zero = np.zeros((), real_dtype())
         return cls(zero, zero)
 
     @property
-    def span(self) -> Float[Array, "..."]:
+    def span(self) -> Float[Numbers, "..."]:
         return self.high - self.low
 
     @property
-    def size(self) -> Float[Array, "..."]:
+    def size(self) -> Float[Numbers, "..."]:
         """The largest absolute value."""
-        return jnp.maximum(jnp.abs(self.low), jnp.abs(self.high))
+        return module_of(self).maximum(abs(self.low), abs(self.high))
 
     def times(self, factor: ArrayLike) -> "Range":
         """For a factor that is not negative."""
@@ -40,11 +40,13 @@ class Range(NamedTuple):
 
     def hull(self, other: "Range") -> "Range":
         """The least range that holds both."""
-        return Range(jnp.minimum(self.low, other.low), jnp.maximum(self.high, other.high))
+        xp = module_of(self, other)
+        return Range(xp.minimum(self.low, other.low), xp.maximum(self.high, other.high))
 
     def meet(self, other: "Range") -> "Range":
         """What both hold."""
-        return Range(jnp.maximum(self.low, other.low), jnp.minimum(self.high, other.high))
+        xp = module_of(self, other)
+        return Range(xp.maximum(self.low, other.low), xp.minimum(self.high, other.high))
 
 
 class RewardRanges(NamedTuple):
@@ -62,15 +64,15 @@ class RewardRanges(NamedTuple):
 class Scales(NamedTuple):
     """What an objective multiplies each kind of error by."""
 
-    absolute_sum: Float[Array, "..."]
+    absolute_sum: Float[Numbers, "..."]
     """A bound on the weighted sum of the rewards' absolute values. Rounding is in proportion to it."""
-    weight: Float[Array, ""]
+    weight: Float[Numbers, ""]
     """The sum of the weights, for a shift in every reward."""
-    noise_gain: Float[Array, ""]
+    noise_gain: Float[Numbers, ""]
     """The root of the sum of the squared weights, for uncorrelated noise in the rewards."""
-    span: Float[Array, "..."]
+    span: Float[Numbers, "..."]
     """The most by which two episodes' mean returns differ, for an error in the law of the first state."""
-    drift: Float[Array, ""]
+    drift: Float[Numbers, ""]
     """The most spans that the mean simulated return moves, for each unit of total variation in every step."""
-    sensitivity: Float[Array, "..."]
+    sensitivity: Float[Numbers, "..."]
     """The most that the value moves, for the same."""

@@ -1,8 +1,9 @@
 """The mean reward a step over a fixed window."""
 
 import equinox as eqx
-from jaxtyping import Array, Float
+from jaxtyping import Float
 
+from pacjax._base.checks import Numbers
 from pacjax._objectives.mean import AbstractMean
 from pacjax._objectives.ranges import Range, RewardRanges
 
@@ -50,7 +51,7 @@ class WindowMean(AbstractMean):
     def tail(self, rewards: RewardRanges, horizon: int) -> Range:
         return Range.zero()
 
-    def _sensitivity(self, span: Float[Array, "..."]) -> Float[Array, "..."]:
+    def _sensitivity(self, span: Float[Numbers, "..."]) -> Float[Numbers, "..."]:
         # The reward of step t follows t + 1 actions, at any of which two coupled episodes can part.
         mean_actions = self.warm_up + (self.steps + 1) / 2
         return mean_actions * span

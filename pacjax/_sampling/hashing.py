@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray, Shaped, UInt32
 
 from pacjax._base.backend import stage
-from pacjax._base.checks import real_dtype
+from pacjax._base.checks import Numbers, real_dtype
 
 RESET = np.uint32(2**32 - 1)
 """The step number whose noise draws the first state."""
@@ -33,16 +33,21 @@ def hash_pair(seed: UInt32[Array, "2"], first: Array, second: Array) -> tuple[Ar
 
     On CPU, JAX's primitive is a loop that copies its arrays. Unrolled, it runs two to three times as fast.
     """
+    return stage(threefry(seed, first, second))
+
+
+def threefry(seed: UInt32[Numbers, "2"], first: Numbers, second: Numbers) -> tuple[Numbers, Numbers]:
+    """The rounds of that hash, in NumPy or JAX."""
     keys = (seed[0], seed[1], seed[0] ^ seed[1] ^ np.uint32(0x1BD11BDA))
-    x = first.astype(jnp.uint32) + keys[0]
-    y = second.astype(jnp.uint32) + keys[1]
+    x = first.astype(np.uint32) + keys[0]
+    y = second.astype(np.uint32) + keys[1]
     for turn in range(1, 6):
         for shift in (13, 15, 26, 6) if turn % 2 else (17, 29, 16, 24):
             x = x + y
             y = x ^ (y << shift | y >> (32 - shift))
         x = x + keys[turn % 3]
         y = y + keys[(turn + 1) % 3] + np.uint32(turn)
-    return stage((x, y))
+    return x, y
 
 
 def derive(seed: UInt32[Array, "2"], purpose: int, index: Array) -> UInt32[Array, "2 ..."]:

@@ -7,13 +7,12 @@ from collections.abc import Callable
 from typing import ClassVar, NamedTuple
 
 import equinox as eqx
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int, Integer
+from jaxtyping import Float, Int, Integer
 
-from pacjax._base.checks import Numbers, namespace
+from pacjax._base.checks import Numbers, module_of, namespace, real_dtype
 from pacjax._base.functions import overrides
+from pacjax._base.host import fori_loop
 from pacjax._stats.moments import Moments
 from pacjax._stats.summary import Summary, Tilt, merge
 
@@ -51,16 +50,16 @@ class Goal(NamedTuple):
     delta: Float[Numbers, ""] | None = None
 
     @property
-    def span(self) -> Float[Array, "*players"]:
+    def span(self) -> Float[Numbers, "*players"]:
         """`high - low`, but never zero, so that it can be divided by."""
-        span = jnp.asarray(self.high - self.low)
-        return jnp.maximum(span, jnp.finfo(span.dtype).tiny)
+        xp = module_of(self)
+        return xp.maximum(xp.asarray(self.high - self.low), np.finfo(real_dtype()).tiny)
 
     @property
-    def radius_in_stds(self) -> Float[Array, ""]:
+    def radius_in_stds(self) -> Float[Numbers, ""]:
         """For a fixed size, `sqrt(2 level / n)`: the half-width in standard deviations that normal tails need."""
         assert self.n is not None
-        return jnp.sqrt(2 * self.level / self.n)
+        return module_of(self).sqrt(2 * self.level / self.n)
 
 
 class History(NamedTuple):
@@ -109,7 +108,7 @@ class Interval(NamedTuple):
     upper: Float[Numbers, "..."]
 
     @classmethod
-    def around(cls, value: Float[Array, "..."], radius: Float[Array, "..."]) -> "Interval":
+    def around(cls, value: Float[Numbers, "..."], radius: Float[Numbers, "..."]) -> "Interval":
         """An interval that is symmetric about its estimate.
 
         Args:
@@ -160,7 +159,7 @@ class AbstractBound(eqx.Module):
             need declare nothing, and each `Summary` has a `skew`.
         takes_replicates: whether it may be given scenarios that are independent only from one replicate to the next,
             as Sobol' points are. It must then take its variance from `History.replicates`.
-        takes_numpy: whether `interval` and `doubts` also work on NumPy's arrays, which saves compiling them.
+        takes_numpy: whether `interval`, `tilt` and `doubts` also work on NumPy's arrays, which saves compiling them.
         whole_class: whether the margins hold for a class of policies beyond the batch.
         standing: what `plan` says of the sample size.
         scope: what a certificate says of the policies that it covers.
@@ -321,13 +320,14 @@ STRETCH = 1 + 1e-4
 """A distance that was solved for is stretched by this, which is more than rounding can take from it."""
 
 
-def least_distance(rejected: Callable[[Array], Array], farthest: Array) -> Array:
+def least_distance(rejected: Callable[[Numbers], Numbers], farthest: Numbers) -> Numbers:
     """A distance of at most `farthest` that is either that or `rejected`, within 0.03% of the least such."""
+    xp = module_of(farthest)
 
     # Bisect the exponent of `distance / farthest`, between -32 and 0.
-    def halve(step: Array, exponent: Array) -> Array:
+    def halve(step: Numbers, exponent: Numbers) -> Numbers:
         nearer = exponent - 16 * 0.5 ** step.astype(exponent.dtype)
-        return jnp.where(rejected(farthest * jnp.exp2(nearer)), nearer, exponent)
+        return xp.where(rejected(farthest * xp.exp2(nearer)), nearer, exponent)
 
-    exponent = jax.lax.fori_loop(0, 17, halve, jnp.zeros_like(farthest))
-    return farthest * jnp.minimum(jnp.exp2(exponent) * STRETCH, 1)
+    exponent = fori_loop(xp, 17, halve, xp.zeros_like(farthest))
+    return farthest * xp.minimum(xp.exp2(exponent) * STRETCH, 1)

@@ -3,14 +3,12 @@
 import math
 from typing import ClassVar, NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Int
+from jaxtyping import Int
 from scipy import special
 
 from pacjax._base.backend import ceil_div
-from pacjax._base.checks import is_traced
+from pacjax._base.checks import Numbers, is_traced, module_of, real_dtype
 from pacjax._stats.confidence import STRETCH, AbstractBound, Goal, History, Interval, Level, least_distance
 from pacjax._stats.median import median
 from pacjax._stats.summary import Tilt
@@ -31,6 +29,7 @@ class Catoni(AbstractBound):
 
     name: ClassVar[str] = "Catoni"
     needs_range: ClassVar[bool] = False
+    takes_numpy: ClassVar[bool] = True
     anytime: ClassVar[bool] = True
 
     def rounds(self, n: int, level: Level) -> list[Int[np.ndarray, " _"]]:
@@ -40,17 +39,18 @@ class Catoni(AbstractBound):
         return [np.array([0, pilot]), np.array([pilot, n])]
 
     def tilt(self, history: History | None, goal: Goal) -> Tilt:
+        xp = module_of(history, goal)
         centre = goal.low + goal.span / 2
         doubt = goal.span / 2
         if history is not None:
-            centre = jnp.clip(_estimate(history), goal.low, goal.high)
-            doubt = jnp.minimum(doubt, goal.std * jnp.sqrt(4 / history.segments.size.sum(0)))
+            centre = xp.clip(_estimate(history), goal.low, goal.high)
+            doubt = xp.minimum(doubt, goal.std * xp.sqrt(4 / history.segments.size.sum(0)))
         # The root mean square of a sample's distance from the centre, as far as is known.
-        spread = jnp.hypot(goal.std, doubt)
-        spread = jnp.maximum(spread, jnp.finfo(spread.dtype).tiny)
+        spread = xp.hypot(goal.std, doubt)
+        spread = xp.maximum(spread, np.finfo(real_dtype()).tiny)
         scaled_rate = goal.radius_in_stds if goal.radius is None else goal.radius / spread
         # Up to 1 / span, the test of a mean is monotone over the range that the mean is known to lie in.
-        return Tilt(jnp.asarray(centre), 1 / jnp.maximum(spread / jnp.minimum(scaled_rate, 1), goal.span))
+        return Tilt(xp.asarray(centre), 1 / xp.maximum(spread / xp.minimum(scaled_rate, 1), goal.span))
 
     def interval(self, history: History, goal: Goal) -> Interval:
         value = _estimate(history)
@@ -67,12 +67,12 @@ class Catoni(AbstractBound):
 class _Tilted(NamedTuple):
     """The segments of a history, with rates as shares of the largest, so that no unit can overflow their sums."""
 
-    size: Array
-    influence: Array
-    centre: Array
-    rate: Array
-    share: Array
-    largest_rate: Array
+    size: Numbers
+    influence: Numbers
+    centre: Numbers
+    rate: Numbers
+    share: Numbers
+    largest_rate: Numbers
 
     @classmethod
     def of(cls, history: History) -> "_Tilted":
@@ -80,11 +80,10 @@ class _Tilted(NamedTuple):
         tilts = history.tilts
         assert tilts is not None and segments.influence is not None
         largest = tilts.rate.max(0)
-        size = jnp.asarray(segments.size)
-        return cls(size, jnp.asarray(segments.influence), tilts.centre, tilts.rate, tilts.rate / largest, largest)
+        return cls(segments.size, segments.influence, tilts.centre, tilts.rate, tilts.rate / largest, largest)
 
 
-def _estimate(history: History) -> Array:
+def _estimate(history: History) -> Numbers:
     """The mean of the samples, with each drawn toward its round's centre by the influence function."""
     tilted = _Tilted.of(history)
     weights = tilted.size * tilted.share
@@ -93,7 +92,7 @@ def _estimate(history: History) -> Array:
     return centre + tilted.influence.sum(0) * (1 / total) / tilted.largest_rate
 
 
-def _reach(history: History, goal: Goal, value: Array, sign: int, to_end_of_range: Array) -> Array:
+def _reach(history: History, goal: Goal, value: Numbers, sign: int, to_end_of_range: Numbers) -> Numbers:
     """How far from `value` the lower limit lies, or with a `sign` of -1 the upper.
 
     With d = m - centre, the mean m is rejected once this log capital reaches the level:
@@ -102,6 +101,7 @@ def _reach(history: History, goal: Goal, value: Array, sign: int, to_end_of_rang
 
     For m = value - sign * t / largest_rate, it is `at_value + slope * t - curvature * t^2`.
     """
+    xp = module_of(history, goal)
     tilted = _Tilted.of(history)
     offset = sign * tilted.rate * (value - tilted.centre)
     expected = offset + ((tilted.rate * goal.std) ** 2 + offset**2) / 2
@@ -109,12 +109,12 @@ def _reach(history: History, goal: Goal, value: Array, sign: int, to_end_of_rang
     slope = (tilted.size * tilted.share * (1 + offset)).sum(0)
     curvature = (tilted.size * tilted.share**2).sum(0) / 2
 
-    lacking = jnp.maximum(goal.level - at_value, 0)
+    lacking = xp.maximum(goal.level - at_value, 0)
     discriminant = slope**2 - 4 * curvature * lacking
-    nearer_root = 2 * lacking / (slope + jnp.sqrt(discriminant))
+    nearer_root = 2 * lacking / (slope + xp.sqrt(discriminant))
     # If no mean is rejected, all that is known is the range.
     exists = (slope > 0) & (discriminant >= 0)
-    return jnp.where(exists, STRETCH * nearer_root / tilted.largest_rate, jnp.maximum(to_end_of_range, 0))
+    return xp.where(exists, STRETCH * nearer_root / tilted.largest_rate, xp.maximum(to_end_of_range, 0))
 
 
 class MedianOfMeans(AbstractBound):
@@ -127,6 +127,7 @@ class MedianOfMeans(AbstractBound):
 
     name: ClassVar[str] = "median of means"
     needs_range: ClassVar[bool] = False
+    takes_numpy: ClassVar[bool] = True
 
     def rounds(self, n: int, level: Level) -> list[Int[np.ndarray, " _"]]:
         if is_traced(level):
@@ -135,20 +136,23 @@ class MedianOfMeans(AbstractBound):
         return [np.arange(blocks + 1) * n // blocks]
 
     def interval(self, history: History, goal: Goal) -> Interval:
-        value = median(jnp.asarray(history.segments.mean))
-        blocks = len(history.segments.size)
+        xp = module_of(history, goal)
+        means = history.segments.mean
+        value = np.median(means, 0) if xp is np else median(xp.asarray(means))
+        blocks = len(means)
         missing = np.arange(blocks // 2 + 1, blocks + 1)
         log_ways = special.gammaln(blocks + 1) - special.gammaln(missing + 1) - special.gammaln(blocks - missing + 1)
 
-        def rejected(odds: Array) -> Array:
+        def rejected(odds: Numbers) -> Numbers:
             """Whether most blocks are unlikely enough to miss, if each misses with probability 1 / (1 + odds)."""
-            terms = jnp.asarray(log_ways, odds.dtype) + jnp.asarray(blocks - missing, odds.dtype) * jnp.log(odds)
-            return jax.nn.logsumexp(terms) - blocks * jnp.log1p(odds) <= -goal.level
+            terms = xp.asarray(log_ways, odds.dtype) + xp.asarray(blocks - missing, odds.dtype) * xp.log(odds)
+            log_sum = terms.max() + xp.log(xp.exp(terms - terms.max()).sum())
+            return log_sum - blocks * xp.log1p(odds) <= -goal.level
 
         # These odds are always enough: the tail is at most 2^blocks / odds^((blocks + 1) / 2).
-        enough = 4 * jnp.exp(2 * jnp.asarray(goal.level, value.dtype) / (blocks + 1))
+        enough = 4 * xp.exp(2 * xp.asarray(goal.level, value.dtype) / (blocks + 1))
         odds = least_distance(rejected, enough)
-        return Interval.around(value, jnp.sqrt(odds / history.segments.size.min(0)) * goal.std)
+        return Interval.around(value, xp.sqrt(odds / history.segments.size.min(0)) * goal.std)
 
     def radius(self, n: float, level: float, span: float, std: float) -> float:
         return std * _best_blocks(n, level).radius

@@ -22,7 +22,7 @@ from pacjax._stats.confidence import AbstractBound, History, Interval, Level
 from pacjax._stats.summary import of_segment
 
 _BLOCK = 256
-"""On the host, means are bounded this many at a time, so that one program serves any number of them."""
+"""On the host, means are bounded this many at a time, so that a compiled bound needs one program for any number."""
 _FOR_DENOMINATOR = 0.1
 """Its share of the probability of failure. Its error only scales the interval, so it matters little."""
 
@@ -52,7 +52,7 @@ class _MeanOfRows(eqx.Module):
 
         def of_block(first: int) -> Interval:
             rows, of_rows = jax.tree.map(lambda x: x[first : first + _BLOCK], (samples, known))
-            return self._of_block(rows, of_rows, _BLOCK)
+            return self._of_block(rows, of_rows, len(rows) if self.bound.takes_numpy else _BLOCK)
 
         blocks = map(of_block, range(0, len(samples), _BLOCK))
         return jax.tree.map(lambda *parts: np.concatenate(parts)[: len(samples)].reshape(shape), *blocks)

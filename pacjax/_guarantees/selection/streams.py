@@ -17,7 +17,7 @@ from pacjax._stats.confidence import AbstractBound, Goal, History
 from pacjax._stats.summary import Summary, Tilt, merge, of_segment
 
 _AT_ONCE = 256
-"""The bound sees this many policies at a time, so that one program serves any number of them."""
+"""A bound that is compiled sees this many policies at a time, so that one program serves any number of them."""
 _SEGMENTS = 32
 """And a multiple of this many segments, of which the last are empty. Few races need more."""
 
@@ -36,7 +36,6 @@ class Streams:
         self.known = known
         self.level = level
         self.radius = radius
-        self._width = min(len(radius), _AT_ONCE)
         self._segments: dict[int, History] = {}
         """By their first scenarios, and in order."""
 
@@ -94,6 +93,8 @@ class Streams:
         if not segments:
             return None
         history = jax.tree.map(lambda *parts: np.stack([part[rows] for part in parts]), *segments)
+        if self.bound.takes_numpy:
+            return history
         return jax.tree.map(lambda x: np.pad(x, [(0, -len(x) % _SEGMENTS), (0, 0)]), history)
 
     def _goal(self, rows: Rows) -> Goal:
@@ -101,7 +102,9 @@ class Streams:
         return intervals.goal_of(known, self.level, radius=self.radius[rows])._replace(racing=-1)
 
     def _groups(self, rows: Rows) -> list[Rows]:
-        return [np.resize(rows[start : start + self._width], self._width) for start in range(0, len(rows), self._width)]
+        if self.bound.takes_numpy:
+            return np.array_split(rows, ceil_div(len(rows), 16 * _AT_ONCE))
+        return [np.resize(rows[start : start + _AT_ONCE], _AT_ONCE) for start in range(0, len(rows), _AT_ONCE)]
 
 
 def for_each(known: Premises, policies: int, sign: int) -> Premises:
