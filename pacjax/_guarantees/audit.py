@@ -1,11 +1,10 @@
 """Check samples against what a model declares, and raise if they refute it."""
 
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Integer
+from jaxtyping import Float, Integer
 
-from pacjax._base.checks import Fault, Numbers, find, is_traced, namespace, raise_faults
-from pacjax._base.compiling import compiled
+from pacjax._base.checks import Fault, Numbers, find, is_traced, module_of, namespace, raise_faults
+from pacjax._base.host import hosted
 from pacjax._stats.refutation import Declaration, Evidence, evidence_of, refuting_level
 
 _NOT_FINITE = (
@@ -39,13 +38,14 @@ def _faults(evidence: Evidence, owner: str) -> list[Fault]:
 
 
 def checked_returns(
-    returns: Float[Array, "n *players"], count: int, declared: Declaration, owner: str
-) -> Float[Array, "n *players"]:
+    returns: Float[Numbers, "n *players"], count: int, declared: Declaration, owner: str
+) -> Float[Numbers, "n *players"]:
     """One policy's returns, unless the first `count` refute the declaration."""
     return raise_faults(returns, _faults(_evidence(returns, np.asarray(count, np.int32), declared), owner))
 
 
-@compiled
-def _evidence(returns: Float[Array, "n *players"], count: Integer[Numbers, ""], declared: Declaration) -> Evidence:
-    counted = jnp.arange(len(returns)).reshape(-1, *(1,) * (returns.ndim - 1)) < count
-    return evidence_of(returns, counted, declared, jnp.asarray(count, returns.dtype)).merged(0)
+@hosted
+def _evidence(returns: Float[Numbers, "n *players"], count: Integer[Numbers, ""], declared: Declaration) -> Evidence:
+    xp = module_of(returns, declared)
+    counted = xp.arange(len(returns)).reshape(-1, *(1,) * (returns.ndim - 1)) < count
+    return evidence_of(returns, counted, declared, xp.asarray(count, returns.dtype)).merged(0)

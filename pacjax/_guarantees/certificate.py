@@ -4,12 +4,12 @@ import dataclasses
 import math
 
 import equinox as eqx
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Integer, PRNGKeyArray
+from jaxtyping import Array, Float, Integer, PRNGKeyArray, PyTree
 
 from pacjax._base import report
-from pacjax._base.checks import ArrayInput, Numbers, as_real, is_traced
+from pacjax._base.checks import ArrayInput, Numbers, as_real, is_traced, module_of, to_device
+from pacjax._base.host import hosted
 from pacjax._guarantees import claims
 from pacjax._guarantees.advice import advice
 from pacjax._guarantees.premises import Premises
@@ -79,8 +79,7 @@ class Certificate(report.AbstractReport):
     @property
     def epsilon(self) -> Float[Array, ""]:
         """The most that any estimate can be off by."""
-        # Methods, and not `jnp`, keep the precision of float64 limits that were loaded with x64 off.
-        return (self.upper - self.value).clip(min=self.value - self.lower).max()
+        return _held_like(self.value, _farthest(Interval(self.value, self.lower, self.upper)))
 
     @property
     def steps(self) -> int:
@@ -122,19 +121,19 @@ class Certificate(report.AbstractReport):
         unbounded = not is_traced(self.premises) and not np.isfinite(self.premises.sensitivity).all()
         if unbounded or not self.of_means:
             raise ValueError("Only intervals for means, on a model that declares a range, can cover nearby policies.")
-        shape = self.value.shape
         # The policies' axes come after any that `vmap` has added, and before the players.
         first = self.delta.ndim
         policies = range(first, first + self.value.ndim - self.premises.sensitivity.ndim)
-        margin = jnp.expand_dims(self.premises.sensitivity, tuple(policies))
-        for name, number in ("radius", radius), ("lipschitz", lipschitz):
-            factor = as_real(name, number, lambda x: (x >= 0) & (x < math.inf), "at least 0 and finite")
-            margin = margin * jnp.broadcast_to(factor.astype(margin.dtype), shape)
-        margin = margin * (1 + 16 * jnp.finfo(margin.dtype).eps)  # so that rounding moves no limit inward
+        factors = [
+            as_real(name, number, lambda x: (x >= 0) & (x < math.inf), "at least 0 and finite")
+            for name, number in (("radius", radius), ("lipschitz", lipschitz))
+        ]
+        limits = _widened(self.lower, self.upper, self.premises.sensitivity, tuple(policies), factors)
+        lower, upper = _held_like(self.value, limits)
         return dataclasses.replace(
             self,
-            lower=self.lower - margin,
-            upper=self.upper + margin,
+            lower=lower,
+            upper=upper,
             premises=dataclasses.replace(
                 self.premises, assumptions=(*self.assumptions, "the Lipschitz constant holds")
             ),
@@ -158,7 +157,7 @@ class Certificate(report.AbstractReport):
 
     def _doubted(self) -> str:
         """A line on the samples to which the approximation does not apply, if there are any."""
-        if self.doubts is None or not np.any(self.doubts):
+        if self.doubts is None or not np.asarray(self.doubts).any():
             return ""
         doubts = np.asarray(self.doubts)
         counts = {words: int((doubts == doubt).sum()) for doubt, words in _DOUBTS.items() if doubt}
@@ -174,7 +173,7 @@ class Certificate(report.AbstractReport):
     def table(self) -> report.Table:
         """Each estimate with its limits, and the reason if an approximation does not apply to it."""
         columns: dict[str, report.Column] = {"value": self.value, "lower": self.lower, "upper": self.upper}
-        if self.doubts is not None and np.any(self.doubts):
+        if self.doubts is not None and np.asarray(self.doubts).any():
             columns["doubt"] = np.array(list(_DOUBTS.values()))[np.asarray(self.doubts)]
         return report.marked(self.names.table(columns, is_game=self._is_game), self.approximate)
 
@@ -206,3 +205,26 @@ class Certificate(report.AbstractReport):
 
     def _stack_shape(self) -> tuple[int, ...]:
         return self.delta.shape
+
+
+@hosted
+def _farthest(interval: Interval) -> Float[Numbers, ""]:
+    value, lower, upper = interval
+    return module_of(interval).maximum(upper - value, value - lower).max()
+
+
+@hosted
+def _widened(
+    lower: Numbers, upper: Numbers, sensitivity: Numbers, policy_axes: tuple[int, ...], factors: list[Numbers]
+) -> tuple[Numbers, Numbers]:
+    xp = module_of(lower, sensitivity, factors)
+    margin = xp.expand_dims(sensitivity, policy_axes)
+    for factor in factors:
+        margin = margin * xp.broadcast_to(factor.astype(margin.dtype), lower.shape)
+    margin = margin * (1 + 16 * np.finfo(margin.dtype).eps)  # so that rounding moves no limit inward
+    return lower - margin, upper + margin
+
+
+def _held_like(value: Numbers, arrays: PyTree) -> PyTree:
+    """As JAX's arrays, unless `value` is NumPy's. Those keep the precision of float64 that was loaded with x64 off."""
+    return arrays if module_of(value) is np else to_device(arrays)

@@ -1,9 +1,8 @@
 """`certify`: simultaneous confidence intervals for the values of a batch of policies."""
 
-import jax.numpy as jnp
 from jaxtyping import Array
 
-from pacjax._base.checks import ArrayInput, as_count, is_traced, namespace, real_dtype
+from pacjax._base.checks import ArrayInput, as_count, is_traced, namespace, real_dtype, to_device
 from pacjax._base.compiling import one_call
 from pacjax._base.functions import replaced
 from pacjax._guarantees import certificate, keys, linearised, means, measured
@@ -140,8 +139,7 @@ def request_of(
 def certificate_of(request: Request, found: Answer, measure: AbstractMeasure | None = None) -> Certificate:
     """An answer, with all that is said of it."""
     model, (policies, *baseline), scenarios, delta, _, method, _ = request
-    value, lower, upper = map(jnp.asarray, found.sampled.interval)
-    doubts = found.sampled.doubts
+    value, lower, upper = to_device(found.sampled.interval)
     quantity = (measure or Mean()).describe(model.objective.quantity)
     return Certificate(
         value=value,
@@ -157,7 +155,7 @@ def certificate_of(request: Request, found: Answer, measure: AbstractMeasure | N
         subject=found.subject + (", less the baseline's" if baseline else ""),
         scope=found.scope,
         approximate=method is not None and method.approximate,
-        doubts=None if doubts is None else jnp.asarray(doubts),
+        doubts=to_device(found.sampled.doubts),
         quantity=f"{quantity} less the baseline's" if baseline else quantity,
         of_means=found.of_means,
         source=_source_of(scenarios),

@@ -4,6 +4,7 @@ import numpy as np
 from jaxtyping import ArrayLike
 
 from pacjax._base import report
+from pacjax._base.checks import to_host
 from pacjax._guarantees.premises import Premises
 
 _DIGITS = 6
@@ -30,6 +31,7 @@ def confidence(delta: ArrayLike, approximate: bool = False) -> str:
 
 def basis(known: Premises, method: str, n: int, horizon: int) -> str:
     """Two lines on how a statement was reached, and what it assumes."""
+    known = to_host(known)
     assumed = f"It assumes that {'; '.join(known.assumptions)}."
     if not np.isfinite(known.low).all():
         return f"By {method}, from {n:,} scenarios of {report.in_steps(horizon)}, with no range declared.\n{assumed}"

@@ -2,13 +2,13 @@
 
 import dataclasses
 
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
 from pacjax._base import report
-from pacjax._base.checks import ArrayInput, as_array, real_dtype
-from pacjax._base.compiling import compiled, one_call
+from pacjax._base.checks import ArrayInput, Numbers, as_array, module_of, real_dtype, to_device, to_host
+from pacjax._base.compiling import one_call
+from pacjax._base.host import hosted
 from pacjax._guarantees import audit, claims, intervals
 from pacjax._guarantees.arguments import as_delta, as_method
 from pacjax._guarantees.certificate import Certificate
@@ -149,7 +149,7 @@ def identify(
 
     problem = Problem.of(model, (policies,), method)
     setup = problem.setup(horizon, method, n, scenarios.key, purpose=None)
-    observed = jnp.asarray(as_array("returns", returns), real_dtype())
+    observed = to_host(as_array("returns", returns)).astype(real_dtype())
     shape = (n, *setup.known.low.shape)
     if observed.shape != shape:
         raise ValueError(f"returns must have shape {shape}, one a scenario, not {observed.shape}.")
@@ -161,7 +161,7 @@ def identify(
     sampled = intervals.sample_fixed(source, setup.bound, known, setup.level(delta), n)
 
     assert sampled.history is not None
-    mismatch, index, epsilon = _nearest(sampled.history, sampled.interval, policies.batch_shape)
+    mismatch, index, epsilon = to_device(_nearest(sampled.history, sampled.interval, policies.batch_shape))
     subject = f"{setup.subject}, less the unknown policy's"
     found = Answer(sampled, known, scenarios, setup.bound.name, subject, setup.bound.scope)
     differences = certificate_of(Request(model, (policies,), scenarios, delta, None, method, progress), found)
@@ -170,15 +170,16 @@ def identify(
     )
 
 
-@compiled
+@hosted
 def _nearest(
     differences: History, interval: Interval, batch_shape: tuple[int, ...]
-) -> tuple[Float[Array, "*batch"], Int[Array, ""], Float[Array, ""]]:
+) -> tuple[Float[Numbers, "*batch"], Int[Numbers, ""], Float[Numbers, ""]]:
     """Each policy's mismatch, the place of the least, and the most by which that policy's value can differ."""
+    xp = module_of(differences, interval)
     whole = differences.whole
-    by_player = jnp.hypot(whole.mean, whole.std).reshape(*batch_shape, -1)
+    by_player = xp.hypot(whole.mean, whole.std).reshape(*batch_shape, -1)
     unit = unit_of(by_player, -1)
-    mismatch = unit[..., 0] * jnp.sqrt(((by_player / unit) ** 2).mean(-1))
+    mismatch = (unit[..., 0] * xp.sqrt(((by_player / unit) ** 2).mean(-1))).astype(real_dtype())
     index = mismatch.argmin()
-    farthest = jnp.maximum(-interval.lower, interval.upper).reshape(mismatch.size, -1)
+    farthest = xp.maximum(-interval.lower, interval.upper).reshape(mismatch.size, -1)
     return mismatch, index, farthest[index].max()

@@ -4,12 +4,11 @@ import dataclasses
 from collections.abc import Sequence
 
 import equinox as eqx
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from pacjax._base import report
-from pacjax._base.checks import ArrayInput, Numbers, as_count, is_traced, namespace, real_dtype
+from pacjax._base.checks import ArrayInput, Numbers, as_count, is_traced, namespace, real_dtype, to_device, to_host
 from pacjax._base.compiling import one_call
 from pacjax._guarantees import claims, means
 from pacjax._guarantees.arguments import as_source
@@ -62,7 +61,7 @@ class NashCertificate(report.AbstractReport):
     @property
     def gap(self) -> Float[Array, ""]:
         """The profile is an ε-Nash equilibrium within the classes, for this ε."""
-        return self.upper.max()
+        return to_device(to_host(self.upper).max())
 
     @property
     def approximate(self) -> bool:
@@ -105,8 +104,9 @@ class NashCertificate(report.AbstractReport):
         """
         ax = report.axes(ax)
         names = [f"player {seat}" for seat in range(len(self.index))]
-        errors = np.asarray([self.value - self.lower, self.upper - self.value])
-        ax.errorbar(names, np.asarray(self.value), errors, fmt="o", capsize=6, label=label and report.literal(label))
+        value, lower, upper = to_host((self.value, self.lower, self.upper))
+        errors = np.asarray([value - lower, upper - value])
+        ax.errorbar(names, value, errors, fmt="o", capsize=6, label=label and report.literal(label))
         ylabel = "gain from the best switch" if self.approximate else "certified gain from the best switch"
         ax.set(ylabel=ylabel, xlim=(-0.5, len(names) - 0.5))
         if label:
@@ -220,7 +220,7 @@ def _largest(
     gains: Float[Numbers, "switches players"], has_moved: Bool[np.ndarray, "switches players"]
 ) -> Float[Array, " players"]:
     """Only the switcher's own gain counts, and staying gains exactly nothing."""
-    return jnp.asarray(namespace(gains).where(has_moved, gains, 0).max(0), real_dtype())
+    return to_device(namespace(gains).where(has_moved, gains, 0).max(0).astype(real_dtype()))
 
 
 def _pilot(game: AbstractModel, profiles: Profile, source: object, n: int, horizon: int | None) -> Scenarios:

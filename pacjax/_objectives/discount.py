@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from pacjax._base.checks import ArrayInput, Numbers, is_traced, module_of, real_dtype, to_device, within
+from pacjax._base.checks import ArrayInput, Numbers, is_traced, module_of, real_dtype, to_device, to_host, within
 
 NEGLIGIBLE_SHARE = 1e-4
 """The share of the range of values that a default horizon may leave out."""
@@ -71,14 +71,15 @@ class Discount(eqx.Module):
 
     @np.errstate(all="ignore")
     def power(self, steps: ArrayLike) -> Float[Numbers, "..."]:
-        """`discount ** steps`."""
-        xp = module_of(self, steps)
+        """`discount ** steps`. NumPy computes it for steps of its own, unless the discount is traced."""
+        discount = to_host(self) if module_of(steps) is np else self
+        xp = module_of(discount, steps)
         exponent = xp.asarray(steps, real_dtype())
-        is_one = self.complement == 0
+        is_one = discount.complement == 0
         # The guards keep NaN out of the branch that is not taken, and out of 0 * infinity.
-        rate = xp.log1p(-xp.minimum(self.complement, 0.5))
+        rate = xp.log1p(-xp.minimum(discount.complement, 0.5))
         near_one = xp.exp(xp.where(is_one & xp.isinf(exponent), 0, exponent) * rate)
-        return xp.where(self.value > _NEAR_ONE, near_one, self.value**exponent)
+        return xp.where(discount.value > _NEAR_ONE, near_one, discount.value**exponent)
 
     @np.errstate(all="ignore")
     def total(self, steps: ArrayLike) -> Float[Numbers, "..."]:

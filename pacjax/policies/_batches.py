@@ -10,7 +10,19 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 from scipy import special
 
-from pacjax._base.checks import ArrayInput, Numbers, as_array, as_count, as_jax, as_key, as_real, as_switch, is_traced
+from pacjax._base.checks import (
+    ArrayInput,
+    Numbers,
+    as_array,
+    as_count,
+    as_jax,
+    as_key,
+    as_real,
+    as_switch,
+    indexed,
+    is_traced,
+    reshaped,
+)
 from pacjax._base.compiling import compiled
 from pacjax.policies._controller import Controller
 from pacjax.policies._interface import AbstractPolicy
@@ -19,6 +31,7 @@ from pacjax.policies._stacking import batch_of
 from pacjax.policies._tables import Deterministic, Tabular
 
 _MOST_ENTRIES = 2**28
+_ENTRIES_DRAWN = 2**17, 2**21
 
 
 def sample(
@@ -69,9 +82,10 @@ def sample(
         weight = as_real("concentration", concentration, lambda x: (x > 0) & (x < np.inf), "positive and finite")
 
     def random_table(key: PRNGKeyArray, available: Bool[Numbers, "rows columns"]) -> Array:
-        if deterministic:
-            return _random_actions(key, available, count)
-        return _random_rows(key, available, count, weight)
+        is_plain = not is_traced((key, available, weight)) and (weight is None or weight.ndim == 0)
+        drawn = _count_to_draw(key, count, available.size) if is_plain else count
+        table = _random_actions(key, available, drawn) if deterministic else _random_rows(key, available, drawn, weight)
+        return table if drawn == count else indexed(table, slice(count))
 
     if nodes is None:
         table = random_table(key, _available(source))
@@ -82,7 +96,14 @@ def sample(
     action_key, link_key = jax.random.split(key)
     actions = random_table(action_key, np.ones((nodes, num_actions), bool))
     links = random_table(link_key, np.ones((nodes * num_observations, nodes), bool))
-    return Controller(actions, links.reshape(count, nodes, num_observations, *links.shape[2:]))
+    return Controller(actions, reshaped(links, (count, nodes, num_observations, *links.shape[2:])))
+
+
+def _count_to_draw(key: PRNGKeyArray, count: int, entries_each: int) -> int:
+    """More policies than are wanted, so that one program serves many counts. The first are the same either way."""
+    is_counted = jax.random.key_impl(key) == "threefry2x32" and jax.threefry_partitionable.value
+    fitting = (entries // entries_each for entries in _ENTRIES_DRAWN if entries >= count * entries_each)
+    return next(fitting, count) if is_counted else count
 
 
 @compiled
@@ -161,7 +182,7 @@ def grid(make: Callable[..., Any], *axes: ArrayInput) -> AbstractPolicy:
         raise ValueError("grid needs one or more axes, each a non-empty sequence of values.")
     shape = tuple(map(len, values))
     positions = np.indices(shape).reshape(len(shape), -1)
-    arguments = [axis[position] for axis, position in zip(values, positions, strict=True)]
+    arguments = [indexed(axis, position) for axis, position in zip(values, positions, strict=True)]
     batch = batch_of(make, *arguments)
     if len(batch.batch_shape) == 1:
         batch = named_after(batch, make, arguments)
@@ -176,7 +197,7 @@ def _as_axis(axis: ArrayInput) -> Array:
     if is_traced(values) or values.dtype == given.dtype:
         return values
     # Whole numbers are meant exactly, and two that round to one would make a batch of twins.
-    is_whole = np.array_equal(given, np.round(given))
+    is_whole = np.array_equal(given, np.round(np.asarray(given)))
     if is_whole and len(np.unique(np.asarray(values))) < len(np.unique(given)):
         raise ValueError(f"A grid axis has values that {values.dtype} cannot tell apart. Enable jax_enable_x64.")
     return values

@@ -4,10 +4,10 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Int, PyTree
 
+from pacjax._base.checks import to_device, to_host
 from pacjax.policies._combined import all_accept
 from pacjax.policies._functions import as_policy
 from pacjax.policies._interface import AbstractPolicy, Noise, Shared, behaves_as, members_at
@@ -99,7 +99,7 @@ class Profile(AbstractPolicy):
         if not any(batch.batch_shape for batch in batches):
             index = index.ravel()
         self.classes = Shared(tuple(batch.reshape(batch.size) for batch in batches))
-        self.index = jnp.asarray(index)
+        self.index = to_device(index)
 
     @property
     def batch_shape(self) -> tuple[int, ...]:
@@ -121,7 +121,7 @@ class Profile(AbstractPolicy):
     @property
     def members(self) -> tuple[AbstractPolicy, ...]:
         """Each player's policy in each profile."""
-        return tuple(members_at(batch, self.index[..., seat]) for seat, batch in enumerate(self.classes.value))
+        return tuple(members_at(batch, to_host(self.index)[..., seat]) for seat, batch in enumerate(self.classes.value))
 
     def init(self, noise: Noise) -> PyTree:
         return Joint(self.members).init(noise)

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PyTree
 
-from pacjax._base.checks import Numbers, is_key, is_traced
+from pacjax._base.checks import Numbers, indexed, is_key, is_traced, owned, to_device, to_host
 from pacjax._base.functions import Pure
 from pacjax.policies._combined import NonStationary, OneOf
 from pacjax.policies._functions import as_policy
@@ -52,13 +52,13 @@ def stack(policies: Iterable[AbstractPolicy | Callable[..., Any]]) -> AbstractPo
 
     options = tuple(map(_as_option, members))
     if not any(isinstance(member, NonStationary) for member in members):
-        return OneOf(Shared(options), jnp.arange(len(options), dtype=jnp.int32))
+        return OneOf(Shared(options), to_device(np.arange(len(options), dtype=np.int32)))
 
     # A policy with fewer stages than the longest repeats its last.
     sizes = np.array([option.size for option in options])[:, None]
     starts = sizes.cumsum(0) - sizes
     stage = np.minimum(np.arange(sizes.max()), sizes - 1)
-    return NonStationary(OneOf(Shared(options), jnp.asarray(starts + stage, jnp.int32)))
+    return NonStationary(OneOf(Shared(options), owned(starts + stage, np.int32)))
 
 
 def _as_option(member: AbstractPolicy) -> AbstractReactivePolicy:
@@ -76,7 +76,7 @@ def _as_option(member: AbstractPolicy) -> AbstractReactivePolicy:
 
 def batch_of(make: Callable[..., Any], *arguments: Array) -> AbstractPolicy:
     """`make`, mapped over the first axis of its arguments. What has no batch axes comes from the first policy."""
-    first = as_policy(make(*(argument[0] for argument in arguments)))
+    first = as_policy(make(*(indexed(argument, 0) for argument in arguments)))
     made = []
 
     def arrays_of(*values: Array) -> tuple[list[Numbers], list[Array]]:
@@ -112,6 +112,9 @@ def _with_arrays(policy: AbstractPolicy, arrays: Sequence[Numbers]) -> AbstractP
 
 
 def _stacked(arrays: Sequence[Numbers]) -> Array:
+    is_plain = not is_traced(arrays) and not any(is_key(x) or getattr(x, "weak_type", False) for x in arrays)
+    if is_plain and len({array.dtype for array in arrays}) == 1:
+        return to_device(np.stack(arrays))  # JAX would compile a program for each number of them.
     stacked = jnp.stack(arrays)
     if is_traced(stacked):
         return stacked
@@ -162,7 +165,7 @@ def _same_leaf(one: Any, other: Any, depth: int) -> bool:
         return same_source and depth > 0 and _same(_captured(one), _captured(other), depth - 1)
     if isinstance(one, jax.Array | np.ndarray) and isinstance(other, jax.Array | np.ndarray):
         comparable = one.shape == other.shape and one.dtype == other.dtype and not is_traced((one, other))
-        return comparable and bool((one == other).all())
+        return comparable and bool((to_host(one) == to_host(other)).all())
     return type(one) is type(other) and isinstance(one, _VALUES) and bool(one == other)
 
 
