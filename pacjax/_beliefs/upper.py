@@ -29,10 +29,10 @@ _MEMORY = 0.8
 """What a round leaves of a node's use."""
 _OTHER_ACTIONS = 0.3
 """The share of a node's flow that counts for actions which might be best there, but are not so far."""
-_GAP_SHARE = 0.02
+_GAP_SHARE = 0.002
 """The share of a child's gap that counts as lost by its mixture, since a poor lower bound shows no loss at all."""
 _NEARNESS = 1e-6
-_NEW_SHARE = 0.25
+_NEW_SHARE = 0.1
 """New points for each pair that is expanded."""
 
 
@@ -235,8 +235,11 @@ class Upper:
         step = sparse.coo_array((self.successors.data, (targets, self.owner[rows])), shape=(self.q.size,) * 2).tocsr()
         arriving = np.zeros(self.q.size)
         arriving[self.first_point * actions + self.q[self.first_point].argmax()] = 1
+        # Flow stops at pairs that are not expanded. So that late stages need not wait for it, some starts there at first.
+        late = np.arange(self.problem.num_states, self.first_point)
+        arriving[late * actions + self.q[late].argmax(1)] = 1 / self.problem.num_states / (1 + self.turns) ** 2
         flow = arriving.copy()
-        for _ in range(min(int(4 * self.problem.reach), 64 + 2 * self.turns)):
+        for _ in range(self.problem.steps or min(int(4 * self.problem.reach), 64 + 2 * self.turns)):
             arriving = step @ arriving
             flow += arriving
         return flow.reshape(self.q.shape)
