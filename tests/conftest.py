@@ -77,10 +77,10 @@ def tiny_tiles(monkeypatch):
 
     @contextlib.contextmanager
     def context():
-        from pacjax._simulate import tiling  # only once the shape checks are installed
+        from pacjax._simulate import shapes, tiling  # only once the shape checks are installed
 
         with monkeypatch.context() as patch:
-            patch.setattr(tiling, "budget", lambda streams: tiling.Budget(21, 4, 7, 2**19, 2**25))
+            patch.setattr(shapes, "budget", lambda: shapes.Budget(21, 4, 7, 2**19, 2**25))
             patch.setattr(tiling, "call_work", lambda: 2000)
             jax.clear_caches()
             yield

@@ -7,7 +7,7 @@ import hashlib
 import logging
 import os
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import equinox as eqx
@@ -93,21 +93,29 @@ class Log:
     def is_due(self) -> bool:
         return time.monotonic() >= self._next_save
 
-    def restore(self, name: str, like: PyTree) -> dict[int, PyTree]:
+    def restore(self, name: str, like: Callable[[], PyTree]) -> dict[int, PyTree]:
+        """What was saved under a name. `like` gives a pytree of the same structure."""
         numbers = self._saved.get(name, np.zeros(0, int)).tolist()
         if not numbers:
             return {}
-        structure = jax.tree.structure(like)
-        columns = [self._saved[f"{name}.{leaf}"] for leaf in range(structure.num_leaves)]
+        structure = jax.tree.structure(like())
+        columns = [self._unpacked(f"{name}.{leaf}") for leaf in range(structure.num_leaves)]
         return {number: structure.unflatten([column[row] for column in columns]) for row, number in enumerate(numbers)}
+
+    def _unpacked(self, name: str) -> list[np.ndarray]:
+        shapes = self._saved[f"{name}.shapes"]
+        parts = np.split(self._saved[name], np.cumsum(shapes.prod(1))[:-1])
+        return [part.reshape(shape) for part, shape in zip(parts, shapes.tolist(), strict=True)]
 
     def save(self, **named: dict[int, PyTree]) -> None:
         start = time.monotonic()
         arrays = {}
         for name, trees in named.items():
             arrays[name] = np.array(list(trees), int)
-            for leaf, rows in enumerate(zip(*map(jax.tree.leaves, trees.values()), strict=True)):
-                arrays[f"{name}.{leaf}"] = np.stack(rows)
+            # One leaf of all the trees is one array, although its shape may differ among them.
+            for leaf, parts in enumerate(zip(*map(jax.tree.leaves, trees.values()), strict=True)):
+                arrays[f"{name}.{leaf}"] = np.concatenate([np.ravel(np.asarray(part)) for part in parts])
+                arrays[f"{name}.{leaf}.shapes"] = np.array([part.shape for part in parts], int)
         try:
             self._path.parent.mkdir(parents=True, exist_ok=True)
             archive.write(self._path, _KIND, arrays)

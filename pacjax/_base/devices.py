@@ -14,11 +14,14 @@ from jaxtyping import PyTree
 
 from pacjax._base import jaxprs
 from pacjax._base.backend import cores, default_device, on_cpu
-from pacjax._base.checks import is_key, is_traced
+from pacjax._base.checks import is_key, is_traced, to_device
 from pacjax._base.compiling import prepare
-from pacjax._base.splitting import Parts, split
+from pacjax._base.splitting import split
 
 _LINEAR_ALGEBRA = {x for x in vars(jax.lax.linalg).values() if isinstance(x, Primitive)}
+CPU_OPTIONS = {"xla_cpu_prefer_vector_width": 512}
+"""XLA keeps to 256-bit vectors unless told otherwise. A processor that has none wider is not affected."""
+
 _EACH = PartitionSpec("pacjax")
 _ALL = PartitionSpec()
 
@@ -52,8 +55,7 @@ class Team(NamedTuple):
     def share(self, tree: PyTree) -> PyTree:
         """A copy on every device."""
         if self.mesh is None:
-            # Other threads lack this one's `enable_x64`, and would narrow NumPy's arrays as they passed them in.
-            return jax.tree.map(lambda x: jax.device_put(x) if isinstance(x, np.ndarray | np.generic) else x, tree)
+            return to_device(tree)
         return self._put(tree, _ALL)
 
     def deal(self, tree: PyTree) -> PyTree:
@@ -75,6 +77,10 @@ class Team(NamedTuple):
 
         return jax.tree.map(put, tree)
 
+    def fetch(self, tree: PyTree) -> PyTree:
+        """The devices' results, in NumPy."""
+        return jax.device_get(self.collect(tree))
+
     def collect(self, tree: PyTree) -> PyTree:
         """Wait for the devices' results. Those of one accelerator stay on it, and others come to every host."""
         if self.spans_hosts:
@@ -93,9 +99,10 @@ class OnEach:
     """
 
     def __init__(self, function: Callable[..., PyTree], team: Team, shared: PyTree, *own: PyTree) -> None:
+        self.shared = shared
         self._team = team
-        self._fixed = (function, team.mesh, shared)
-        self._example = self._arguments(own)
+        self._example = split(((function, team.mesh, shared, own), {}))
+        self._shared_arrays = self._example.arrays[: len(self._example.arrays) - len(split(own).arrays)]
         self._trace = prepare(_on_each, self._example)
         self.jaxpr = self._trace.jaxpr
 
@@ -108,23 +115,19 @@ class OnEach:
     def calls_lapack(self) -> bool:
         return on_cpu() and any(equation.primitive in _LINEAR_ALGEBRA for equation in jaxprs.equations_in(self.jaxpr))
 
-    @property
     def blank_result(self) -> PyTree:
         """A result's structure, with a zero for each array."""
         return self._trace.result([0] * len(self.jaxpr.out_avals), self._example)
 
     def compile(self) -> "OnEach":
-        self._constants = self._team.share(list(map(jnp.asarray, self._trace.constants)))
+        self._constants = self._team.share(to_device(self._trace.constants))
         self.lowered = self._trace.program.lower(self._constants, self._example.arrays)
-        self._executable = self.lowered.compile()
+        self._executable = self.lowered.compile(CPU_OPTIONS if on_cpu() else None)
         return self
 
     def __call__(self, *own: PyTree) -> PyTree:
-        arguments = self._arguments(own)
-        return self._trace.result(self._executable(self._constants, arguments.arrays), arguments)
-
-    def _arguments(self, own: tuple[PyTree, ...]) -> Parts:
-        return split(((*self._fixed, own), {}))
+        arrays = [*self._shared_arrays, *split(own).arrays]
+        return self._trace.result(self._executable(self._constants, arrays), self._example)
 
 
 def _on_each(function: Callable[..., PyTree], mesh: Mesh | None, shared: PyTree, own: PyTree) -> PyTree:

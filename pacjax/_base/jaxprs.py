@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import hashlib
+import math
 import sysconfig
 import types
 from collections.abc import Hashable, Iterator
@@ -21,6 +22,12 @@ AnyJaxpr: TypeAlias = Any
 
 _DERIVATIVE_RULES = {"jvp_jaxpr_fun", "fwd_jaxpr_thunk", "bwd", "out_trees"}
 _LIBRARIES = (sysconfig.get_path("purelib"), str(Path(jax.__file__).parent), str(Path(__file__).parents[1]))
+_GUESSED_TURNS = 16
+_LOOKUP_OPERATIONS = 4
+_CALLBACK_OPERATIONS = 2**18
+_SLOW_OPERATIONS = dict.fromkeys(["exp", "log", "log1p", "pow", "sin", "cos", "tanh", "erf_inv", "sort"], 16) | (
+    dict.fromkeys(["random_bits", "random_split", "random_fold_in", "threefry2x32", "lgamma"], 128)
+)
 _READ_UP_TO = 4096
 """A larger array on a device is known by its identity, since it cannot change and is costly to read."""
 
@@ -69,6 +76,32 @@ def asks_the_host(jaxpr: AnyJaxpr) -> bool:
             if getattr(function, "__module__", None) not in ("pacjax._base.checks", "equinox._errors"):
                 return True
     return False
+
+
+def operations(jaxpr: AnyJaxpr) -> int:
+    """Roughly how many operations on one number a program makes."""
+    return sum(map(_operations, jaxpr.eqns))
+
+
+def _operations(equation: JaxprEqn) -> int:
+    name = equation.primitive.name
+    if name.endswith("callback"):
+        return _CALLBACK_OPERATIONS
+    inner = sum(operations(part) for part in jax.tree.leaves(equation.params) if _is_program(part))
+    if inner:
+        turns = _GUESSED_TURNS if name == "while" else equation.params.get("length", 1)
+        return turns * inner
+    if name in ("gather", "dynamic_slice", "slice"):  # They read only what they return.
+        return _LOOKUP_OPERATIONS * _size(equation.outvars[0])
+    sizes = [_size(variable) for variable in (*equation.invars, *equation.outvars)]
+    if name in ("dot_general", "conv_general_dilated"):
+        # Each of a product's three dimensions is in two of its three arrays.
+        return max(*sizes, math.isqrt(math.prod(sizes)))
+    return max(sizes, default=0) * _SLOW_OPERATIONS.get(name, 1)
+
+
+def _size(variable: Any) -> int:
+    return math.prod(getattr(variable.aval, "shape", ()))
 
 
 def array_bytes(array: Any) -> bytes:

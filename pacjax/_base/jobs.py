@@ -3,7 +3,7 @@
 import abc
 import dataclasses
 from collections.abc import Callable
-from typing import Any, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 import equinox as eqx
 import jax
@@ -12,7 +12,11 @@ from jax.extend.core import jaxpr_as_fun
 from jaxtyping import Array, Float, Int, PyTree
 
 from pacjax._base.backend import ceil_div, even_size
-from pacjax._base.checks import Fault
+from pacjax._base.checks import Fault, Numbers
+
+if TYPE_CHECKING:
+    from pacjax._base.devices import Team
+    from pacjax._base.tasks import AbstractTasks
 
 
 @runtime_checkable
@@ -57,6 +61,10 @@ class AbstractJob(eqx.Module):
     def finish(self, plan: Any, items: PyTree) -> tuple[PyTree, list[Fault]]:
         """The job's result, from the items' results stacked on a first axis."""
 
+    def own_tasks(self) -> "Callable[[Team], AbstractTasks] | None":
+        """How to run it outside `jit`, if it has a way that compiles less than the plan and its items."""
+        return None
+
 
 class AbstractStagedJob(AbstractJob):
     """A job whose items can take any time, and so can pause. Where they pause must not change their results."""
@@ -91,14 +99,25 @@ def map_range(function: Callable[[Array], PyTree], count: int, stop: Int[Array, 
     """`function` of 0, 1, ... `count - 1` in turn, stacked. From `stop` on it is not called, and the rows are zero."""
     if stop is None:
         return jax.lax.map(function, jnp.arange(count, dtype=jnp.int32))
+
+    def row(index: Int[Array, ""]) -> PyTree:
+        return jax.tree.map(lambda x: x[None], function(index))
+
+    return stack_range(row, count, stop=jnp.minimum(stop, count).astype(jnp.int32), stride=1)
+
+
+def stack_range(
+    function: Callable[[Array], PyTree], rows: int, *, stop: Int[Array, ""], stride: int | Int[Numbers, ""]
+) -> PyTree:
+    """Tables of so many rows, in which the result for each index below `stop` starts at row `index * stride`."""
     first = jnp.zeros((), jnp.int32)
     # One trace gives both the shapes and the loop's body. Unlike a jit, it hides no constant from `compiled`.
     jaxpr, shapes = jax.make_jaxpr(function, return_shape=True)(first)
-    rows, structure = jax.tree.flatten(shapes)
+    parts, structure = jax.tree.flatten(shapes)
 
     def fill(index: Int[Array, ""], tables: list[Array]) -> list[Array]:
-        results = jaxpr_as_fun(jaxpr)(index)
-        return [jax.lax.dynamic_update_index_in_dim(*pair, index, 0) for pair in zip(tables, results, strict=True)]
+        pairs = zip(tables, jaxpr_as_fun(jaxpr)(index), strict=True)
+        return [jax.lax.dynamic_update_slice_in_dim(table, part, index * stride, 0) for table, part in pairs]
 
-    zeros = [jnp.zeros((count, *row.shape), row.dtype) for row in rows]
-    return structure.unflatten(jax.lax.fori_loop(first, jnp.minimum(stop, count).astype(jnp.int32), fill, zeros))
+    zeros = [jnp.zeros((rows, *part.shape[1:]), part.dtype) for part in parts]
+    return structure.unflatten(jax.lax.fori_loop(first, stop, fill, zeros))

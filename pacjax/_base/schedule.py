@@ -1,80 +1,123 @@
 """Run the items of a job: in one program under `jit`, else on every core or device, with progress and checkpoints."""
 
 from concurrent import futures
+from functools import partial
+from typing import TypeAlias
 
 import jax
-import jax.numpy as jnp
-from jaxtyping import Array, PyTree
+import numpy as np
+from jaxtyping import PyTree
 
 from pacjax._base import checkpoint
 from pacjax._base.backend import call_work, on_cpu
-from pacjax._base.checks import Fault, is_traced, raise_faults
+from pacjax._base.checks import Fault, is_traced, raise_faults, real_dtype
 from pacjax._base.compiling import compiled, one_call
 from pacjax._base.devices import Team
 from pacjax._base.jobs import AbstractJob, AbstractStagedJob, Plan, map_range
 from pacjax._base.progress import Bar, bar
 from pacjax._base.tasks import AbstractTasks, StagedTasks, WholeTasks
 
+Finished: TypeAlias = tuple[PyTree, list[Fault]]
+
 _SHORT_JOB = 2**22
 """Work that is over before threads would pay for themselves."""
+
+
+_ALONE = Team(mesh=None, threads=1)
 
 
 @one_call
 def run(job: AbstractJob, *, progress: bool) -> PyTree:
     """The job's result. Its faults are raised."""
-    finished = _if_short(job)
-    if finished is not None:
-        return raise_faults(*finished)
-    tasks = _as_tasks(job)
-    if tasks is None:
-        return raise_faults(*_in_one_program(job))
+    finished = None if _is_inside_a_trace(job) else _outside_a_trace(job, progress)
+    return raise_faults(*(finished or _in_one_program(job)))
+
+
+def _is_inside_a_trace(job: AbstractJob) -> bool:
+    # Under a caller's `jit`, even an operation on a constant gives a tracer.
+    return is_traced(job) or is_traced(jax.device_put(0))
+
+
+def _outside_a_trace(job: AbstractJob, progress: bool) -> Finished | None:
+    """`None` for a job that must run as one program, or may as well."""
+    make_tasks = job.own_tasks()
+    if make_tasks is None:
+        finished = _if_short(job)
+        if finished is not None or _is_one_call(job):
+            return finished
+        make_tasks = partial(_planned_tasks, job)
+    elif _is_short(job):
+        return _at_once(make_tasks(_ALONE))
+
+    tasks = make_tasks(Team.available())
+    if any(program.calls_lapack for program in tasks.programs):
+        # A batched LAPACK call waits on XLA's thread pool from inside it, so one on every core would deadlock.
+        tasks = make_tasks(_ALONE)
+    if not _compile(tasks):
+        return None
     _run_tasks(tasks, progress)
-    return raise_faults(*_finish(job, tasks.plan, tasks.take_items()))
+    return tasks.finish()
 
 
-@compiled
-def _if_short(job: AbstractJob) -> tuple[PyTree, list[Fault]] | None:
-    """Run a short job at once. Its size is judged while tracing, so that a warm call need not count it again."""
+def _is_short(job: AbstractJob) -> bool:
     short = call_work()
     if on_cpu() or isinstance(job, AbstractStagedJob):
         short = min(short, _SHORT_JOB)
-    return _all_items(job) if job.work <= short else None
+    return job.work <= short
 
 
-def _as_tasks(job: AbstractJob) -> AbstractTasks | None:
-    """`None` for a job that must run as one program, or may as well."""
-    if is_traced(job) or is_traced(_nothing()):
-        return None
-    kind = StagedTasks if isinstance(job, AbstractStagedJob) else WholeTasks
-    team = Team.available()
+@compiled
+def _if_short(job: AbstractJob) -> Finished | None:
+    """Run a short job at once. Its size is judged while tracing, so that a warm call need not count it again."""
+    return _all_items(job) if _is_short(job) else None
+
+
+def _is_one_call(job: AbstractJob) -> bool:
+    can_pause = isinstance(job, AbstractStagedJob)
+    return not can_pause and checkpoint.active() is None and _plan(job, Team.available().streams).items == 1
+
+
+def _planned_tasks(job: AbstractJob, team: Team) -> AbstractTasks:
     plan = _plan(job, team.streams)
-    if plan.items == 1 and kind is WholeTasks and checkpoint.active() is None:
-        return None
-    tasks = kind(job, plan, team)  # pyright: ignore[reportArgumentType]
+    if isinstance(job, AbstractStagedJob):
+        return StagedTasks(job, plan, team)
+    return WholeTasks(job, plan, team)
+
+
+def _compile(tasks: AbstractTasks) -> bool:
+    """Whether they could be compiled. They cannot if a user's function closes over a value that is being traced."""
     if any(program.is_traced for program in tasks.programs):
+        return False
+    for program in tasks.programs:
+        program.compile()
+    return True
+
+
+def _at_once(tasks: AbstractTasks) -> Finished | None:
+    if not _compile(tasks):
         return None
-    if any(program.calls_lapack for program in tasks.programs):
-        # A batched LAPACK call waits on XLA's thread pool from inside it, so one on every core would deadlock.
-        alone = Team(mesh=None, threads=1)
-        tasks = kind(job, _plan(job, alone.streams), alone)  # pyright: ignore[reportArgumentType]
-    tasks.compile()
-    return tasks
+    for number in range(tasks.count):
+        tasks.run(number)
+    return tasks.finish()
 
 
 def _run_tasks(tasks: AbstractTasks, progress: bool) -> None:
-    log = checkpoint.log_of(tasks.programs, inputs=tasks.shared, layout=repr((tasks.plan, tasks.size)))
+    log = None if checkpoint.active() is None else checkpoint.log_of(tasks.programs, tasks.inputs, tasks.layout)
     if log is not None:
         tasks.restore(log)
-    missing = [number for number in range(tasks.count) if number not in tasks.results]
+    missing = [number for number in range(tasks.count) if not tasks.is_done(number)]
     if not missing:
         return
     waiting = iter(missing)
+    has_x64 = real_dtype() == np.float64
 
     def work() -> None:
-        for number in waiting:
-            if tasks.stop.is_set():
-                return
-            tasks.run(number)
+        # A thread does not inherit this setting, and would narrow NumPy's arrays as it passed them in.
+        with jax.enable_x64(has_x64):
+            for number in waiting:
+                if tasks.stop.is_set():
+                    return
+                tasks.run(number)
 
     pool = futures.ThreadPoolExecutor(tasks.team.threads)
     try:
@@ -100,13 +143,7 @@ def _watch(workers: set[futures.Future[None]], tasks: AbstractTasks, meter: Bar,
             tasks.save(log)
 
 
-@jax.jit
-def _nothing() -> Array:
-    """A tracer under a caller's `jit`."""
-    return jnp.zeros(())
-
-
-def _all_items(job: AbstractJob) -> tuple[PyTree, list[Fault]]:
+def _all_items(job: AbstractJob) -> Finished:
     plan = job.plan(0)
     return job.finish(plan, map_range(lambda index: job.item(plan, index), plan.items))
 
@@ -117,8 +154,3 @@ _in_one_program = compiled(_all_items)
 @compiled
 def _plan(job: AbstractJob, streams: int) -> Plan:
     return job.plan(streams)
-
-
-@compiled
-def _finish(job: AbstractJob, plan: Plan, items: PyTree) -> tuple[PyTree, list[Fault]]:
-    return job.finish(plan, items)

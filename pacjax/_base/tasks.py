@@ -12,6 +12,8 @@ from jaxtyping import Array, Float, Int, PyTree
 
 from pacjax._base.backend import call_work, ceil_div, even_size
 from pacjax._base.checkpoint import Log
+from pacjax._base.checks import Fault
+from pacjax._base.compiling import compiled
 from pacjax._base.devices import OnEach, Team
 from pacjax._base.jobs import AbstractJob, AbstractStagedJob, Plan, map_range
 
@@ -20,51 +22,84 @@ _MOST_ROUNDS = 2**17
 
 
 class AbstractTasks(abc.ABC):
-    """In each task, every device computes `size` items.
+    """Work that the host hands out, a task at a time. In each task, every device of the team takes part.
 
     Attributes:
         programs: all that the tasks call.
-        results: the stacked items of each finished task.
+        results: what the finished tasks gave, under numbers of their choice.
         stop: set it to end the running tasks soon.
     """
 
     programs: list[OnEach]
 
-    def __init__(self, job: AbstractJob, plan: Plan, team: Team, size: int) -> None:
-        self.plan = plan
+    def __init__(self, team: Team, count: int) -> None:
         self.team = team
-        self.size = size
-        self.count = ceil_div(plan.items, size * team.devices)
-        self.shared = team.share((job, plan))
+        self.count = count
         self.results: dict[int, PyTree] = {}
         self.stop = threading.Event()
 
     @abc.abstractmethod
-    def compile(self) -> None: ...
-
-    @abc.abstractmethod
     def run(self, number: int) -> None:
-        """Put one task's result in `results`, unless told to stop."""
+        """Add one task's results, unless told to stop."""
 
     @abc.abstractmethod
-    def restore(self, log: Log) -> None: ...
+    def finish(self) -> tuple[PyTree, list[Fault]]:
+        """The job's result, once every task has run."""
 
-    @abc.abstractmethod
-    def save(self, log: Log) -> None: ...
+    def is_done(self, number: int) -> bool:
+        return number in self.results
 
     @property
     def share_done(self) -> float:
         return len(self.results) / self.count
 
-    def take_items(self) -> PyTree:
-        """All the items' results, stacked."""
+    # A checkpoint knows the work by its programs, its inputs and its layout.
 
+    @property
+    @abc.abstractmethod
+    def inputs(self) -> PyTree: ...
+
+    @property
+    @abc.abstractmethod
+    def layout(self) -> str: ...
+
+    @abc.abstractmethod
+    def blank_result(self) -> PyTree:
+        """A pytree with the structure of an entry of `results`."""
+
+    def restore(self, log: Log) -> None:
+        self.results = log.restore("results", like=self.blank_result)
+
+    def save(self, log: Log) -> None:
+        log.save(results=self.results.copy())
+
+
+class AbstractPlannedTasks(AbstractTasks):
+    """In each task, every device computes `size` items of a job's plan."""
+
+    def __init__(self, job: AbstractJob, plan: Plan, team: Team, size: int) -> None:
+        super().__init__(team, count=ceil_div(plan.items, size * team.devices))
+        self.job = job
+        self.plan = plan
+        self.size = size
+        self.shared = team.share((job, plan))
+
+    @property
+    def inputs(self) -> PyTree:
+        return self.shared
+
+    @property
+    def layout(self) -> str:
+        return repr((self.plan, self.size))
+
+    def finish(self) -> tuple[PyTree, list[Fault]]:
         def joined(*parts: Any) -> Any:
             xp = np if isinstance(parts[0], np.ndarray) else jnp
             by_device = xp.concatenate(parts)
             return by_device.reshape(len(by_device) * self.size, *by_device.shape[2:])[: self.plan.items]
 
-        return jax.tree.map(joined, *(self.results.pop(number) for number in range(self.count)))
+        items = jax.tree.map(joined, *(self.results.pop(number) for number in range(self.count)))
+        return _finish(self.job, self.plan, items)
 
     def _first_items(self, number: int) -> Int[np.ndarray, " devices"]:
         return (number * self.team.devices + np.arange(self.team.devices, dtype=np.int32)) * self.size
@@ -73,7 +108,12 @@ class AbstractTasks(abc.ABC):
         return self.team.deal(np.full(self.team.devices, number, np.int32))
 
 
-class WholeTasks(AbstractTasks):
+@compiled
+def _finish(job: AbstractJob, plan: Plan, items: PyTree) -> tuple[PyTree, list[Fault]]:
+    return job.finish(plan, items)
+
+
+class WholeTasks(AbstractPlannedTasks):
     """Each is one compiled call."""
 
     def __init__(self, job: AbstractJob, plan: Plan, team: Team) -> None:
@@ -84,22 +124,16 @@ class WholeTasks(AbstractTasks):
         self._items = OnEach(_items, team, (*self.shared, self.size), zeros, zeros)
         self.programs = [self._items]
 
-    def compile(self) -> None:
-        self._items.compile()
-
     def run(self, number: int) -> None:
         first = self._first_items(number)
         counts = np.clip(self.plan.items - first, 0, self.size).astype(np.int32)
         self.results[number] = self.team.collect(self._items(*self.team.deal((first, counts))))
 
-    def restore(self, log: Log) -> None:
-        self.results = log.restore("results", like=self._items.blank_result)
-
-    def save(self, log: Log) -> None:
-        log.save(results=self.results.copy())
+    def blank_result(self) -> PyTree:
+        return self._items.blank_result()
 
 
-class StagedTasks(AbstractTasks):
+class StagedTasks(AbstractPlannedTasks):
     """Each is a series of short calls on one item a device, and can pause between them."""
 
     def __init__(self, job: AbstractStagedJob, plan: Plan, team: Team) -> None:
@@ -115,10 +149,6 @@ class StagedTasks(AbstractTasks):
         self._advance = OnEach(_advance, team, self.shared, zeros, state, zeros)
         self._end = OnEach(_end, team, self.shared, state)
         self.programs += [self._advance, self._end]
-
-    def compile(self) -> None:
-        self._advance.compile()
-        self._end.compile()
 
     @property
     def share_done(self) -> float:
@@ -145,8 +175,11 @@ class StagedTasks(AbstractTasks):
         factor = 1.25 if self.team.spans_hosts else min(4, _STAGE_SECONDS / (seconds + 1e-6))
         return min(int(rounds * factor) + 1, _MOST_ROUNDS)
 
+    def blank_result(self) -> PyTree:
+        return self._end.blank_result()
+
     def restore(self, log: Log) -> None:
-        self.results = log.restore("results", like=self._end.blank_result)
+        super().restore(log)
         self._states = log.restore("states", like=self._begin.blank_result)
 
     def save(self, log: Log) -> None:

@@ -16,7 +16,7 @@ from pacjax._measures.interface import AbstractMeasure
 from pacjax._measures.means import Mean
 from pacjax._models.interface import AbstractModel, as_model
 from pacjax._sampling.scenarios import Scenarios
-from pacjax._simulate.job import metric_names
+from pacjax._simulate.load import metric_names
 from pacjax._simulate.verbs import Policies
 from pacjax._stats.confidence import AbstractBound
 from pacjax.policies._functions import as_policy

@@ -19,7 +19,7 @@ from pacjax._models.interface import AbstractModel, as_model
 from pacjax._sampling.hashing import REFERENCE
 from pacjax._sampling.scenarios import Scenarios
 from pacjax._simulate.job import Simulation
-from pacjax._simulate.outputs import PrefixMoments
+from pacjax._simulate.outputs import PrefixMeans
 from pacjax._simulate.verbs import Policies
 from pacjax.policies._combined import Mixture
 from pacjax.policies._functions import as_policy
@@ -223,7 +223,7 @@ def error_curve(
         value = _reference_value(model, policies, Scenarios(key, reference_size, steps, sobol=sobol), progress)
 
     # Only the means are read, and these do not depend on how the scenarios depend on each other.
-    prefixes = PrefixMoments(np.array(sizes, np.uint32))
+    prefixes = PrefixMeans(np.array(sizes, np.uint32))
     worst = _worst_of_batch(Simulation(model, policies, scenarios, prefixes), value, len(sizes), repetitions, progress)
     sup_error = worst.error
     if rounds and isinstance(policies, Mixture):
@@ -250,9 +250,9 @@ def _reference_value(
     model: AbstractModel, policies: AbstractPolicy, scenarios: Scenarios, progress: bool
 ) -> Float[Array, "..."]:
     """Estimates from scenarios that no repetition has."""
-    whole = PrefixMoments(np.array(scenarios.n, np.uint32))
+    whole = PrefixMeans(np.array(scenarios.n, np.uint32))
     job = Simulation(model, policies, scenarios, whole, purpose=REFERENCE, repetitions=np.zeros(1, np.int32))
-    means, _ = schedule.run(job, progress=progress)
+    means = schedule.run(job, progress=progress)
     return means[0]
 
 
@@ -262,7 +262,7 @@ def _worst_of_batch(job: Simulation, value: Array, num_sizes: int, repetitions: 
     groups = []
     for first in range(0, repetitions, together):
         numbers = np.arange(first, first + together, dtype=np.int32)
-        estimates, _ = schedule.run(replaced(job, repetitions=numbers), progress=progress)
+        estimates = schedule.run(replaced(job, repetitions=numbers), progress=progress)
         groups.append(_largest_error(estimates, value, len(job.policies.batch_shape)))
     if len(groups) == 1:
         return groups[0]

@@ -7,7 +7,7 @@ import equinox as eqx
 from pacjax._base.checks import indexed
 from pacjax._base.compiling import compiled
 from pacjax._models.interface import AbstractModel
-from pacjax._simulate.job import first_lane
+from pacjax._simulate.load import first_lane
 from pacjax.policies._interface import AbstractPolicy, map_batched
 
 

@@ -15,7 +15,7 @@ from pacjax._exact.value import exact_value
 from pacjax._models.interface import AbstractModel
 from pacjax._sampling.scenarios import Scenarios
 from pacjax._simulate.job import Simulation
-from pacjax._simulate.outputs import PrefixMoments
+from pacjax._simulate.outputs import PrefixMeans
 from pacjax.policies._combined import Mixture
 
 _TRIALS = 16
@@ -42,7 +42,7 @@ def search_mixtures(
     model: AbstractModel,
     mixtures: Mixture,
     scenarios: Scenarios,
-    prefixes: PrefixMoments,
+    prefixes: PrefixMeans,
     worst: Worst,
     *,
     rounds: int,
@@ -57,7 +57,7 @@ def search_mixtures(
             key = jax.random.fold_in(scenarios.key, repetition * rounds + step)
             trials = _propose(mixtures, leader.weights, key, np.float32(_LAST_REACH ** (step / rounds)))
             job = Simulation(model, trials, scenarios, prefixes, repetitions=np.array([repetition], np.int32))
-            estimates, _ = schedule.run(job, progress=False)
+            estimates = schedule.run(job, progress=False)
             values = exact_value(model, trials, scenarios.horizon, progress=False)
             leader = _challenge(leader, trials.weights, estimates[0], values)
         return leader.error

@@ -18,7 +18,7 @@ from pacjax._search.loop import Search
 from pacjax._search.supply import Seed, Stream
 from pacjax._simulate.estimates import Estimate
 from pacjax._simulate.evaluate import evaluate
-from pacjax._simulate.job import metric_names
+from pacjax._simulate.load import metric_names
 from pacjax._stats.confidence import AbstractBound
 from pacjax.policies._interface import AbstractPolicy
 

@@ -24,7 +24,7 @@ from pacjax._search.goals import AbstractGoal, Position, goal_of
 from pacjax._search.horizons import Horizons, is_self_limiting
 from pacjax._search.protocol import AbstractMethod, Task
 from pacjax._search.supply import Parts, Seed, Stream
-from pacjax._simulate.job import metric_names
+from pacjax._simulate.load import metric_names
 from pacjax._simulate.verbs import Policies, matched
 from pacjax.policies._functions import as_policy
 from pacjax.policies._interface import AbstractPolicy

@@ -20,8 +20,8 @@ from pacjax._search.estimates import Measures
 from pacjax._search.flow import Flow, flow_through, joined
 from pacjax._search.form import Form, Parameters
 from pacjax._search.score import Path, chances_along, has_score
-from pacjax._simulate.job import first_lane
 from pacjax._simulate.lanes import acts_discretely
+from pacjax._simulate.load import first_lane
 from pacjax.policies._combined import NonStationary
 from pacjax.policies._interface import AbstractPolicy, behaves_as
 from pacjax.policies._tables import Softmax, Tabular

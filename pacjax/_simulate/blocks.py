@@ -5,20 +5,21 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, UInt32
+from jaxtyping import Array, Int
 
 from pacjax._base.backend import ceil_div
 from pacjax._models.interface import AbstractModel
 from pacjax._objectives.totals import Totals
 from pacjax._sampling.hashing import Noise
 from pacjax._sampling.sources import AbstractSource
+from pacjax._simulate.clock import Clock
 from pacjax._simulate.lanes import Keep, Lane, Tick
 from pacjax._simulate.tile import Tile
 from pacjax._stats.moments import lost_in_adding
 
 
-def block_length(horizon: int) -> int:
-    """About 16 steps. A divisor of the horizon is best, since it needs no padding."""
+def even_length(horizon: int) -> int:
+    """A block's length under a fixed clock: about 16 steps. A divisor of the horizon needs no padding."""
     divisors = [length for length in range(10, 26) if horizon % length == 0]
     if divisors:
         return min(divisors, key=lambda length: abs(length - 16))
@@ -54,35 +55,34 @@ class Blocks:
     Attributes:
         model: whose returns are wanted.
         source: where the noise comes from.
-        horizon: the number of steps.
+        clock: how many steps count, and for how much.
         keep: what to record of every step.
+        recorded: how many steps to record, even past the time limit; 0 if none.
+        length: the steps in a block.
     """
 
     model: AbstractModel
     source: AbstractSource
-    horizon: int
+    clock: Clock
     keep: Keep
+    recorded: int
+    length: int
 
     @property
-    def count(self) -> int:
-        return ceil_div(self._steps, self.length)
+    def count(self) -> int | Int[Array, ""]:
+        steps = self.recorded or self.clock.steps
+        return (steps - 1) // self.length + 1  # pyright: ignore[reportReturnType]
 
-    @property
-    def length(self) -> int:
-        return block_length(self._steps)
+    def steps_in(self, number: Int[Array, ""]) -> Int[Array, ""] | None:
+        """How many of a block's steps to take. Under a fixed clock it is `None`: all, with the last few masked."""
+        if self.clock.is_fixed:
+            return None
+        return jnp.minimum(self.clock.steps - number * self.length, self.length)
 
-    @property
-    def _counted_steps(self) -> int:
-        return min(self.horizon, self.model.time_limit or self.horizon)
-
-    @property
-    def _steps(self) -> int:
-        """Records are as long as the horizon, even past the time limit."""
-        return self.horizon if self.keep else self._counted_steps
-
-    def draw(self, tile: Tile, number: UInt32[Array, ""]) -> Drawn:
-        t = number * self.length + jnp.arange(self.length, dtype=jnp.uint32)
+    def draw(self, tile: Tile, number: Int[Array, ""]) -> Drawn:
+        first = number * self.length
+        t = first.astype(jnp.uint32) + jnp.arange(self.length, dtype=jnp.uint32)
         noise = jax.tree.map(lambda x: jnp.moveaxis(x, 1, 0), tile.noise(self.source.noise, t, self.model.draws))
-        overruns = self.count * self.length > self._counted_steps
-        ticks = Tick(self.model.weights(t, self.horizon), due=t < self._counted_steps if overruns else None)
-        return Drawn(noise, ticks)
+        weights = jax.lax.dynamic_slice_in_dim(self.clock.weights, first, self.length)
+        overruns = self.clock.is_fixed and self.count * self.length > self.clock.steps
+        return Drawn(noise, Tick(weights, due=t < self.clock.steps if overruns else None))

@@ -4,18 +4,16 @@ from typing import ClassVar, NamedTuple
 
 import equinox as eqx
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, PyTree, UInt32
 
-from pacjax._base.checks import Numbers, is_traced, namespace
+from pacjax._base.checks import Numbers, is_traced, module_of, namespace
 from pacjax._measures.interface import AbstractMeasure
 from pacjax._objectives.totals import Totals
-from pacjax._simulate.job import AbstractOutput
 from pacjax._simulate.lanes import Keep
-from pacjax._simulate.outputs import moments_of_tile
+from pacjax._simulate.outputs import AbstractOutput, moments_of_tile
 from pacjax._stats.moments import Moments, pool
-from pacjax._stats.summary import Summary, merge, of_samples, singletons, with_skew
+from pacjax._stats.summary import Summary, merge, singletons, with_skew
 
 _JUMPS = 1.5
 """In a least standard error. Two of those then make the rule of three."""
@@ -62,8 +60,9 @@ class _Tally(NamedTuple):
         moments = moments_of_tile(samples, counted, indices, replicates)
         if replicates is None:
             return cls(moments, None)
-        counted = jnp.expand_dims(counted, (0, *range(2, samples.ndim)))
-        return cls(moments, merge(with_skew(singletons(jax.lax.stop_gradient(samples), counted)), 1))
+        counted = counted.reshape(1, -1, *(1,) * (samples.ndim - 2))
+        values = jax.lax.stop_gradient(samples) if is_traced(samples) else samples
+        return cls(moments, merge(with_skew(singletons(values, counted)), 1))
 
     def joined(self) -> "_Tally":
         return _Tally(pool(self.moments, 1), None if self.whole is None else merge(self.whole, 1))
@@ -73,8 +72,9 @@ class _Tally(NamedTuple):
         if self.whole is None:
             return Estimate(mean, self.moments.stderr)
         # The scenarios of one replicate depend on each other, so only the replicates' means tell the error.
-        means = Moments((count > 0).astype(mean.dtype), mean, jnp.zeros((), mean.dtype))
-        return Estimate(pool(self.moments, 1).mean, jnp.maximum(pool(means, 1).stderr, _least_stderr(self.whole)))
+        xp = module_of(mean)
+        means = Moments((count > 0).astype(mean.dtype), mean, xp.zeros((), mean.dtype))
+        return Estimate(pool(self.moments, 1).mean, xp.maximum(pool(means, 1).stderr, _least_stderr(self.whole)))
 
 
 def _least_stderr(whole: Summary) -> Float[Numbers, "..."]:
@@ -95,9 +95,11 @@ class Means(AbstractOutput):
     """The mean return on `n` scenarios, and the mean total of each metric."""
 
     records: ClassVar[int] = Keep.NOTHING
-    reduces: ClassVar[bool] = True
     n: UInt32[Numbers, ""]
     replicates: int | None = eqx.field(static=True)
+
+    def reads(self, metrics: tuple[str, ...]) -> tuple[str, ...]:
+        return metrics
 
     def of_tile(self, totals: Totals, records: None, indices: Array, positions: Array) -> PyTree:
         return jax.tree.map(lambda x: _Tally.of_tile(x, indices < self.n, indices, self.replicates), tuple(totals))
@@ -139,26 +141,8 @@ class Measuring(eqx.Module):
         )
 
     def _mean(self, rows: Float[Numbers, "policies *players n"]) -> Estimate:
-        if not is_traced(rows):
-            return _mean_on_host(np.asarray(rows), self.replicates)
-        indices = jnp.arange(rows.shape[-1], dtype=jnp.uint32)
-        counted = jnp.ones_like(indices, bool)
-        return _Tally.of_tile(jnp.moveaxis(rows, -1, 1), counted, indices, self.replicates).estimate()
-
-
-@np.errstate(invalid="ignore", over="ignore")
-def _mean_on_host(rows: Float[np.ndarray, "*policies n"], replicates: int | None) -> Estimate:
-    dtype = jax.dtypes.canonicalize_dtype(rows.dtype)
-    samples = rows.astype(float)
-    value = samples.mean(-1)
-    if replicates is not None:  # Only the replicates' means are independent.
-        first = range(min(replicates, rows.shape[-1]))
-        samples = np.stack([samples[..., replicate::replicates].mean(-1) for replicate in first], -1)
-    count = samples.shape[-1]
-    if count == 1:
-        return Estimate(value.astype(dtype), np.full(value.shape, np.inf, dtype))
-    samples -= samples.mean(-1, keepdims=True)
-    stderr = np.sqrt(np.einsum("...n,...n", samples, samples) / (count * (count - 1)))
-    if replicates is not None:
-        stderr = np.maximum(stderr, _least_stderr(of_samples(rows)))
-    return Estimate(value.astype(dtype), stderr.astype(dtype))
+        xp = module_of(rows)
+        indices = xp.arange(rows.shape[-1], dtype=np.uint32)
+        counted = xp.ones(rows.shape[-1], bool)
+        estimate = _Tally.of_tile(xp.moveaxis(rows, -1, 1), counted, indices, self.replicates).estimate()
+        return jax.tree.map(lambda x: x.astype(jax.dtypes.canonicalize_dtype(rows.dtype)), estimate)

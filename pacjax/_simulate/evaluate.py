@@ -12,7 +12,8 @@ from pacjax._measures.interface import AbstractMeasure
 from pacjax._models.interface import AbstractModel
 from pacjax._sampling.scenarios import Scenarios
 from pacjax._simulate.estimates import Found, Means, Measuring
-from pacjax._simulate.job import Simulation, metric_names
+from pacjax._simulate.job import Simulation
+from pacjax._simulate.load import metric_names
 from pacjax._simulate.results import Estimates, Evaluation
 from pacjax._simulate.rows import Table, over_rows
 from pacjax._simulate.verbs import Policies, matched

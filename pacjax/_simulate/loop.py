@@ -3,25 +3,27 @@
 import dataclasses
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Int, UInt32
+import numpy as np
+from jaxtyping import Array, Bool, Int
 
-from pacjax._base.backend import FUSES_LOOPS, ceil_div, on_cpu
-from pacjax._base.checks import Fault, find, is_traced, refuse_gradient
-from pacjax._base.jobs import map_range
+from pacjax._base.backend import FUSES_LOOPS, on_cpu
+from pacjax._base.checks import Fault, is_traced, module_of, refuse_gradient
 from pacjax._models.interface import AbstractModel, Specialisation
 from pacjax._objectives.totals import Totals
 from pacjax._sampling.hashing import RESET, Noise
 from pacjax._simulate.blocks import Blocks, Drawn, Sums
 from pacjax._simulate.lanes import Lane, Record, acts_discretely, advance, start
+from pacjax._simulate.shapes import Shape
 from pacjax._simulate.stragglers import Packing, Places
 from pacjax._simulate.stride import Stride
 from pacjax._simulate.tile import Tile
-from pacjax._simulate.tiling import Tiling, tile_policies, untile_policies
-from pacjax.policies._interface import AbstractPolicy
+from pacjax.policies._interface import AbstractPolicy, map_batched
+
+T = TypeVar("T")
 
 NO_GRADIENT = (
     "Simulated returns are piecewise constant in whatever decides a discrete draw, so their pathwise "
@@ -35,13 +37,21 @@ class Outcome(NamedTuple):
     """With axes (P, N)."""
     records: Record | None
     """With axes (P, N, horizon), if wanted."""
-    faults: list[Fault]
+    misuse: dict[str, Bool[Array, "P N"]]
+    """For each error message, the lanes to which it applies."""
+
+
+def faults_of(outcome: Outcome) -> list[Fault]:
     """With one entry a policy."""
+    count = len(outcome.totals.returns)
+    xp = module_of(outcome)
+    nowhere = xp.zeros((count, 0), np.int32)
+    return [Fault(seen.any(1), nowhere, xp.zeros(count), message) for message, seen in outcome.misuse.items()]
 
 
 class _Progress(NamedTuple):
     sums: Sums
-    block: UInt32[Array, ""]
+    block: Int[Array, ""]
     """The number of the next block."""
 
 
@@ -53,13 +63,13 @@ class Loop:
         blocks: the steps to take.
         stepper: the model, or a faster form of its steps.
         fast: what the model allows for the sake of speed.
-        plan: the shape of the tiles, and the tricks that suit it.
+        shape: that of the tiles, and the tricks that suit it.
     """
 
     blocks: Blocks
     stepper: AbstractModel
     fast: Specialisation
-    plan: Tiling
+    shape: Shape
 
     def run(self, tile: Tile) -> Outcome:
         lanes = self._first_lanes(tile)
@@ -67,14 +77,13 @@ class Loop:
         stride = self._stride(tile, lanes)
         sums = Sums(lanes, total=lanes.sums)
         records = None
-        if self.plan.strip is not None:
-            sums = self._strip_by_strip(stride, tile, sums, self.plan.strip)
-        elif self.blocks.keep or lanes.alive is None:
-            sums, records = self._all_blocks(stride, tile, sums)
+        if self.blocks.keep:
+            sums, records = self._recorded(stride, tile, sums)
+        elif lanes.alive is None:
+            sums = self._all_blocks(stride, tile, sums)
         else:
             sums = self._until_all_end(stride, tile, sums)
-        faults = [jax.vmap(partial(find, message=message))(seen) for message, seen in sums.lanes.misuse.items()]
-        return Outcome(sums.total, records, faults)
+        return Outcome(sums.total, records, sums.lanes.misuse)
 
     def _first_lanes(self, tile: Tile) -> Lane:
         def first(policy: AbstractPolicy, _: None, noise: Noise) -> Lane:
@@ -99,51 +108,49 @@ class Loop:
             return Stride.whole(step, unrolls=True)
         if self.fast.draws_from_tables:
             return Stride.whole(step, unrolls=False)
-        block = jax.eval_shape(lambda: self.blocks.draw(tile, jnp.zeros((), jnp.uint32)))
-        return Stride.hoisted(step, *tile.first_of(lanes), block, may_unroll=self.plan.is_light and FUSES_LOOPS)
+        block = jax.eval_shape(lambda: self.blocks.draw(tile, jnp.zeros((), jnp.int32)))
+        return Stride.hoisted(step, *tile.first_of(lanes), block, may_unroll=self.shape.is_light and FUSES_LOOPS)
 
-    def _draw(self, stride: Stride, tile: Tile, number: UInt32[Array, ""]) -> Drawn:
+    def _draw(self, stride: Stride, tile: Tile, number: Int[Array, ""]) -> Drawn:
         return stride.derive(self.blocks.draw(tile, number))
 
-    def _block(self, stride: Stride, tile: Tile, sums: Sums, number: UInt32[Array, ""]) -> tuple[Sums, Record | None]:
-        return stride.run(tile, sums, self._draw(stride, tile, number))
+    def _block(self, stride: Stride, tile: Tile, number: Int[Array, ""], sums: Sums) -> Sums:
+        """Draw a block's noise. Then take a few policies at a time through it, so that their lanes stay in cache."""
+        drawn = self._draw(stride, tile, number)
+        steps = self.blocks.steps_in(number)
+        size = self.shape.strip
+        if size == len(tile.policies) or not tile.shares_noise:
+            sums, _ = stride.run(tile, sums, drawn, steps)
+            return sums
 
-    @property
-    def _numbers(self) -> UInt32[Array, " blocks"]:
-        return jnp.arange(self.blocks.count, dtype=jnp.uint32)
+        def strip(number: Int[Array, ""], sums: Sums) -> Sums:
+            first = (number * size).astype(jnp.uint32)
+            part = partial(jax.lax.dynamic_slice_in_dim, start_index=first, slice_size=size)
+            few = tile._replace(policies=map_batched(part, tile.policies))
+            after, _ = stride.run(few, jax.tree.map(part, sums), drawn, steps)
+            return jax.tree.map(partial(jax.lax.dynamic_update_slice_in_dim, start_index=first, axis=0), sums, after)
 
-    def _all_blocks(self, stride: Stride, tile: Tile, sums: Sums) -> tuple[Sums, Record | None]:
-        sums, records = jax.lax.scan(partial(self._block, stride, tile), sums, self._numbers)
+        return _repeat((tile.wanted - 1) // size + 1, strip, sums)
+
+    def _all_blocks(self, stride: Stride, tile: Tile, sums: Sums) -> Sums:
+        return _repeat(self.blocks.count, partial(self._block, stride, tile), sums)
+
+    def _recorded(self, stride: Stride, tile: Tile, sums: Sums) -> tuple[Sums, Record | None]:
+        def block(sums: Sums, number: Int[Array, ""]) -> tuple[Sums, Record | None]:
+            return stride.run(tile, sums, self._draw(stride, tile, number), steps=None)
 
         def by_lane(x: Array) -> Array:
             """From (block, step, P, N, ...) to (P, N, horizon, ...)."""
-            return jnp.moveaxis(jax.lax.collapse(x, 0, 2)[: self.blocks.horizon], 0, 2)
+            return jnp.moveaxis(jax.lax.collapse(x, 0, 2)[: self.blocks.recorded], 0, 2)
 
+        sums, records = jax.lax.scan(block, sums, jnp.arange(self.blocks.count, dtype=jnp.int32))
         return sums, jax.tree.map(by_lane, records)
 
-    def _strip_by_strip(self, stride: Stride, tile: Tile, sums: Sums, size: int) -> Sums:
-        """Draw all blocks once. Then take a few policies at a time through them, so that their lanes stay in cache."""
-        drawn = jax.lax.map(partial(self._draw, stride, tile), self._numbers)
-
-        def strip(size: int, number: Int[Array, ""]) -> Sums:
-            policies, positions = tile_policies(tile.policies, number, size)
-            own = jax.tree.map(lambda x: jax.lax.dynamic_slice_in_dim(x, positions[0], size), sums)
-            own, _ = jax.lax.scan(partial(stride.run, tile._replace(policies=policies)), own, drawn)
-            return own
-
-        count = ceil_div(len(tile.policies), size)
-        ended = untile_policies(map_range(partial(strip, size), count), tile.policies)
-        if not stride.alike:
-            return ended
-
-        # Such metrics are taken from one policy. The compiler then drops them above, and all else here.
-        first = strip(1, jnp.zeros((), jnp.int32)).total.metrics
-        alike = {name: jnp.broadcast_to(first[name], sums.total.metrics[name].shape) for name in stride.alike}
-        return ended._replace(total=ended.total._replace(metrics=ended.total.metrics | alike))
-
     def _until_all_end(self, stride: Stride, tile: Tile, sums: Sums) -> Sums:
-        packing = self.plan.packing
-        progress = _Progress(sums, jnp.zeros((), jnp.uint32))
+        is_wanted = jnp.arange(len(tile.policies))[:, None] < tile.wanted
+        sums = sums._replace(lanes=sums.lanes._replace(alive=is_wanted & jnp.asarray(sums.lanes.alive)))
+        packing = self.shape.packing
+        progress = _Progress(sums, jnp.zeros((), jnp.int32))
         if packing == Packing.NEVER:
             return self._blocks_while(jnp.any, stride, tile, progress).sums
 
@@ -164,14 +171,19 @@ class Loop:
             return (progress.block < self.blocks.count) & goes_on(progress.sums.lanes.alive)
 
         def next_block(progress: _Progress) -> _Progress:
-            sums, _ = self._block(stride, tile, progress.sums, progress.block)
+            sums = self._block(stride, tile, progress.block, progress.sums)
             return _Progress(sums, progress.block + 1)
 
-        if self.fast.draws_from_tables:
+        if not self.blocks.clock.is_fixed:
             return jax.lax.while_loop(wanted, next_block, progress)
 
         # Unlike a while loop, this can be differentiated.
         def maybe_block(_: object, progress: _Progress) -> _Progress:
             return jax.lax.cond(wanted(progress), next_block, lambda same: same, progress)
 
-        return jax.lax.fori_loop(0, self.blocks.count, maybe_block, progress)
+        return _repeat(self.blocks.count, maybe_block, progress)
+
+
+def _repeat(count: int | Int[Array, ""], body: Callable[[Int[Array, ""], T], T], first: T) -> T:
+    """A loop that can be differentiated if its count is a Python integer."""
+    return jax.lax.fori_loop(np.int32(0), np.int32(count) if isinstance(count, int) else count, body, first)

@@ -1,43 +1,93 @@
 """What a simulation keeps: running moments, the table of returns, or whole trajectories."""
 
+import abc
+from itertools import pairwise
 from typing import ClassVar, NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, PyTree, UInt32
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int, PyTree, UInt32
 
-from pacjax._base.backend import on_cpu
-from pacjax._base.checks import Numbers
+from pacjax._base.backend import on_cpu, scattered
+from pacjax._base.checks import Numbers, module_of
 from pacjax._base.jobs import map_range
 from pacjax._objectives.totals import Totals
-from pacjax._simulate.job import AbstractOutput
 from pacjax._simulate.lanes import Keep, Record
 from pacjax._stats.moments import Moments, pool
 from pacjax._stats.refutation import Declaration, Evidence, evidence_of
 from pacjax._stats.summary import Summary, Tilt, merge, singletons, with_skew
 
 
-class PrefixMoments(AbstractOutput):
-    """The mean return and its standard error on the first `sizes` scenarios: (P, *sizes, *players).
+class AbstractOutput(eqx.Module):
+    """What to keep of each tile. It computes in NumPy or in JAX, as its arguments are.
 
-    The standard error is that of independent scenarios.
+    Every array that it makes has the policies as its first axis.
+
+    Attributes:
+        records: what it needs of every step, as a `Keep`.
     """
 
+    records: eqx.AbstractVar[int]
+
+    @property
+    def summary_size(self) -> int | None:
+        """That of one policy's summary, counting a few numbers as 1; `None` if it keeps every scenario."""
+        return 1
+
+    def reads(self, metrics: tuple[str, ...]) -> tuple[str, ...]:
+        """Which of the model's metrics it needs."""
+        return ()
+
+    @abc.abstractmethod
+    def of_tile(
+        self,
+        totals: Totals,
+        records: Record | None,
+        indices: UInt32[Numbers, " N"],
+        positions: Int[Numbers, " P"],
+    ) -> PyTree:
+        """Summarise a tile, given its scenarios' and its policies' places.
+
+        The totals have the axes (P, N). Indices of n and above are padding.
+        """
+
+    @abc.abstractmethod
+    def join(self, parts: PyTree) -> PyTree:
+        """Merge the summaries of consecutive scenarios, which lie along the second axis."""
+
+    @abc.abstractmethod
+    def final(self, whole: PyTree) -> PyTree:
+        """The result, from the summary of all scenarios."""
+
+
+class PrefixMeans(AbstractOutput):
+    """The mean return on the first `sizes` scenarios: (P, *sizes, *players)."""
+
     records: ClassVar[int] = Keep.NOTHING
-    reduces: ClassVar[bool] = True
     sizes: UInt32[Numbers, "*sizes"]
 
     def of_tile(self, totals: Totals, records: None, indices: Array, positions: Array) -> Moments:
+        if module_of(totals) is np:
+            return self._by_running_sums(np.asarray(totals.returns), int(indices[0]))
         size_axes = tuple(range(2, 2 + self.sizes.ndim))
         in_prefix = indices.reshape(-1, *(1,) * self.sizes.ndim) < self.sizes
         return moments_of_tile(jnp.expand_dims(totals.returns, size_axes), in_prefix, indices, None)
 
+    @np.errstate(invalid="ignore")
+    def _by_running_sums(self, returns: Float[np.ndarray, "P N ..."], first: int) -> Moments:
+        """One pass serves every size, and in float64 it is accurate enough."""
+        counts = np.clip(np.asarray(self.sizes, int) - first, 0, returns.shape[1])
+        sums = returns.cumsum(1, dtype=float)[:, counts - 1]
+        counts = np.broadcast_to(counts.reshape(counts.shape + (1,) * (returns.ndim - 2)), sums.shape)
+        return Moments(counts.astype(float), sums / np.maximum(counts, 1), np.zeros_like(sums))
+
     def join(self, parts: Moments) -> Moments:
         return pool(parts, 1)
 
-    def final(self, whole: Moments) -> tuple[Numbers, Array]:
-        return whole.mean, whole.stderr
+    def final(self, whole: Moments) -> Float[Numbers, "..."]:
+        return whole.mean
 
 
 def moments_of_tile(
@@ -47,21 +97,22 @@ def moments_of_tile(
     replicates: int | None,
 ) -> Moments:
     """The moments of the counted samples: (P, ...), or with replicates (P, replicates, ...). `pool` joins them."""
+    xp = module_of(samples)
     count = _aligned(counted, samples).astype(samples.dtype)
     if replicates is not None:
         samples = _by_replicate(samples, indices, replicates)
         count = _by_replicate(count, indices, replicates)
-    moments = pool(Moments(count, samples, jnp.zeros((), samples.dtype)), 1)
-    moments = moments._replace(count=jnp.broadcast_to(moments.count, moments.mean.shape))
+    moments = pool(Moments(count, samples, xp.zeros((), samples.dtype)), 1)
+    moments = moments._replace(count=xp.broadcast_to(moments.count, moments.mean.shape))
     if replicates is None:
         return moments
-    return jax.tree.map(lambda x: jnp.roll(x, (indices[0] % replicates).astype(jnp.int32), 1), moments)
+    return jax.tree.map(lambda x: xp.roll(x, (indices[0] % replicates).astype(np.int32), 1), moments)
 
 
 def _by_replicate(x: Float[Array, "..."], indices: Array, replicates: int) -> Float[Array, "..."]:
     """Consecutive scenarios in rows, filled with zeros. A column is one replicate, from that of the first scenario."""
     padding = [(0, 0), (0, -len(indices) % replicates)] + [(0, 0)] * (x.ndim - 2)
-    return jnp.pad(x, padding).reshape(len(x), -1, replicates, *x.shape[2:])
+    return module_of(x).pad(x, padding).reshape(len(x), -1, replicates, *x.shape[2:])
 
 
 class Drawn(NamedTuple):
@@ -87,7 +138,6 @@ class Segments(AbstractOutput):
     """
 
     records: ClassVar[int] = Keep.NOTHING
-    reduces: ClassVar[bool] = True
     edges: UInt32[Numbers, " edges"]
     reference: Float[Numbers, "n *players"] | None
     tilt: Tilt | None
@@ -104,15 +154,17 @@ class Segments(AbstractOutput):
     def summary_size(self) -> int:
         return 1 + (self.groups or 0) // 2
 
+    @np.errstate(invalid="ignore", over="ignore")
     def of_tile(self, totals: Totals, records: None, indices: Array, positions: Array) -> Drawn:
-        returns = jnp.asarray(totals.returns)
+        xp = module_of(totals)
+        returns = xp.asarray(totals.returns)
         count = self.edges[-1]
         evidence = evidence_of(
-            returns, _aligned(indices < count, returns), self.declared, jnp.asarray(count, returns.dtype)
+            returns, _aligned(indices < count, returns), self.declared, xp.asarray(count, returns.dtype)
         )
         samples = returns
         if self.reference is not None:
-            samples = returns - self.reference[jnp.minimum(indices, len(self.reference) - 1)]
+            samples = returns - self.reference[xp.minimum(indices, len(self.reference) - 1)]
         groups = None
         if self.first_group is not None:
             groups = moments_of_tile(samples, indices < count, indices + self.first_group, self.groups)
@@ -125,16 +177,22 @@ class Segments(AbstractOutput):
         starts = self.edges[:-1]
         stops = self.edges[1:]
 
-        def segment(number: Array) -> Summary:
-            inside = (starts[number] <= indices) & (indices < stops[number])
-            each = singletons(samples, _aligned(inside, samples), tilt)
+        def segment(number: int | Array, among: slice = slice(None)) -> Summary:
+            inside = (starts[number] <= indices[among]) & (indices[among] < stops[number])
+            each = singletons(samples[:, among], _aligned(inside, samples), tilt)
             if self.approximate:
                 each = with_skew(each)
             if self.approximate and self.reference is not None:
-                each = each._replace(floor=returns, ceiling=returns)
+                each = each._replace(floor=returns[:, among], ceiling=returns[:, among])
             return merge(each, 1)
 
         segments = len(starts)
+        if module_of(samples) is np:
+            cuts = np.searchsorted(indices, self.edges).tolist()
+            touched = {number: slice(*cut) for number, cut in enumerate(pairwise(cuts)) if cut[0] < cut[1]}
+            found = [segment(number, among) for number, among in touched.items()]
+            places = np.array(list(touched))
+            return jax.tree.map(lambda *parts: scattered(np.stack(parts), places, segments).swapaxes(0, 1), *found)
         if segments == 1 or not on_cpu():
             return jax.vmap(segment, out_axes=1)(jnp.arange(segments))
         # Most tiles lie within one segment, so only those that a tile touches are visited.
@@ -158,17 +216,25 @@ def _aligned(flags: Bool[Array, "N ..."], returns: Float[Array, "P N ..."]) -> B
 class Everything(AbstractOutput):
     """The totals on `n` scenarios, and their records if wanted, with the last state and memory appended."""
 
-    reduces: ClassVar[bool] = False
     n: int = eqx.field(static=True)
     records: int = eqx.field(static=True)
     metrics: bool = eqx.field(static=True, default=True)
+
+    @property
+    def summary_size(self) -> None:
+        return None
+
+    def reads(self, metrics: tuple[str, ...]) -> tuple[str, ...]:
+        return metrics if self.metrics else ()
 
     def of_tile(self, totals: Totals, records: Record | None, indices: Array, positions: Array) -> PyTree:
         if not self.metrics:
             totals = totals._replace(metrics={})
         if records is not None:
             first = records.state, records.memory
-            state, memory = jax.tree.map(lambda x, y: jnp.concatenate([x[:, :, :1], y], 2), first, records.after)
+            state, memory = jax.tree.map(
+                lambda x, y: module_of(x, y).concatenate([x[:, :, :1], y], 2), first, records.after
+            )
             records = records._replace(state=state, memory=memory, after=None)
         return totals, records
 

@@ -12,13 +12,14 @@ from jaxtyping import Array, Int, PyTree
 
 from pacjax._base import schedule
 from pacjax._base.backend import ceil_div, even_size, on_cpu
-from pacjax._base.checks import Fault, is_traced
+from pacjax._base.checks import Fault, is_traced, module_of
 from pacjax._base.compiling import compiled
 from pacjax._base.functions import replaced
 from pacjax._base.jobs import AbstractJob, Groups, map_range
 from pacjax._objectives.totals import Totals
-from pacjax._simulate.job import AbstractOutput, Simulation
+from pacjax._simulate.job import Simulation
 from pacjax._simulate.lanes import Keep
+from pacjax._simulate.outputs import AbstractOutput
 from pacjax._simulate.tiling import Tiling, tile_policies, untile_policies
 
 Reduce: TypeAlias = Callable[[Totals], PyTree]
@@ -41,9 +42,15 @@ class Table(AbstractOutput):
     """The returns on `n` scenarios, and the totals of some `metrics`, or of all."""
 
     records: ClassVar[int] = Keep.NOTHING
-    reduces: ClassVar[bool] = False
     n: int = eqx.field(static=True)
     metrics: tuple[str, ...] | None = eqx.field(static=True, default=None)
+
+    @property
+    def summary_size(self) -> None:
+        return None
+
+    def reads(self, metrics: tuple[str, ...]) -> tuple[str, ...]:
+        return metrics if self.metrics is None else self.metrics
 
     def of_tile(self, totals: Totals, records: None, indices: Array, positions: Array) -> Totals:
         if self.metrics is None:
@@ -54,7 +61,7 @@ class Table(AbstractOutput):
         return jax.tree.map(lambda x: jax.lax.collapse(x, 1, 3), parts)
 
     def final(self, whole: Totals) -> Totals:
-        return jax.tree.map(lambda x: jnp.moveaxis(x[:, : self.n], 1, -1), whole)
+        return jax.tree.map(lambda x: module_of(x).moveaxis(x[:, : self.n], 1, -1), whole)
 
 
 def over_rows(reduce: Reduce, simulation: Simulation, *, progress: bool) -> PyTree:
@@ -131,12 +138,12 @@ class _Rows(AbstractJob):
         held = Groups.of(policies.size, entries_held() // self.simulation.scenarios.n, streams)
         few, _ = tile_policies(policies, jnp.int32(0), held.size)
         tiling = replaced(self.simulation, policies=few).plan(streams)
-        groups = ceil_div(policies.size, tiling.policies)
-        *_, spans = tiling.shape
-        return _Plan(groups, tiling.policies, dataclasses.replace(tiling, shape=(1, groups, spans)))
+        groups = ceil_div(policies.size, tiling.shape.policies)
+        *_, spans = tiling.counts
+        return _Plan(groups, tiling.shape.policies, dataclasses.replace(tiling, counts=(1, groups, spans)))
 
     def item(self, plan: _Plan, index: Int[Array, ""]) -> tuple[PyTree, list[Fault]]:
-        *_, spans = plan.tiling.shape
+        *_, spans = plan.tiling.counts
         by_span = map_range(lambda span: self.simulation.item(plan.tiling, index * spans + span), spans)
         parts, faults = jax.tree.map(lambda x: jnp.moveaxis(x, 0, 1), by_span)
         output = self.simulation.output

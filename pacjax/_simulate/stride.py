@@ -2,11 +2,13 @@
 
 import dataclasses
 from collections.abc import Callable
+from functools import partial
 from typing import TypeAlias
 
 import equinox as eqx
 import jax
-from jaxtyping import Array, PyTree
+import jax.numpy as jnp
+from jaxtyping import Array, Int, PyTree
 
 from pacjax._base.backend import nbytes, stage
 from pacjax._base.hoisting import halves
@@ -87,8 +89,8 @@ class Stride:
             early = jax.vmap(early, -1, -1)
         return drawn._replace(derived=jax.vmap(early)(drawn.noise))
 
-    def run(self, tile: Tile, sums: Sums, drawn: Drawn) -> tuple[Sums, Record | None]:
-        """Do the rest."""
+    def run(self, tile: Tile, sums: Sums, drawn: Drawn, steps: Int[Array, ""] | None) -> tuple[Sums, Record | None]:
+        """Do the rest of the first so many steps, or of all."""
 
         def step(lanes: Lane, now: Drawn) -> Stepped:
             def in_lane(policy: AbstractPolicy, lane: Lane, own: Drawn) -> Stepped:
@@ -102,14 +104,32 @@ class Stride:
                 lanes = lanes._replace(state=place.state, memory=place.memory)
             return lanes, record
 
-        lanes, records = jax.lax.scan(step, sums.lanes, drawn, unroll=self._unroll(len(drawn.noise.model)))
-        return sums.after(lanes), records
+        unroll = self._unroll(len(drawn.noise.model))
+        if steps is None:
+            lanes, records = jax.lax.scan(step, sums.lanes, drawn, unroll=unroll)
+            return sums.after(lanes), records
+
+        def turn(count: int, number: Int[Array, ""], lanes: Lane) -> Lane:
+            for offset in range(count):
+                lanes, _ = step(lanes, _at(drawn, number * count + offset))
+            return lanes
+
+        turns = steps // unroll
+        lanes = jax.lax.fori_loop(jnp.int32(0), turns, partial(turn, unroll), sums.lanes)
+        if unroll > 1:
+            lanes = jax.lax.fori_loop(turns * unroll, steps, partial(turn, 1), lanes)
+        return sums.after(lanes), None
 
     def _unroll(self, length: int) -> int:
         """A divisor of the block's length if one will do, since left-over steps are compiled too."""
         if not self.unrolls:
             return 1
         return next((steps for steps in _UNROLLS if length % steps == 0), _UNROLLS[0])
+
+
+def _at(drawn: Drawn, step: Int[Array, ""]) -> Drawn:
+    index = step.astype(jnp.uint32)  # An unsigned one needs no wrapping.
+    return jax.tree.map(lambda x: jax.lax.dynamic_index_in_dim(x, index, keepdims=False), drawn)
 
 
 def _flagged(tree: PyTree, flag: bool) -> PyTree:

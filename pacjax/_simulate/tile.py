@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, PyTree, UInt32
+from jaxtyping import Array, Int, PyTree, UInt32
 
 from pacjax._sampling.hashing import Noise
 from pacjax._simulate.lanes import Lane
@@ -21,6 +21,8 @@ class Tile(NamedTuple):
     seeds: UInt32[Array, "... 2"]
     indices: UInt32[Array, "... N"]
     """The scenarios' numbers. Like `seeds`, it has a first axis for the policies unless they all share it."""
+    wanted: int | Int[Array, ""]
+    """How many of the policies count, from the front. The rest only fill the tile."""
 
     @property
     def shares_noise(self) -> bool:
@@ -57,4 +59,4 @@ class Tile(NamedTuple):
             return self._replace(indices=indices)
         own = jnp.minimum(places.policy[:, 0], len(self.policies) - 1)
         seeds = self.seeds[own] if self.seeds.ndim == 2 else self.seeds
-        return Tile(map_batched(lambda x: x[own], self.policies), seeds, indices)
+        return Tile(map_batched(lambda x: x[own], self.policies), seeds, indices, wanted=len(own))

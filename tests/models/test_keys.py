@@ -20,7 +20,7 @@ WALK = pj.Simulator(lambda key: {"x": jax.random.normal(key), "key": key}, walk,
 
 @pytest.mark.slow
 def test_keys_are_common_to_policies_and_independent_across_steps_and_scenarios(monkeypatch):
-    monkeypatch.setattr("pacjax._simulate.tiling._LONG_JOB", 1)
+    monkeypatch.setattr("pacjax._simulate.shapes._LONG_JOB", 1)
     drifts = pj.policies.Function(lambda drift, state: drift, np.array([0.0, 1.0]), batch_ndim=1)
     paths = pj.rollout(WALK, drifts, pj.Scenarios(KEY, 2000, 4))
     still, drifting = np.asarray(paths.rewards)
@@ -34,7 +34,7 @@ def test_keys_are_common_to_policies_and_independent_across_steps_and_scenarios(
 @pytest.mark.slow
 @pytest.mark.parametrize("state", [None, KEY])
 def test_an_unrolled_loop_takes_a_state_that_is_empty_or_a_key(monkeypatch, state):
-    monkeypatch.setattr("pacjax._simulate.tiling._LONG_JOB", 1)
+    monkeypatch.setattr("pacjax._simulate.shapes._LONG_JOB", 1)
     model = pj.Simulator(
         lambda key: state, lambda state, action, key: (state, jax.random.uniform(key)), 1.0, noise="key"
     )

@@ -9,7 +9,9 @@ from reference import assert_agrees, assert_refused, problem, random_policies
 
 import pacjax as pj
 from pacjax._base import progress, schedule
-from pacjax._simulate import tiling
+from pacjax._simulate import shapes, tiling
+from pacjax._simulate.lanes import Keep
+from pacjax._simulate.load import Load, traits_of
 from pacjax._simulate.stragglers import Packing
 from pacjax.policies import Categorical, Deterministic, Function, Softmax, Tabular
 
@@ -142,12 +144,14 @@ def test_float32_sums_stay_accurate_over_a_billion_scenarios(key):
 @pytest.mark.parametrize("n", [1, 1000, 10**5, 2**31 - 1])
 @pytest.mark.parametrize("streams", [0, 2, 64])
 def test_tilings_cover_the_job_in_bounded_memory(policies, n, streams):
-    load = tiling.Load(1, policies, n, 100, 4000, 16_000, 12, 160, True, True, True)
-    plan = tiling.choose(load, streams, lambda size: False)
-    _, groups, spans = plan.shape
-    assert policies <= groups * plan.policies < policies + plan.policies
-    assert n <= spans * plan.tiles * plan.scenarios < min(1.3 * n + 8, 2**32)
-    assert plan.policies * plan.scenarios <= 1.3 * tiling.budget(streams).lanes
+    lane = traits_of(problem().model(), Tabular(random_policies(1)), Keep.NOTHING)._replace(policy_bytes=16_000)
+    load = Load(lane, repetitions=1, policies=policies, n=n, steps=100, common=True)
+    shape = shapes.fitted(load)
+    plan = tiling.cover(load, shape, streams, summary_size=1)
+    _, groups, spans = plan.counts
+    assert policies <= groups * shape.policies < policies + shape.policies
+    assert n <= spans * plan.tiles * shape.scenarios < min(1.3 * n + 8, 2**32)
+    assert shape.strip * shape.scenarios <= 1.3 * shapes.budget().lanes
     assert policies * spans <= 2**22
 
 
@@ -236,7 +240,7 @@ def test_packing_the_last_episodes_changes_no_return(key, monkeypatch, pack, com
     walk = pj.Simulator(lambda u: 0, lambda x, a, u: ((x + a) % 7, u, u < 0.05 * (1 + a)), 0.99)
     policies, results = pj.policies.Tabular(random_policies(5)), []
     for how in Packing.NEVER, pack:
-        monkeypatch.setattr("pacjax._simulate.tiling._packing", lambda *arguments, how=how: how)
+        monkeypatch.setattr("pacjax._simulate.shapes._packing", lambda *arguments, how=how: how)
         jax.clear_caches()
         results.append(
             [pj.returns(model, policies, pj.Scenarios(key, 300, 70, common=common)) for model in (tables, walk)]

@@ -7,7 +7,7 @@ import pytest
 
 import pacjax as pj
 from pacjax._base.hoisting import halves
-from pacjax._simulate import tiling
+from pacjax._simulate import shapes
 from pacjax._simulate.job import Simulation
 from pacjax._simulate.outputs import Everything
 
@@ -46,14 +46,14 @@ def by_hand(levels, demands):
     ],
 )
 def test_strips_and_unrolled_steps_give_the_plain_loops_returns(monkeypatch, count, n, horizon, has_strips):
-    monkeypatch.setattr(tiling, "_LONG_JOB", 1)
+    monkeypatch.setattr(shapes, "_LONG_JOB", 1)
     shop = pj.Simulator(lambda u: (0.0, 0.0), sell, 1.0)
     levels = np.arange(count) % 23.0
     uniforms = np.random.default_rng(0).integers(0, 64, (n, horizon)) / 64
     scenarios = pj.Scenarios.recorded(uniforms)
     plan = Simulation(shop, rules(levels), scenarios, Everything(n=n, records=0)).plan(0)
     if jax.default_backend() == "cpu":
-        assert (plan.is_light, plan.strip is not None) == (True, has_strips)
+        assert (plan.shape.is_light, plan.shape.strip < plan.shape.policies) == (True, has_strips)
 
     totals = pj.returns(shop, rules(levels), scenarios, metrics=True)
     demands = np.floor(10 * uniforms)
@@ -66,7 +66,7 @@ def test_strips_and_unrolled_steps_give_the_plain_loops_returns(monkeypatch, cou
 
 @pytest.mark.slow
 def test_a_fault_in_a_strip_names_its_policy(monkeypatch):
-    monkeypatch.setattr(tiling, "_LONG_JOB", 1)
+    monkeypatch.setattr(shapes, "_LONG_JOB", 1)
     model = pj.Simulator(lambda u: 0, lambda state, action, u: (state, u), num_actions=41)
     actions = pj.policies.Function(lambda action, state: action, np.arange(75), batch_ndim=1)
     with pytest.raises(ValueError, match="Policy 41: It chose an action that is out of range"):
@@ -75,7 +75,7 @@ def test_a_fault_in_a_strip_names_its_policy(monkeypatch):
 
 @pytest.mark.slow
 def test_gradients_pass_through_strips_and_through_the_noise(monkeypatch):
-    monkeypatch.setattr(tiling, "_LONG_JOB", 1)
+    monkeypatch.setattr(shapes, "_LONG_JOB", 1)
     scenarios = pj.Scenarios(KEY, 128, 20)
 
     def value(scale, gains):

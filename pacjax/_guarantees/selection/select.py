@@ -22,7 +22,7 @@ from pacjax._measures.interface import AbstractMeasure, Constraint
 from pacjax._models.capabilities import require_one_reward
 from pacjax._models.interface import AbstractModel, as_model
 from pacjax._sampling.scenarios import Scenarios
-from pacjax._simulate.job import metric_names
+from pacjax._simulate.load import metric_names
 from pacjax._simulate.verbs import Policies
 from pacjax._stats.confidence import AbstractBound
 from pacjax.policies._functions import as_policy

@@ -23,7 +23,7 @@ from pacjax._guarantees import audit
 from pacjax._models.interface import AbstractModel
 from pacjax._objectives.totals import Totals
 from pacjax._sampling.scenarios import Scenarios
-from pacjax._simulate import tiling
+from pacjax._simulate import shapes as tile_shapes
 from pacjax._simulate.job import Simulation, Window
 from pacjax._simulate.lanes import Keep
 from pacjax._simulate.outputs import Everything
@@ -243,7 +243,7 @@ class Track:
 
 def _shapes(policies: int, unit: int, most: int) -> list[Shape]:
     """Tiles for the first rounds, for a long race of many, for a few survivors, and for a long duel."""
-    limits = tiling.budget(1)
+    limits = tile_shapes.budget()
     wide_lanes = min(limits.least_lanes // 2, _MOST_WIDE_LANES)
     members = even_size(policies, max(8, wide_lanes // unit))
     shapes = [Shape(members, unit * max(1, wide_lanes // (members * unit)))]

@@ -1,0 +1,125 @@
+"""The size of a simulation, and of its parts. Work is counted in transitions of a tabular model."""
+
+from functools import partial
+from typing import NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import PyTree
+
+from pacjax._base import jaxprs
+from pacjax._base.backend import nbytes
+from pacjax._base.compiling import compiled
+from pacjax._models.interface import AbstractModel
+from pacjax._simulate.lanes import Keep, Lane, Tick, advance, blank_noise, start
+from pacjax.policies._interface import AbstractPolicy, is_shared, map_batched, split_batched
+
+_OPERATIONS_IN_A_TRANSITION = 64
+
+
+class Traits(NamedTuple):
+    """What one policy on one scenario is like, however many there are of each."""
+
+    step_work: int
+    bind_work: int
+    """For turning one policy into tables."""
+    policy_bytes: int
+    lane_bytes: int
+    record_bytes: int
+    """For one step, if steps are recorded."""
+    draws: int
+    """The words of noise for one step."""
+    metrics: tuple[str, ...]
+    can_end: bool
+    draws_from_tables: bool
+    looks_up: bool
+    """Whether the policies act by table lookups."""
+    least_crowd: int | None
+    """From about how many policies on one scenario the model's form for crowds is faster, if ever."""
+
+
+class Load(NamedTuple):
+    """A whole simulation."""
+
+    lane: Traits
+    repetitions: int
+    policies: int
+    n: int
+    steps: int
+    common: bool
+    """Whether the policies share their noise."""
+
+    @property
+    def lane_work(self) -> int:
+        """For one policy on one scenario."""
+        return self.steps * self.lane.step_work
+
+    @property
+    def work(self) -> int:
+        return self.repetitions * self.policies * (self.n * self.lane_work + self.lane.bind_work)
+
+
+def traits_of(model: AbstractModel, policies: AbstractPolicy, keep: Keep) -> Traits:
+    """They are found by tracing, once for batches of any size."""
+    batch_ndim = len(policies.batch_shape)
+    arrays, rest = split_batched(policies)
+    shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[batch_ndim:], x.dtype), arrays)
+    return _traits(model, shapes, rest, keep)
+
+
+@compiled
+def _traits(model: AbstractModel, shapes: PyTree, rest: PyTree, keep: Keep) -> Traits:
+    blanks = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), shapes)
+    given = eqx.combine(blanks, rest, is_leaf=is_shared)
+    fast = model._specialise(given)
+    policy, lane = first_lane(model, given)
+    arrays, _ = split_batched(policy)
+    if policy.is_lookup:  # It reads thresholds, and not probabilities.
+        arrays = eqx.filter(arrays, eqx.is_inexact_array, inverse=True)
+    looks_up = fast.bind is not None or policy.is_lookup
+    # A policy that computes holds values in between, and more of them if it is large.
+    scratch_bytes = 0 if looks_up else nbytes(arrays) // 16
+
+    step_work = 1
+    record_bytes = 0
+    if keep or not (looks_up and fast.is_lookup):
+        step_work, record_bytes = _step_sizes(model, policy, lane, keep)
+    crowds = [2**power for power in range(14) if fast.for_crowd(2**power) is not None]
+    return Traits(
+        step_work=step_work,
+        bind_work=fast.bind_work,
+        policy_bytes=max(1, nbytes(arrays)),
+        lane_bytes=nbytes(lane) + scratch_bytes,
+        record_bytes=record_bytes,
+        draws=max(1, model.draws + policy.draws),
+        metrics=tuple(sorted(lane.metrics)),
+        can_end=lane.alive is not None,
+        draws_from_tables=fast.draws_from_tables,
+        looks_up=looks_up,
+        least_crowd=min(crowds, default=None),
+    )
+
+
+def _step_sizes(model: AbstractModel, policy: AbstractPolicy, lane: Lane, keep: Keep) -> tuple[int, int]:
+    """The work of a step, and the bytes of its record."""
+    step = partial(advance, model, policy, keep=keep, freeze=False)
+    tick = Tick(jnp.ones((), lane.reward.dtype), due=None)
+    jaxpr, (_, record) = jax.make_jaxpr(step, return_shape=True)(lane, blank_noise(policy.draws, model.draws), tick)
+    return 1 + jaxprs.operations(jaxpr) // _OPERATIONS_IN_A_TRANSITION, nbytes(record)
+
+
+def first_lane(model: AbstractModel, policies: AbstractPolicy) -> tuple[AbstractPolicy, Lane]:
+    """One policy in the form that steps, and its lane."""
+    policy = map_batched(lambda x: x[(0,) * len(policies.batch_shape)], policies)
+    bind = model._specialise(policy).bind
+    if bind is None:
+        policy = policy.prepared()
+    else:
+        policy, _ = bind(policy)
+    return policy, start(model, bind is not None, policy, blank_noise(policy.draws, model.init_draws))
+
+
+def metric_names(model: AbstractModel, policies: AbstractPolicy) -> tuple[str, ...]:
+    """The names of the metrics that the model's steps return, in order."""
+    return traits_of(model, policies, Keep.NOTHING).metrics

@@ -1,0 +1,196 @@
+"""Which shape of tile to compile: a standard one that serves many sizes, or one fitted to a job."""
+
+import dataclasses
+from typing import NamedTuple
+
+from pacjax._base.backend import FUSES_LOOPS, call_work, ceil_div, even_size, on_cpu
+from pacjax._simulate.load import Load
+from pacjax._simulate.stragglers import SHRINK, Packing
+
+BLOCK = 16
+"""The steps whose noise is drawn at once."""
+
+
+class Budget(NamedTuple):
+    """What a tile should be like on one kind of hardware."""
+
+    lanes: int
+    """The wanted number of (policy, scenario) pairs in a tile."""
+    least_lanes: int
+    """Below this, the fixed cost of each array operation outweighs staying in cache."""
+    scenarios: int
+    """The fewest scenarios in a tile, if there are that many: the length of its inner loop."""
+    cache: int
+    """Bytes for a tile's policies, and as many for a block of its noise."""
+    memory: int
+    """Bytes that no one part of a tile may exceed."""
+
+
+CPU = Budget(lanes=2**13, least_lanes=2**11, scenarios=2**8, cache=2**19, memory=2**25)
+ACCELERATOR = Budget(lanes=2**21, least_lanes=2**20, scenarios=2**10, cache=2**25, memory=2**30)
+
+_TOLERANCE = 1.25
+"""How many times the work of a fitted tile a standard one may take, besides a few milliseconds."""
+_NARROW = 16
+_HEAVY_STEP = 8
+_LONG_ENOUGH_TO_PACK = 64
+_LONG_JOB = 2**24
+# Lanes that step together are fastest in a core's first cache, unless each operation on them is a call of its own.
+_STRIP_LANES = 2**10 if FUSES_LOOPS else 2**13
+_STRIP_WIDTH = 2**7 if FUSES_LOOPS else 2**8
+_SMALL_LANE = 64
+_FEW_DRAWS = 8
+_MOST_STRIPS = 32
+
+
+@dataclasses.dataclass(frozen=True)
+class Shape:
+    """A tile of `policies` by `scenarios`, and the tricks that suit it. It is all of a job's size that is compiled."""
+
+    policies: int
+    scenarios: int
+    strip: int
+    """How many of the policies step together. It divides their number, and strips that only pad are skipped."""
+    block: int = BLOCK
+    crowd: bool = False
+    """Whether to step the model's form for many policies on one scenario."""
+    packing: Packing = Packing.NEVER
+    is_light: bool = False
+    """Whether the job is long and its lanes are small, which repays a loop that takes longer to compile."""
+
+
+def budget() -> Budget:
+    return CPU if on_cpu() else ACCELERATOR
+
+
+def reusable(load: Load) -> Shape:
+    """The first standard shape that wastes little on this job, or else one that is fitted to it."""
+    own = fitted(load)
+    slack = call_work() // 4
+    allowed = _TOLERANCE * _work(load, own) + slack
+    if own.crowd and load.work > slack:
+        return own
+    for shape in _standard(load):
+        if _fits_in_memory(load, shape) and _work(load, shape) <= allowed:
+            return _packed(load, shape)
+    return own
+
+
+def fitted(load: Load) -> Shape:
+    """The fastest shape for a job, with next to no padding."""
+    limits = budget()
+    lanes = max(1, min(limits.lanes, limits.memory // _lane_bytes(load)))
+    block = min(BLOCK, load.steps)
+    crowd = even_size(load.policies, min(lanes, 2 * CPU.cache // load.lane.policy_bytes))
+    if load.common and load.lane.least_crowd is not None and crowd >= load.lane.least_crowd:
+        return Shape(crowd, _even_width(load, lanes // crowd), crowd, block, crowd=True)
+    if _is_light(load):
+        return _light(load, block)
+    members = _members(load, lanes, limits)
+    width = _even_width(load, _width(load, lanes, limits, members))
+    return _packed(load, Shape(members, width, members, block))
+
+
+def _standard(load: Load) -> list[Shape]:
+    """Shapes that depend on no size of the job, from the most useful."""
+    limits = budget()
+    in_cache = max(1, limits.cache // load.lane.policy_bytes)
+    if not on_cpu():
+        tiles = [(min(members, in_cache), limits.least_lanes // members) for members in (2**8, 2**3, 1, 2**12)]
+        return [Shape(members, width, members) for members, width in tiles]
+    if _is_light(load):
+        strip = _STRIP_LANES // _STRIP_WIDTH
+        return [Shape(_MOST_STRIPS * strip, _STRIP_WIDTH, strip, is_light=True)]
+
+    together = limits.least_lanes if load.lane.step_work < _HEAVY_STEP else limits.least_lanes // 4
+    shapes = []
+    for width in limits.scenarios, together, min(_NARROW, limits.scenarios):
+        strip = max(1, min(together // width, in_cache))
+        # Strips share a block's noise. Where there is none to share, or steps are recorded, a tile is one strip.
+        has_strips = load.common and not load.lane.record_bytes
+        strips = max(1, min(limits.lanes // width, in_cache) // strip) if has_strips else 1
+        shapes.append(Shape(strips * strip, width, strip))
+    return shapes
+
+
+def _work(load: Load, shape: Shape) -> float:
+    """What a job costs in tiles of this shape, padding included."""
+    tiles_across = ceil_div(load.n, shape.scenarios)
+    groups = ceil_div(load.policies, shape.policies)
+    strips = ceil_div(load.policies, shape.strip)
+    # Each operation has a fixed cost, worth that of some lanes.
+    strip_lanes = shape.strip * shape.scenarios + budget().least_lanes // 16
+    stepping = strips * strip_lanes * load.lane_work
+    noisy_lanes = shape.scenarios * (groups if load.common else groups * shape.policies)
+    drawing = noisy_lanes * shape.block * ceil_div(load.steps, shape.block) * load.lane.draws / 2
+    binding = groups * shape.policies * load.lane.bind_work
+    return load.repetitions * (tiles_across * (stepping + drawing) + binding)
+
+
+def _noise_bytes(load: Load) -> int:
+    """For one scenario and one block of steps."""
+    return 4 * BLOCK * load.lane.draws
+
+
+def _lane_bytes(load: Load) -> int:
+    own_noise = 0 if load.common else _noise_bytes(load)
+    return load.lane.lane_bytes + own_noise + load.steps * load.lane.record_bytes
+
+
+def _fits_in_memory(load: Load, shape: Shape) -> bool:
+    lanes = shape.policies * shape.scenarios * _lane_bytes(load)
+    return max(lanes, shape.scenarios * _noise_bytes(load)) <= budget().memory
+
+
+def _is_light(load: Load) -> bool:
+    """Whether a step is a little arithmetic on a few numbers, and the job long enough to repay tuning for that."""
+    lane = load.lane
+    if not on_cpu() or not load.common or lane.can_end or lane.record_bytes or lane.draws_from_tables:
+        return False
+    is_small = max(lane.lane_bytes, lane.policy_bytes) <= _SMALL_LANE and lane.draws <= _FEW_DRAWS
+    return is_small and load.policies * load.n * load.steps * load.repetitions >= _LONG_JOB
+
+
+def _light(load: Load, block: int) -> Shape:
+    """Such steps wait for memory, so the lanes that step together are few."""
+    strip = even_size(load.policies, _STRIP_LANES // min(load.n, _STRIP_WIDTH))
+    strips = even_size(ceil_div(load.policies, strip), _MOST_STRIPS)
+    width = _even_width(load, _STRIP_LANES // strip)
+    return Shape(strips * strip, width, strip, block, is_light=True)
+
+
+def _members(load: Load, lanes: int, limits: Budget) -> int:
+    """The policies in a tile: as many as stay in cache, or more if the tile would else be too small."""
+    in_cache = min(lanes // min(limits.scenarios, load.n), limits.cache // load.lane.policy_bytes)
+    to_fill = min(min(lanes, limits.least_lanes) // load.n, limits.memory // load.lane.policy_bytes)
+    return even_size(load.policies, max(in_cache, to_fill))
+
+
+def _width(load: Load, lanes: int, limits: Budget, members: int) -> int:
+    """The scenarios in a tile: as many as keep their noise in cache, or more if the tile would else be too small."""
+    wanted = max(limits.cache // _noise_bytes(load), limits.least_lanes // members)
+    return max(1, min(wanted, lanes // members, limits.memory // _noise_bytes(load)))
+
+
+def _even_width(load: Load, most: int) -> int:
+    """A width in whole vectors of eight. If the tiles are few, it is no more than they need."""
+    width = most if load.n > 8 * most else even_size(load.n, most)
+    return 8 * ceil_div(width, 8) if width >= 32 else width
+
+
+def _packed(load: Load, shape: Shape) -> Shape:
+    return dataclasses.replace(shape, packing=_packing(load, shape))
+
+
+def _packing(load: Load, shape: Shape) -> Packing:
+    """Packing compiles the loop a second time, so a job must be long enough to repay that."""
+    lane = load.lane
+    may_end_early = lane.can_end and not lane.record_bytes and load.steps >= _LONG_ENOUGH_TO_PACK
+    enough_work = 2 * call_work() if lane.looks_up else 2**26
+    packed_lanes = shape.policies * shape.scenarios // SHRINK
+    if not may_end_early or load.work < enough_work or packed_lanes < 2 or load.policies < shape.policies // 2:
+        return Packing.NEVER
+    # Lookups lose more from having a table each than they gain from the tighter packing.
+    if not lane.looks_up and shape.policies > 1 and packed_lanes * lane.policy_bytes <= 4 * budget().cache:
+        return Packing.ACROSS
+    return Packing.BY_POLICY if shape.scenarios >= 2 * SHRINK else Packing.NEVER
