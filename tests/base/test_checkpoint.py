@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 import pacjax as pj
-from pacjax._base import progress, tasks
+from pacjax._base import progress
+from pacjax._simulate.relay import Relay
 
 MODEL = pj.domains.river_swim()
 POLICIES = pj.policies.Tabular(np.random.default_rng(0).dirichlet([1, 1], (256, 6)))
@@ -20,14 +21,14 @@ def before_task(monkeypatch):
     for module in "_base.schedule", "_base.tasks", "_simulate.tiling":
         monkeypatch.setattr(f"pacjax.{module}.call_work", lambda: 2**17)
     hooks = []
-    run = tasks.WholeTasks.run
+    run = Relay.run
 
     def hooked(self, number):
         for hook in hooks:
             hook(number)
         run(self, number)
 
-    monkeypatch.setattr(tasks.WholeTasks, "run", hooked)
+    monkeypatch.setattr(Relay, "run", hooked)
     return hooks
 
 
