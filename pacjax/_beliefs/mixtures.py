@@ -108,7 +108,7 @@ class _Programs(NamedTuple):
             right=np.empty((count, _MOST_PIVOTS, width)),
         )
 
-    def entering(self, points: Beliefs, priced: Float[np.ndarray, "D+1 points"]) -> _Entering:
+    def entering(self, points: Beliefs, priced: Float[np.ndarray, "terms points"]) -> _Entering:
         every = np.arange(len(self.scale))
         gains = np.column_stack([self.prices * self.scale, np.ones(len(every))]) @ priced
         gains *= self.shortness

@@ -2,12 +2,14 @@
 
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, UInt32
 
 from pacjax._base.checks import ArrayInput, as_real, owned, within
-from pacjax.policies._interface import AbstractPolicy, Shared
+from pacjax.policies._filters import Filter, PlainFilter, fastest_filter
+from pacjax.policies._interface import AbstractPolicy, Shared, behaves_as
 
 if TYPE_CHECKING:
     from pacjax._models.pomdp import POMDP
@@ -82,28 +84,61 @@ class AlphaVectors(AbstractPolicy):
         return model.sign * products.max(axis=-1)
 
     def init(self, noise: UInt32[Array, " draws"]) -> Belief:
-        return Belief(prior=self.model.value.mdp.initial_probability, last_action=jnp.int32(0))
+        return self._tracking(PlainFilter(self.model.value)).init(noise)
 
     def step(
         self, memory: Belief, observation: Int[Array, ""], noise: UInt32[Array, " draws"]
     ) -> tuple[Int[Array, ""], Belief]:
+        return self._tracking(PlainFilter(self.model.value)).step(memory, observation, noise)
+
+    def prepared(self) -> AbstractPolicy:
+        return self._tracking(fastest_filter(self.model.value)) if behaves_as(self, AlphaVectors) else self
+
+    def _tracking(self, rule: Filter) -> "_Tracking":
         model = self.model.value
-        weights = memory.prior * model.sensor.likelihood(memory.last_action, observation)
+        initial = Shared(model.mdp.initial_probability)
+        return _Tracking(Shared(rule), initial, _comparable(self.vectors), self.actions, model.num_observations)
+
+
+class _Tracking(AbstractPolicy):
+    """`AlphaVectors`, with the work done that is the same at every step."""
+
+    rule: Shared[Filter]
+    initial: Shared[Array]
+    vectors: Float[Array, "*batch K S"]
+    actions: Int[Array, "*batch K"]
+    num_observations: int = eqx.field(static=True)
+
+    @property
+    def batch_shape(self) -> tuple[int, ...]:
+        return self.actions.shape[:-1]
+
+    @property
+    def draws(self) -> int:
+        return 0
+
+    def init(self, noise: UInt32[Array, " draws"]) -> Belief:
+        return Belief(prior=self.initial.value, last_action=jnp.int32(0))
+
+    def step(
+        self, memory: Belief, observation: Int[Array, ""], noise: UInt32[Array, " draws"]
+    ) -> tuple[Int[Array, ""], Belief]:
+        rule = self.rule.value
+        weights = memory.prior * rule.likelihood(memory.last_action, observation)
         total = weights.sum()
         # No state explains "nothing yet", so that leaves the belief as it is.
         belief = jnp.where(total > 0, weights / jnp.where(total > 0, total, 1), memory.prior)
+        seen = jnp.where(total > 0, observation, self.num_observations)
 
-        scores = jnp.matmul(_comparable(self.vectors), belief, precision="highest")
-        action = jnp.where(scores.max() < -1, _NO_ACTION, self.actions[scores.argmax()])
-
-        # The episode goes on, so outcomes that would have ended it did not happen.
-        mdp = model.mdp
-        flow = belief[:, None] * jnp.where(mdp.terminal, 0, mdp.probability)[:, action]
-        prior = jnp.zeros_like(belief).at[mdp.next_state[:, action]].add(flow)
-        return action, Belief(prior, action)
+        scores = jnp.matmul(belief, self.vectors.T, precision="highest")
+        # XLA vectorises these two reductions, and not `argmax`.
+        top = scores.max()
+        best = jnp.where(scores == top, jnp.arange(len(scores), dtype=jnp.float32), len(scores)).min()
+        action = jnp.where(top < -1, _NO_ACTION, self.actions[best.astype(jnp.int32)])
+        return action, Belief(rule.predicted(belief, action, seen), action)
 
 
-def _comparable(vectors: Float[Array, "K S"]) -> Float[Array, "K S"]:
+def _comparable(vectors: Float[Array, "*batch K S"]) -> Float[Array, "*batch K S"]:
     """Finite vectors whose products with a belief rank as the given ones do, and are below -1 where one does not apply.
 
     A product with `-inf` is NaN where the belief is 0, and a second product to find such vectors would double the cost
@@ -113,7 +148,7 @@ def _comparable(vectors: Float[Array, "K S"]) -> Float[Array, "K S"]:
     applies = vectors > -jnp.inf
     finite = jnp.where(applies, vectors, 0)
     floats = jnp.finfo(vectors.dtype)
-    largest = jnp.maximum(jnp.abs(finite).max(), floats.tiny)
+    largest = jnp.maximum(jnp.abs(finite).max((-2, -1), keepdims=True), floats.tiny)
     nearest_power_of_two = jax.lax.reduce_precision(largest, exponent_bits=floats.nexp, mantissa_bits=0)
     return jnp.where(applies, finite / nearest_power_of_two / 4, -2 / floats.tiny)
 
