@@ -1,3 +1,4 @@
+from . import agents as agents
 from . import bounds as bounds
 from . import domains as domains
 from . import inverse_cdf as inverse_cdf
@@ -18,7 +19,9 @@ from ._explore.agents import ContinuousMedianPAC as ContinuousMedianPAC
 from ._explore.agents import MedianPAC as MedianPAC
 from ._explore.agents import RandomWalk as RandomWalk
 from ._explore.agents import RMax as RMax
+from ._explore.comparison import Comparison as Comparison
 from ._explore.explore import explore as explore
+from ._explore.protocol import AbstractAgent as AbstractAgent
 from ._explore.result import Exploration as Exploration
 from ._explore.sigma import bellman_sigma as bellman_sigma
 from ._explore.theory import MedianPACParameters as MedianPACParameters

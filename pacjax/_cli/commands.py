@@ -18,8 +18,8 @@ from pacjax._cli.outputs import Outcome, side_by_side, unused_names, write_all
 from pacjax._cli.scenarios import AMPLE_SIZE, TRAINING_SIZE, USUAL_SIZE, special_scenarios
 from pacjax._cli.user_files import UserFiles, user_files
 from pacjax._exact.value import has_exact_value
-from pacjax._explore.agent import AbstractAgent
 from pacjax._explore.problem import discount_of
+from pacjax._explore.protocol import AbstractAgent
 from pacjax._measures.aim import is_plain_mean
 from pacjax._models.capabilities import tables_of
 from pacjax._models.interface import AbstractModel

@@ -1,10 +1,10 @@
-"""The interface of learning agents: pure functions of an explicit state."""
+"""Agents that act greedily on optimistic values, as pure functions of an explicit state."""
 
 import abc
 import functools
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Self, TypeVar, overload
+from typing import TypeVar, overload
 
 import equinox as eqx
 import jax
@@ -13,15 +13,30 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
 from pacjax._base import archive
-from pacjax._base.checks import ArrayInput, Fault, as_array, as_key, is_traced, raise_faults, real_dtype
+from pacjax._base.checks import (
+    ArrayInput,
+    Fault,
+    as_array,
+    as_key,
+    is_traced,
+    raise_faults,
+    real_dtype,
+    require,
+    to_host,
+)
 from pacjax._base.compiling import compiled
-from pacjax._base.functions import Pure, overrides
+from pacjax._base.functions import overrides
+from pacjax._base.jobs import AbstractStagedJob
 from pacjax._base.splitting import is_ours
 from pacjax._explore import record, transitions
 from pacjax._explore.learner import AbstractSpace, Learner, Sample
 from pacjax._explore.problem import Problem
+from pacjax._explore.protocol import AbstractAgent, word_of
 from pacjax._explore.rule import Rule
+from pacjax._explore.runs import Runs
+from pacjax._explore.sweep import members
 from pacjax._explore.tabular import tabular_space
+from pacjax._explore.trial import Trial
 from pacjax._models.interface import AbstractModel
 from pacjax._objectives.discount import Discount
 from pacjax.policies._indices import is_index
@@ -31,6 +46,8 @@ T = TypeVar("T")
 
 METHODS = "init", "act", "update", "fit", "plan", "backup"
 """What users call on an agent."""
+_PROTOCOL = "init", "act", "update", "start_episode", "end_episode", "policy"
+"""What the general loop of `explore` calls."""
 _NO_ACTION = -1
 
 
@@ -100,7 +117,7 @@ class AgentState(eqx.Module):
         return view(self.learner)
 
 
-class AbstractAgent(eqx.Module):
+class AbstractOptimist(AbstractAgent):
     """An agent that acts greedily on optimistic values. No method changes its arguments.
 
     Every method works under `jit` and `vmap`. Numeric settings may be arrays, which broadcast
@@ -112,12 +129,6 @@ class AbstractAgent(eqx.Module):
 
     @abc.abstractmethod
     def _space(self, rule: Rule, problem: Problem, lanes: int) -> AbstractSpace: ...
-
-    @property
-    def batch_shape(self) -> tuple[int, ...]:
-        """The shape of the sweep."""
-        leaves = jax.tree.leaves(self, _is_function)
-        return np.broadcast_shapes(*(leaf.shape for leaf in leaves if eqx.is_array(leaf)))
 
     def act(self, state: AgentState, observation: PyTree, key: ArrayInput) -> Int[Array, ""]:
         """Choose a greedy action.
@@ -175,6 +186,17 @@ class AbstractAgent(eqx.Module):
             _refuse_bypassed(self, "update", "plan", "backup")
         sample = transitions.read_sample(observation, action, reward, next_observation, terminated)
         return _checked(_update(state.learner, sample, bool(plan)))
+
+    def policy(self, state: AgentState) -> AbstractPolicy:
+        """Give the greedy policy.
+
+        Args:
+            state: from `init`, `update` or `fit`.
+
+        Returns:
+            `state.policy`.
+        """
+        return state.policy
 
     def fit(
         self,
@@ -246,21 +268,28 @@ class AbstractAgent(eqx.Module):
     def _start(self, problem: Problem) -> AgentState:
         if self.batch_shape:
             raise ValueError(f"This agent is a sweep of shape {self.batch_shape}, which only explore can run.")
-        return AgentState(_one_learner(self, problem))
+        return AgentState(_one_learner(self, _discounted(problem)))
 
-    def _in_lanes(self, setting: Int[Array, " L"]) -> Self:
-        """The agent with these members of its flattened sweep, one in each lane."""
-        shape = self.batch_shape
+    def _learners(self, problem: Problem, setting: Int[Array, " L"]) -> Learner:
+        """Fresh learners, each for one member of the flattened sweep."""
+        lanes = members(self, setting)
+        rule = lanes._rule(problem.discount)
+        return Learner.start(rule, lanes._space(rule, problem, len(setting)), len(setting))
 
-        def pick(values: Array) -> Array:
-            if eqx.is_inexact_array(values):  # the agent may have been made before x64 was switched on
-                values = values.astype(real_dtype())
-            return jnp.broadcast_to(values, shape).ravel()[setting] if values.ndim else values
+    def _specialise(self, trial: Trial) -> AbstractStagedJob | None:
+        if trial.problem.num_actions is None:
+            raise TypeError("explore needs num_actions for a model without tables.")
+        if _overridden(self, *_PROTOCOL):
+            return None
+        refuse_overrides(self, "explore", *METHODS)
+        has_table = isinstance(self, AbstractTabularAgent)
+        if trial.mdp is not None and trial.mdp.mask is not None and not has_table:
+            message = "Approximation units do not support masks: state {}, action {} is masked."
+            trial = require(trial, trial.mdp.mask, message)
+        return Runs(replace(trial, problem=_discounted(trial.problem)), self, has_table)
 
-        return jax.tree.map(lambda leaf: pick(leaf) if eqx.is_array(leaf) else leaf, self, is_leaf=_is_function)
 
-
-class AbstractTabularAgent(AbstractAgent):
+class AbstractTabularAgent(AbstractOptimist):
     """An agent whose observations are the integers from 0 up, with a value for each and each action."""
 
     def _space(self, rule: Rule, problem: Problem, lanes: int) -> AbstractSpace:
@@ -306,20 +335,21 @@ class AbstractTabularAgent(AbstractAgent):
         return self._start(Problem.of_sizes(np.int32(0), num_states, num_actions, Discount.of(discount), mask))
 
 
-def learners(agent: AbstractAgent, problem: Problem, setting: Int[Array, " L"]) -> Learner:
-    """Fresh learners, each for one member of the agent's flattened sweep."""
-    members = agent._in_lanes(setting)
-    rule = members._rule(problem.discount)
-    return Learner.start(rule, members._space(rule, problem, len(setting)), len(setting))
+def _discounted(problem: Problem) -> Problem:
+    message = (
+        "Optimistic value iteration needs a discount below 1, even under a time limit, since an agent's values do not "
+        "depend on the time. A model's with_discount gives it one. For Windowed, give it to the model inside."
+    )
+    return require(problem, to_host(problem.discount) < 1, message)
 
 
-def _overridden(agent: AbstractAgent, *methods: str) -> list[str]:
+def _overridden(agent: AbstractOptimist, *methods: str) -> list[str]:
     """Those of these methods that a user's subclass replaces."""
     built_in = next(kind for kind in type(agent).__mro__ if is_ours(kind))
     return [name for name in methods if overrides(agent, built_in, name)]
 
 
-def refuse_overrides(agent: AbstractAgent, caller: str, *methods: str) -> None:
+def refuse_overrides(agent: AbstractOptimist, caller: str, *methods: str) -> None:
     """Raise if a user's subclass replaces a method that `caller` would ignore."""
     ignored = " and ".join(_overridden(agent, *methods))
     if ignored:
@@ -329,15 +359,10 @@ def refuse_overrides(agent: AbstractAgent, caller: str, *methods: str) -> None:
         )
 
 
-def _refuse_bypassed(agent: AbstractAgent, caller: str, *methods: str) -> None:
+def _refuse_bypassed(agent: AbstractOptimist, caller: str, *methods: str) -> None:
     """The method `caller` does the work of `methods` without calling them. A subclass that replaces it knows that."""
     if not _overridden(agent, caller):
         refuse_overrides(agent, caller, *methods)
-
-
-def _is_function(node: object) -> bool:
-    """The arrays of a distance are no settings to sweep."""
-    return isinstance(node, Pure)
 
 
 def _stacked(observations: PyTree) -> PyTree:
@@ -377,8 +402,8 @@ def _with_lane(tree: PyTree) -> PyTree:
 
 
 @compiled
-def _one_learner(agent: AbstractAgent, problem: Problem) -> Learner:
-    return learners(agent, problem, jnp.zeros(1, jnp.int32))
+def _one_learner(agent: AbstractOptimist, problem: Problem) -> Learner:
+    return agent._learners(problem, jnp.zeros(1, jnp.int32))
 
 
 @_on_learner()
@@ -391,7 +416,7 @@ def _observation_faults(learner: Learner, observation: PyTree) -> list[Fault]:
 @_on_learner()
 def _act(learner: Learner, observation: PyTree, key: PRNGKeyArray) -> Int[Array, ""]:
     is_faulty = jnp.stack([fault.found for fault in _observation_faults(learner, observation)]).any()
-    action = learner.choose(_with_lane(observation), jax.random.bits(key, (1,), jnp.uint32))[0]
+    action = learner.choose(_with_lane(observation), word_of(key))[0]
     return jnp.where(is_faulty, _NO_ACTION, action)
 
 

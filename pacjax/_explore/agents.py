@@ -10,7 +10,7 @@ from jaxtyping import Array, ArrayLike, Float, Int, PyTree
 
 from pacjax._base.checks import ArrayInput, as_array, as_count, as_real, as_switch, is_traced, real_dtype, require
 from pacjax._base.functions import Pure
-from pacjax._explore.agent import METHODS, AbstractAgent, AbstractTabularAgent, AgentState, refuse_overrides
+from pacjax._explore.agent import METHODS, AbstractOptimist, AbstractTabularAgent, AgentState, refuse_overrides
 from pacjax._explore.problem import Problem
 from pacjax._explore.rule import Rule
 from pacjax._explore.units import Centres, Units
@@ -210,7 +210,7 @@ class RandomWalk(AbstractTabularAgent):
         )
 
 
-class ContinuousMedianPAC(AbstractAgent):
+class ContinuousMedianPAC(AbstractOptimist):
     """Median-PAC over approximation units, for any states and a finite set of actions.
 
     A sample founds a unit if none is within `radius`, and joins every unit that is. A unit's value

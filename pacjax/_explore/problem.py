@@ -5,11 +5,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
-from pacjax._base.checks import ArrayInput, as_count, namespace, owned, require
-from pacjax._base.compiling import compiled
+from pacjax._base.checks import ArrayInput, as_count, module_of, owned, require, to_device
 from pacjax._base.functions import as_parameters
+from pacjax._base.host import hosted
 from pacjax._models.built_in import AbstractWrapper
-from pacjax._models.capabilities import tables_of
+from pacjax._models.capabilities import bounds_of, tables_of
 from pacjax._models.interface import AbstractModel, as_model
 from pacjax._models.mdp import MDP
 from pacjax._models.tables import as_flags
@@ -23,30 +23,40 @@ _MOST_ACTIONS = 2**16
 
 
 class Problem(eqx.Module):
-    """The sizes and the discount. A time limit is no part of it: an agent learns the values of endless episodes.
+    """The sizes and the discount.
 
     Attributes:
         example: one observation, to show their shapes and types.
         mask: the actions that exist in each state, if observations are the integers from 0 up.
         successors: where each row can lead, with S for the end of an episode, if that is known.
+        num_actions: `None` unless actions are known to be the integers from 0 up.
+        horizon: with a discount of 1, the steps that a return counts.
     """
 
     discount: Float[Array, ""]
     example: PyTree
     mask: Bool[Array, "S A"] | None
     successors: Int[Array, "S A B"] | None
-    num_actions: int = eqx.field(static=True)
+    num_actions: int | None = eqx.field(static=True)
+    horizon: int | None = eqx.field(static=True, default=None)
+
+    @property
+    def num_states(self) -> int | None:
+        return None if self.mask is None else len(self.mask)
 
     @classmethod
     def of_sizes(
         cls, example: PyTree, num_states: object, num_actions: object, discount: Discount, mask: ArrayInput = None
     ) -> "Problem":
-        """From a user's sizes. `num_states` is `None` if observations are not numbered."""
-        actions = as_count("num_actions", num_actions, most=_MOST_ACTIONS)
+        """From a user's sizes. Either is `None` if observations, or actions, are not numbered."""
+        if num_actions is None and num_states is not None:
+            raise TypeError("explore needs num_actions beside num_states, for a model that does not tell it.")
+        actions = None if num_actions is None else as_count("num_actions", num_actions, most=_MOST_ACTIONS)
+        has_table = num_states is not None and actions is not None
         return cls(
-            discount=_below_one(discount),
+            discount=discount.value,
             example=as_parameters(example, "The observation"),
-            mask=None if num_states is None else _as_mask(mask, as_count("num_states", num_states), actions),
+            mask=_as_mask(mask, as_count("num_states", num_states), actions) if has_table else None,
             successors=None,
             num_actions=actions,
         )
@@ -66,10 +76,10 @@ class Problem(eqx.Module):
             observations = tables.sensor.num_observations + tables.sensor.blind_start
             return cls.of_sizes(np.int32(0), observations, mdp.num_actions, discount)
         return cls(
-            discount=_below_one(discount),
-            example=jnp.int32(0),
-            mask=mdp.available,
-            successors=_successors(mdp),
+            discount=discount.value,
+            example=to_device(np.int32(0)),
+            mask=to_device(np.ones(mdp.successor.shape[:2], bool)) if mdp.mask is None else mdp.mask,
+            successors=to_device(_successors(mdp)),
             num_actions=as_count("The number of actions", mdp.num_actions, most=_MOST_ACTIONS),
         )
 
@@ -87,12 +97,21 @@ def discount_of(model: AbstractModel) -> Discount:
     )
 
 
-def _below_one(discount: Discount) -> Float[Array, ""]:
-    message = (
-        "Optimistic value iteration needs a discount below 1, even under a time limit, since an agent's values do not "
-        "depend on the time. A model's with_discount gives it one. For Windowed, give it to the model inside."
-    )
-    return require(discount.value, namespace(discount.value).less(discount.value, 1), message)
+def reward_range_of(model: AbstractModel) -> tuple[Float[Array, ""], Float[Array, ""]] | None:
+    """Bounds on what an agent is paid in a step, or on its mean if that is unbounded."""
+    declared = bounds_of(model)
+    tables = model.tables()
+    if declared is not None and declared.reward_range is not None:
+        ends = declared.reward_range
+    elif tables is not None:
+        mdp = tables.dynamics
+        low, high = tables.outcome_ranges()
+        possible = ((mdp.probability > 0) & mdp.available[..., None])[..., None]
+        ends = jnp.stack([jnp.where(possible, low, jnp.inf).min(), jnp.where(possible, high, -jnp.inf).max()])
+    else:
+        return None
+    paid = model.sign * ends
+    return paid.min(), paid.max()
 
 
 def _as_mask(mask: ArrayInput, states: int, actions: int) -> Bool[Array, "S A"]:
@@ -102,9 +121,9 @@ def _as_mask(mask: ArrayInput, states: int, actions: int) -> Bool[Array, "S A"]:
     return owned(require(flags, flags.any(-1), "State {} has no available action."))
 
 
-@compiled
+@hosted
 def _successors(mdp: MDP) -> Int[Array, "S A B"] | None:
     # Lists as long as a few very wide rows would take more memory than the samples that they replace.
     if mdp.max_width > mdp.probability.shape[-1]:
         return None
-    return jnp.where(mdp.terminal, mdp.num_states, mdp.next_state)
+    return module_of(mdp).where(mdp.terminal, np.int32(mdp.num_states), mdp.next_state)

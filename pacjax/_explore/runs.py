@@ -1,4 +1,4 @@
-"""Many runs of an agent on a model, as a job.
+"""Many runs of an optimistic agent on a model, as a job: its fast path.
 
 Runs advance at their own pace. Each round, the lanes that can act take some turns, and then the
 lanes whose values are stale take some sweeps. No lane waits for another's value iteration to end,
@@ -6,26 +6,23 @@ and the order of events within a lane is that of Algorithm 1.
 """
 
 import dataclasses
-import math
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int, PyTree
+from jaxtyping import Array, Bool, Float, Int
 
-from pacjax._base.backend import ceil_div, even_size, nbytes, on_cpu, stage
-from pacjax._base.checks import Fault, find, real_dtype
-from pacjax._base.jobs import AbstractStagedJob
-from pacjax._exact.value import MAX_ITERATIONS, start_values, unconverged
-from pacjax._explore.agent import AbstractAgent, AbstractTabularAgent, learners
+from pacjax._base.backend import ceil_div, nbytes, on_cpu, stage
+from pacjax._base.checks import Fault
 from pacjax._explore.learner import Learner, faults_of
-from pacjax._explore.problem import Problem
 from pacjax._explore.tabular import even_ties
-from pacjax._explore.walk import Episodes, Scores, Walk, Walker
-from pacjax._models.mdp import MDP
-from pacjax.policies._interface import AbstractPolicy, is_shared
+from pacjax._explore.trial import AbstractRuns, Greedy, Outcome, Trial
+from pacjax._explore.walk import Walk, Walker
+
+if TYPE_CHECKING:
+    from pacjax._explore.agent import AbstractOptimist
 
 T = TypeVar("T")
 
@@ -51,13 +48,6 @@ class Lanes(NamedTuple):
     walk: Walk
 
 
-class Greedy(NamedTuple):
-    """The exact values of greedy policies, and whether each converged."""
-
-    value: Float[Array, "... L"]
-    converged: Bool[Array, "... L"]
-
-
 class Stage(NamedTuple):
     """A group's state, when its work pauses."""
 
@@ -68,68 +58,41 @@ class Stage(NamedTuple):
     """For an MDP, with a row for each checkpoint."""
 
 
-class Outcome(NamedTuple):
-    """What runs leave behind. The first axes run over them."""
-
-    scores: Scores
-    """Of each episode, for one agent."""
-    greedy_value: Float[Array, "... checkpoints"] | None
-    q: Float[Array, "..."]
-    unit_policy: AbstractPolicy | None
-
-
-class Runs(AbstractStagedJob):
-    """`runs` runs for each member of the agent's sweep.
+class Runs(AbstractRuns):
+    """A trial's runs.
 
     Attributes:
-        mdp: the model's tables, if it is an MDP.
-        checkpoints: the episodes after which to compute the greedy policy's value.
-        delay: how many further ticks pass between updates of the values.
+        has_table: whether the agent's policy follows from its table of values.
     """
 
-    episodes: Episodes
-    agent: AbstractAgent
-    problem: Problem
-    mdp: MDP | None
-    runs: int = eqx.field(static=True)
-    checkpoints: tuple[int, ...] = eqx.field(static=True)
-    delay: int = eqx.field(static=True)
+    trial: Trial
+    agent: "AbstractOptimist"
+    has_table: bool = eqx.field(static=True)
 
     @property
-    def _total_runs(self) -> int:
-        return self.runs * math.prod(self.agent.batch_shape)
-
-    @property
-    def work(self) -> int:
-        transitions_in_a_turn = 256
-        turns = self.episodes.count * self.episodes.length * self.episodes.agents
-        return transitions_in_a_turn * turns * self._total_runs
+    def batch_shape(self) -> tuple[int, ...]:
+        return self.agent.batch_shape
 
     def plan(self, streams: int) -> Plan:
-        learner = eqx.filter_eval_shape(lambda: learners(self.agent, self.problem, jnp.zeros(1, jnp.int32)))
-        if on_cpu():
-            lanes = _lanes_on_cpu(self._total_runs, nbytes(learner), max(1, streams))
-        else:
-            lanes = even_size(self._total_runs, 2**31 // nbytes(learner))
+        learner = eqx.filter_eval_shape(lambda: self.agent._learners(self.trial.problem, jnp.zeros(1, jnp.int32)))
+        lanes = self.lanes_for(nbytes(learner), streams)
         turns = _SWEEPS * learner.space.sweep_work // (4 * _TURN_WORK)
-        return Plan(items=ceil_div(self._total_runs, lanes), lanes=lanes, turns=min(max(2, turns), 256))
-
-    def _numbers(self, plan: Plan, index: Int[Array, ""]) -> Int[Array, " L"]:
-        """Each lane's number, `setting * runs + run`. Lanes to spare repeat the last."""
-        return jnp.minimum(index * plan.lanes + jnp.arange(plan.lanes), self._total_runs - 1)
+        return Plan(items=ceil_div(self.total_runs, lanes), lanes=lanes, turns=min(max(2, turns), 256))
 
     def begin(self, plan: Plan, index: Int[Array, ""]) -> Stage:
-        setting, run = jnp.divmod(self._numbers(plan, index), self.runs)
-        lanes = Lanes(learners(self.agent, self.problem, setting), Walker.of_runs(self.episodes, run).start())
-        greedy = None if self.mdp is None else _blank_greedy(len(self.checkpoints), plan.lanes)
+        trial = self.trial
+        setting, run = self.numbers(plan, index)
+        lanes = Lanes(self.agent._learners(trial.problem, setting), Walker.of_runs(trial.episodes, run).start())
+        greedy = None if trial.mdp is None else Greedy.blank(len(trial.checkpoints), plan.lanes)
         return Stage(lanes, reached=jnp.zeros((), jnp.int32), greedy=greedy)
 
     def advance(self, plan: Plan, index: Int[Array, ""], state: Stage, rounds: Int[Array, ""]) -> Stage:
-        walker = Walker.of_runs(self.episodes, self._numbers(plan, index) % self.runs)
+        _, run = self.numbers(plan, index)
+        walker = Walker.of_runs(self.trial.episodes, run)
 
         def unfinished(carry: tuple[Stage, Array]) -> Bool[Array, ""]:
             state, rounds_left = carry
-            return (rounds_left > 0) & (state.reached < len(self.checkpoints))
+            return (rounds_left > 0) & (state.reached < len(self.trial.checkpoints))
 
         def go_on(carry: tuple[Stage, Array]) -> tuple[Stage, Array]:
             return self._toward_checkpoint(plan, walker, *carry)
@@ -143,8 +106,8 @@ class Runs(AbstractStagedJob):
         """Run until every lane is at the next checkpoint, or the rounds are spent. Also gives the rounds left."""
         leg = _Leg(
             walker=walker,
-            last_episode=jnp.array(self.checkpoints, jnp.int32)[state.reached],
-            turns_between_plans=self.episodes.agents * (self.delay + 1),
+            last_episode=jnp.array(self.trial.checkpoints, jnp.int32)[state.reached],
+            turns_between_plans=self.trial.episodes.agents * (self.trial.delay + 1),
             turns_in_a_round=plan.turns,
         )
         lanes, spent = _repeat(leg.one_round, leg.is_busy, state.lanes, most=rounds)
@@ -152,25 +115,24 @@ class Runs(AbstractStagedJob):
         greedy = state.greedy
         if greedy is not None:
             # Short of the checkpoint its row gets a blank, which a later call replaces.
-            row = jax.lax.cond(arrived, lambda: self._greedy(lanes.learner), lambda: _blank_greedy(plan.lanes))
-            greedy = jax.tree.map(lambda table, new: table.at[state.reached].set(new), greedy, row)
+            row = jax.lax.cond(arrived, lambda: self._greedy(lanes.learner), lambda: Greedy.blank(plan.lanes))
+            greedy = greedy.with_row(state.reached, row)
         # The exact values count as a round, so that many checkpoints in a row cannot hold off a pause.
         return Stage(lanes, state.reached + arrived.astype(jnp.int32), greedy), rounds - spent - 1
 
     def _greedy(self, learner: Learner) -> Greedy:
-        assert self.mdp is not None
+        assert self.trial.mdp is not None
 
         def values_in(state: Int[Array, ""]) -> Float[Array, "L A"]:
             return learner.space.action_values(learner, jnp.full(learner.stale.shape, state)).T
 
-        q = jax.vmap(values_in, out_axes=1)(jnp.arange(self.mdp.num_states, dtype=jnp.int32))
-        value, converged = start_values(self.mdp, self.episodes.objective, even_ties(q), MAX_ITERATIONS)
-        return Greedy(value, jnp.asarray(converged))
+        q = jax.vmap(values_in, out_axes=1)(jnp.arange(self.trial.mdp.num_states, dtype=jnp.int32))
+        return self.trial.greedy(even_ties(q))
 
     def share_done(self, state: Stage) -> Float[Array, ""]:
-        episodes = state.lanes.walk.episode.min() / self.episodes.count
+        episodes = state.lanes.walk.episode.min() / self.trial.episodes.count
         # The last episode may be over while sweeps and exact values remain.
-        return jnp.where(state.reached < len(self.checkpoints), 0.999 * episodes, 1)
+        return jnp.where(state.reached < len(self.trial.checkpoints), 0.999 * episodes, 1)
 
     def end(self, plan: Plan, state: Stage) -> tuple[Outcome, list[Fault]]:
         learner, walk = state.lanes
@@ -178,27 +140,14 @@ class Runs(AbstractStagedJob):
         greedy_value = None
         if state.greedy is not None:
             greedy_value = state.greedy.value.T
-            faults.append(find(~state.greedy.converged.all(), unconverged(MAX_ITERATIONS)))
+            faults.append(state.greedy.fault())
         outcome = Outcome(
-            scores=Scores(*(table.T / self.episodes.agents for table in walk.scores)),
+            scores=self.trial.scores(walk.scores),
             greedy_value=greedy_value,
             q=learner.space.table(learner.q),
-            # A table's policy follows from its values.
-            unit_policy=None if isinstance(self.agent, AbstractTabularAgent) else learner.space.greedy(learner),
+            policy=None if self.has_table else learner.space.greedy(learner),
         )
         return outcome, faults
-
-    def finish(self, plan: Plan, items: PyTree) -> tuple[Outcome, list[Fault]]:
-        outcomes, faults = items
-
-        def by_run(node: PyTree) -> PyTree:
-            """From the axes (item, lane) to (*sweep, run). What lanes share is the same in every item."""
-            if is_shared(node):
-                return jax.tree.map(lambda x: x[0], node)
-            in_order = jax.lax.collapse(node, 0, 2)[: self._total_runs]
-            return in_order.reshape(*self.agent.batch_shape, self.runs, *node.shape[2:])
-
-        return jax.tree.map(by_run, outcomes, is_leaf=is_shared), [fault.first(0) for fault in faults]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -258,18 +207,3 @@ def _repeat(
         return jax.lax.fori_loop(0, stride, lambda _, value: body(value), value), count + stride
 
     return jax.lax.while_loop(goes_on, apply, (first, jnp.int32(0)))
-
-
-def _blank_greedy(*shape: int) -> Greedy:
-    return Greedy(value=jnp.zeros(shape, real_dtype()), converged=jnp.ones(shape, bool))
-
-
-def _lanes_on_cpu(runs: int, bytes_a_lane: int, streams: int) -> int:
-    """Enough lanes to fill vectors, few enough to stay in the cache, and as many groups for every stream."""
-    in_cache = min(max(32, 2**20 // bytes_a_lane), 256)
-    in_memory = max(1, 2**28 // bytes_a_lane)
-    groups = ceil_div(runs, min(in_cache, in_memory))
-    groups = min(runs, streams * ceil_div(groups, streams))
-    lanes = ceil_div(runs, groups)
-    vector = 8
-    return lanes if lanes < vector else vector * ceil_div(lanes, vector)

@@ -301,7 +301,7 @@ def test_a_changed_distance_is_seen_and_an_equal_one_compiles_nothing(key, compi
     assert units_founded() > 1
 
 
-@pytest.mark.parametrize("method", ["init", "act", "update", "fit", "plan", "backup"])
+@pytest.mark.parametrize("method", ["fit", "plan", "backup"])
 def test_an_override_is_refused_by_name(key, method):
     mine = type("Mine", (pj.RMax,), {method: lambda self, *arguments: 0})
     with pytest.raises(TypeError, match=f"Mine overrides {method}, which explore would ignore"):

@@ -1,6 +1,7 @@
 """The records of all results."""
 
 from pacjax._exact.solve import Solution
+from pacjax._explore.comparison import Comparison
 from pacjax._explore.result import Exploration
 from pacjax._guarantees.curve import ErrorCurve
 from pacjax._guarantees.identify import Identification
@@ -32,7 +33,13 @@ KINDS = (
         "exploration",
         Exploration,
         "returns steps cost greedy_value q unit_policy optimal_value checkpoints "
-        "optimal_return episode_length time_limit quantity",
-        absent={"optimal_return": None, "episode_length": None, "time_limit": None, "quantity": None},
+        "optimal_return episode_length time_limit quantity regret mistakes epsilon regret_is_sampled settings state",
+        attributes={"unit_policy": "last_policy"},
+        absent={
+            **dict.fromkeys(("optimal_return", "episode_length", "time_limit", "quantity")),
+            **dict.fromkeys(("regret", "mistakes", "epsilon", "settings", "state")),
+            "regret_is_sampled": False,
+        },
     ),
+    direct("comparison", Comparison, "agents results"),
 )

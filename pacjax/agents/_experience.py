@@ -1,0 +1,57 @@
+"""The counts that model-based agents keep, and planning over an episode's steps."""
+
+from collections.abc import Callable
+from typing import NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+from pacjax._base.checks import ArrayInput
+
+
+class Experience(NamedTuple):
+    """What followed each state and action. Only the successors that were seen are listed, so a sweep is short."""
+
+    successors: Int[Array, "B S A"]
+    """In the order in which they were first seen. S stands for the end of an episode."""
+    counts: Int[Array, "B S A"]
+    mean_reward: Float[Array, "S A"]
+    scatter: Float[Array, "S A"]
+    """The sum of the rewards' squared distances from their mean."""
+
+    @classmethod
+    def empty(cls, num_states: int, num_actions: int, branching: int | None) -> Self:
+        """With room for `branching` successors of each state and action, or for all."""
+        lists = jnp.zeros((branching or num_states + 1, num_states, num_actions), jnp.int32)
+        return cls(lists, lists, jnp.zeros(lists.shape[1:]), jnp.zeros(lists.shape[1:]))
+
+    def added(
+        self, state: ArrayInput, action: ArrayInput, reward: ArrayInput, next_state: ArrayInput, terminated: ArrayInput
+    ) -> Self:
+        successor = jnp.where(terminated, len(self.mean_reward), next_state).astype(jnp.int32)
+        counts = self.counts[:, state, action]
+        place = jnp.argmax((self.successors[:, state, action] == successor) | (counts == 0))
+        visits = counts.sum() + 1
+        surprise = reward - self.mean_reward[state, action]
+        return self._replace(
+            successors=self.successors.at[place, state, action].set(successor),
+            counts=self.counts.at[place, state, action].add(1),
+            mean_reward=self.mean_reward.at[state, action].add(surprise / visits),
+            scatter=self.scatter.at[state, action].add(surprise**2 * (1 - 1 / visits)),
+        )
+
+
+Backup = Callable[[Float[Array, "B S A"], Int[Array, ""]], Float[Array, "S A"]]
+"""From the value of each listed successor, and the step, to the values of the actions."""
+
+
+def plan(successors: Int[Array, "B S A"], backup: Backup, most: Float[Array, " H"]) -> Float[Array, "H S A"]:
+    """Backward induction, in which a state is worth at most `most` at each step."""
+
+    def back(later: Float[Array, " S"], step: Int[Array, ""]) -> tuple[Array, Array]:
+        q = backup(jnp.append(later, 0)[successors], step)
+        return jnp.minimum(q.max(-1), most[step]), q
+
+    _, q = jax.lax.scan(back, jnp.zeros(successors.shape[1]), jnp.arange(len(most)), reverse=True)
+    return q

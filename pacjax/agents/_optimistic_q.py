@@ -1,0 +1,105 @@
+"""Optimistic Q-learning."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+from pacjax._base.checks import ArrayInput
+from pacjax._explore.protocol import AbstractAgent
+from pacjax.agents._common import as_pair, as_size, available, check_alone, draw, greedy, reward_ends, value_bounds
+
+
+class OptimisticState(NamedTuple):
+    q: Float[Array, "H S A"]
+    """`-inf` for masked actions."""
+    visits: Int[Array, "H S A"]
+    step: Int[Array, ""]
+    discount: Float[Array, ""]
+    most: Float[Array, " H"]
+    """The most that an episode can pay from each step on."""
+    span: Float[Array, " H"]
+    """The same, less the least."""
+
+
+class OptimisticQLearning(AbstractAgent):
+    """Q-learning with a Hoeffding bonus, after Jin, Allen-Zhu, Bubeck and Jordan, *Is Q-learning Provably Efficient?*
+
+    It keeps values for each of an episode's H steps, which start at the most that the rest could pay. At the n-th visit
+    a value moves by the share `(H + 1) / (H + n)` toward `r + discount * V(s') + bonus * span / sqrt(n)`, where `span`
+    is the range of what the rest could pay. The paper's regret of order √T needs a `bonus` of order `sqrt(H log T)`.
+    The default is far smaller, which learns sooner and has no guarantee.
+
+    Args:
+        bonus: the size of the bonus. An array is a sweep for `explore`.
+        reward_range: `(low, high)` for a reward; by default the model's.
+
+    Attributes:
+        bonus: as given.
+        reward_range: as given.
+
+    Raises:
+        ValueError: if `bonus` is negative.
+
+    Example:
+        >>> agent = pj.agents.OptimisticQLearning(bonus=0.25)
+        >>> state = agent.init(1, 2, 1.0, episode_length=1, reward_range=(0, 1))
+        >>> print(agent.update(state, 0, 1, 0.5, 0).q)
+        [[[1.   0.75]]]
+    """
+
+    bonus: Float[Array, "..."]
+    reward_range: tuple[Array, Array] | None
+
+    def __init__(self, bonus: ArrayInput = 0.05, *, reward_range: ArrayInput = None) -> None:
+        self.bonus = as_size("bonus", bonus)
+        self.reward_range = as_pair(reward_range)
+
+    def init(
+        self,
+        num_states: int,
+        num_actions: int,
+        discount: ArrayInput,
+        *,
+        episode_length: int,
+        reward_range: ArrayInput = None,
+        mask: ArrayInput = None,
+        agents: int = 1,
+        **facts: object,
+    ) -> OptimisticState:
+        check_alone(self, agents)
+        exists = available(self, num_states, num_actions, mask)
+        least, most = value_bounds(reward_ends(self, self.reward_range, reward_range), discount, episode_length)
+        q = jnp.where(exists[None], most[:, None, None], -jnp.inf)
+        visits = jnp.zeros(q.shape, jnp.int32)
+        return OptimisticState(q, visits, jnp.int32(0), jnp.asarray(discount, float), most, span=most - least)
+
+    def start_episode(self, state: OptimisticState, key: PRNGKeyArray) -> OptimisticState:
+        return state._replace(step=jnp.int32(0))
+
+    def act(self, state: OptimisticState, observation: ArrayInput, key: PRNGKeyArray) -> Int[Array, ""]:
+        return draw(greedy(state.q[state.step, observation]), key)
+
+    def update(
+        self,
+        state: OptimisticState,
+        observation: ArrayInput,
+        action: ArrayInput,
+        reward: ArrayInput,
+        next_observation: ArrayInput,
+        terminated: ArrayInput = False,
+    ) -> OptimisticState:
+        horizon = len(state.q)
+        cell = state.step, observation, action
+        after = state.step + 1
+        visits = state.visits[cell] + 1
+
+        later = jnp.minimum(state.q[after, next_observation].max(), state.most[after])
+        later = jnp.where(terminated | (after == horizon), 0, later)
+        target = reward + state.discount * later + self.bonus * state.span[state.step] / jnp.sqrt(visits)
+        rate = (horizon + 1) / (horizon + visits)
+        value = (1 - rate) * state.q[cell] + rate * target
+        return state._replace(q=state.q.at[cell].set(value), visits=state.visits.at[cell].set(visits), step=after)
+
+    def policy(self, state: OptimisticState) -> Float[Array, "H S A"]:
+        return greedy(state.q)

@@ -1,0 +1,49 @@
+"""Draw a model's transitions from their Dirichlet posterior, in time that grows with S and not with its square."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+
+from pacjax.agents._experience import Experience
+
+_ATOMS = 6
+"""Stopping there leaves every mean exact, and adds at most 3^-5 = 0.4% to a variance."""
+
+
+def draw_transitions(seen: Experience, key: PRNGKeyArray) -> tuple[Int[Array, "K S A"], Float[Array, "K S A"]]:
+    """Successors and their probabilities. The prior has weight 1, spread evenly over the states and the end.
+
+    The posterior is a mixture of the successors that were seen and of a draw from the prior, with gamma weights. That
+    draw is a stick broken at uniform points, with each piece given to a random place.
+    """
+    weight_key, stick_key, place_key = jax.random.split(key, 3)
+    _, states, actions = seen.counts.shape
+    weights = gamma(weight_key, jnp.concatenate([seen.counts, jnp.ones((1, states, actions), jnp.int32)]))
+
+    pieces = []
+    left = weights[-1]
+    for share in jax.random.uniform(stick_key, (_ATOMS - 1, states, actions)):
+        pieces.append(left * share)
+        left = left * (1 - share)
+    places = (jax.random.uniform(place_key, (_ATOMS, states, actions)) * (states + 1)).astype(jnp.int32)
+
+    all_weights = jnp.concatenate([weights[:-1], jnp.stack([*pieces, left])])
+    return jnp.concatenate([seen.successors, places]), all_weights / weights.sum(0, keepdims=True)
+
+
+def gamma(key: PRNGKeyArray, shapes: Int[Array, "*cells"]) -> Float[Array, "*cells"]:
+    """Exact draws for whole shapes, by Marsaglia and Tsang's method. `jax.random.gamma` would take each in turn."""
+    d = jnp.maximum(shapes, 1) - 1 / 3
+
+    def again(carry: tuple[Array, Array, Bool[Array, "*cells"]]) -> tuple[Array, Array, Array]:
+        key, draws, is_missing = carry
+        key, normal_key, uniform_key = jax.random.split(key, 3)
+        z = jax.random.normal(normal_key, shapes.shape)
+        x = z / jnp.sqrt(9 * d)
+        # The test of the method, in a form that keeps its digits when the shape is large. It fails if x <= -1.
+        threshold = z**2 / 2 + d * (3 * (jnp.log1p(x) - x) - x**2 * (3 + x))
+        is_accepted = jnp.log(jax.random.uniform(uniform_key, shapes.shape)) < threshold
+        return key, jnp.where(is_missing & is_accepted, d * (1 + x) ** 3, draws), is_missing & ~is_accepted
+
+    _, draws, _ = jax.lax.while_loop(lambda carry: carry[-1].any(), again, (key, jnp.zeros(shapes.shape), shapes > 0))
+    return draws
