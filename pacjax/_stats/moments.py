@@ -62,26 +62,32 @@ def pool(parts: Moments, axis: int) -> Moments:
 
 @np.errstate(all="ignore")
 def _pool_on_host(parts: Moments, axis: int) -> Moments:
-    """NumPy fuses nothing, so this makes as few passes as it can."""
-    size, mean, std = (np.asarray(x, float) for x in parts)
+    """NumPy fuses nothing, and new memory is slow to touch. So this works in place, on one copy of the means."""
+    size = np.asarray(parts.count, float)
+    offset = np.array(np.broadcast_to(parts.mean, np.broadcast_shapes(size.shape, np.shape(parts.mean))), float)
+    std = np.asarray(parts.std, float)
     if not size.all():
-        mean = np.where(size > 0, mean, 0)
+        np.copyto(offset, 0, where=size == 0)
         std = np.where(size > 0, std, 0) if std.ndim else std
     count = size.sum(axis, keepdims=True)
     share = size / np.maximum(count, 1)
 
-    def average(x: np.ndarray) -> np.ndarray:
-        return (share * x).sum(axis, keepdims=True)
+    def average(*factors: np.ndarray) -> np.ndarray:
+        """Of their product, which is never stored."""
+        operands = [x.swapaxes(axis, -1) if x.ndim else x[None] for x in (share, *factors)]
+        return np.einsum(",".join(["...i"] * len(operands)) + "->...", *operands)[..., None].swapaxes(axis, -1)
 
-    rough = average(mean)
-    centre = np.where(np.isfinite(rough), rough + average(mean - rough), rough)
-    offset = mean - centre
-    unit = np.ones_like(centre)
-    if np.result_type(parts.mean) != np.float32:  # whose squares all fit
-        unit = unit_of(np.maximum(np.abs(mean), std), axis)
-        offset = offset / unit
+    may_overflow = np.result_type(parts.mean) != np.float32  # whose squares all fit
+    unit = unit_of(np.maximum(np.abs(offset), std), axis) if may_overflow else 1.0
+    rough = average(offset)
+    offset -= rough
+    correction = np.where(np.isfinite(rough), average(offset), 0)
+    offset -= correction
+    if may_overflow:
+        offset /= unit
         std = std / unit
-    deviation = unit * np.sqrt(average(offset * offset) + average(std * std))
+    deviation = unit * np.sqrt(average(offset, offset) + average(std, std))
+    centre = rough + correction
     return Moments(count.squeeze(axis), centre.squeeze(axis), deviation.squeeze(axis))
 
 
