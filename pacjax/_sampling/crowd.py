@@ -4,12 +4,17 @@ A lookup costs as much as some dozens of comparisons done in vectors. So the noi
 of every row, which a crowd does once for all its policies. Each lane then looks up the answer for its own row.
 """
 
+from collections.abc import Sequence
+
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.custom_batching import custom_vmap
 from jaxtyping import Array, Integer, UInt, UInt32
 
 from pacjax._base.backend import ceil_div, stage, take_across
+from pacjax._base.checks import module_of
 from pacjax._sampling.distribution import Distribution, below_top, bisect
 
 MOST_PARTS = 16
@@ -32,13 +37,39 @@ def chosen(
     bits: UInt32[Array, ""],
 ) -> UInt32[Array, ""]:
     """The answer for the part of a row in which `bits` falls. A threshold lies between each part and the next."""
-    bits = below_top(bits)
-    # Only the last line reads `row`, so the loop does the others once for the whole crowd. Sums may wrap around.
-    for_all = jnp.broadcast_to(answers[:, 0], len(thresholds))
-    for cut in range(thresholds.shape[1]):
-        passed = (thresholds[:, cut] <= bits).astype(answers.dtype)
-        for_all = for_all + passed * (answers[:, cut + 1] - answers[:, cut])
+    # The rises may wrap around, and their sums then do too.
+    rises = module_of(answers).diff(answers, prepend=np.zeros((), answers.dtype))
+    # This does not read `row`, so the loop does it once for the whole crowd.
+    for_all = _for_all_rows(thresholds, rises, below_top(bits))
     return take_across(for_all, row).astype(jnp.uint32)
+
+
+def _sums_of_rises(
+    thresholds: UInt32[Array, "rows cuts"], rises: UInt[Array, "#rows parts"], bits: UInt32[Array, "*lanes"]
+) -> UInt[Array, "*lanes rows"]:
+    """Computed with the rows before the last axis of the lanes, so that a threshold meets a vector of scenarios."""
+    across = jnp.atleast_1d(bits)[..., None, :]
+    shape = (*across.shape[:-2], len(thresholds), across.shape[-1])
+
+    def column(table: Array, number: int) -> Array:
+        return jnp.broadcast_to(table[:, number : number + 1], shape)
+
+    sums = column(rises, 0)
+    for cut in range(thresholds.shape[1]):
+        sums += (column(thresholds, cut) <= across).astype(rises.dtype) * column(rises, cut + 1)
+    return sums.swapaxes(-1, -2).reshape(*bits.shape, len(thresholds))
+
+
+_for_all_rows = custom_vmap(_sums_of_rises)
+
+
+@_for_all_rows.def_vmap
+def _(size: int, batched: Sequence[bool], thresholds: Array, rises: Array, bits: Array) -> tuple[Array, bool]:
+    """Left to itself, `vmap` would put the rows last, and the loop would have to transpose the result."""
+    has_thresholds, has_rises, _ = batched
+    if has_thresholds or has_rises:
+        return jax.vmap(_sums_of_rises, [0 if flag else None for flag in batched])(thresholds, rises, bits), True
+    return _for_all_rows(thresholds, rises, bits), True
 
 
 class _Guided(Distribution):
@@ -49,7 +80,7 @@ class _Guided(Distribution):
     def draw(self, row: Integer[Array, "..."] | int, bits: UInt32[Array, "..."]) -> UInt32[Array, "..."]:
         width = self.thresholds.shape[-1]
         cuts = self.thresholds.reshape(-1, width)[:, self.part_width - 1 : -1 : self.part_width]
-        numbers = jnp.arange(cuts.shape[1] + 1, dtype=jnp.uint8)
+        numbers = np.arange(cuts.shape[1] + 1, dtype=np.uint8)
         part = chosen(cuts, numbers[None], jnp.asarray(row), bits)
         # The last part overlaps the one before, so that all have one width.
         column = jnp.minimum(part * self.part_width, width - self.part_width)
