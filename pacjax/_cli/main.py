@@ -30,9 +30,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     options = parser().parse_args(arguments)
     try:
         # Only now, because it imports JAX, and help and mistakes should answer at once.
-        from pacjax._cli import commands
+        from pacjax._cli import cache, commands
 
-        is_feasible = commands.run(options)
+        with cache.persistent_cache():
+            is_feasible = commands.run(options)
     except BrokenPipeError:
         return _PIPE_CLOSED
     except (ValueError, TypeError, ImportError, OSError) as error:
