@@ -1,7 +1,6 @@
 """Check samples against what a model declares, and raise if they refute it."""
 
-import numpy as np
-from jaxtyping import Float, Integer
+from jaxtyping import Float
 
 from pacjax._base.checks import Fault, Numbers, find, is_traced, module_of, namespace, raise_faults
 from pacjax._base.host import hosted
@@ -38,14 +37,17 @@ def _faults(evidence: Evidence, owner: str) -> list[Fault]:
 
 
 def checked_returns(
-    returns: Float[Numbers, "n *players"], count: int, declared: Declaration, owner: str
+    returns: Float[Numbers, "n *players"], declared: Declaration, owner: str
 ) -> Float[Numbers, "n *players"]:
-    """One policy's returns, unless the first `count` refute the declaration."""
-    return raise_faults(returns, _faults(_evidence(returns, np.asarray(count, np.int32), declared), owner))
+    """One policy's returns, unless they refute the declaration."""
+    return raise_faults(returns, _faults(evidence_in(returns, declared), owner))
 
 
 @hosted
-def _evidence(returns: Float[Numbers, "n *players"], count: Integer[Numbers, ""], declared: Declaration) -> Evidence:
+def evidence_in(returns: Float[Numbers, "n ..."], declared: Declaration) -> Evidence:
+    """That of the returns along the first axis, together."""
     xp = module_of(returns, declared)
-    counted = xp.arange(len(returns)).reshape(-1, *(1,) * (returns.ndim - 1)) < count
-    return evidence_of(returns, counted, declared, xp.asarray(count, returns.dtype)).merged(0)
+    size = xp.asarray(len(returns), returns.dtype)
+    if declared.noise is None:  # Only the extremes can tell.
+        returns = xp.stack([returns.min(0), returns.max(0)])
+    return evidence_of(returns, xp.ones((), bool), declared, size).merged(0)

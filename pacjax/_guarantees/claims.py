@@ -29,6 +29,11 @@ def confidence(delta: ArrayLike, approximate: bool = False) -> str:
     return f"{opening} {report.rounded_down(round(1 - as_typed(delta), 12), _DIGITS)}"
 
 
+def only_first(horizon: int) -> str:
+    """The end of a claim that is about the simulated steps alone."""
+    return f", over the first {horizon:,} steps and no later ones"
+
+
 def basis(known: Premises, method: str, n: int, horizon: int) -> str:
     """Two lines on how a statement was reached, and what it assumes."""
     known = to_host(known)

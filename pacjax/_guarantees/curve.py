@@ -4,15 +4,15 @@ from collections.abc import Sequence
 
 import equinox as eqx
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from pacjax._base import report, schedule
 from pacjax._base.backend import even_size
-from pacjax._base.checks import ArrayInput, as_count
-from pacjax._base.compiling import compiled, one_call
+from pacjax._base.checks import ArrayInput, Numbers, as_count, indexed, module_of, to_device
+from pacjax._base.compiling import one_call
 from pacjax._base.functions import replaced
+from pacjax._base.host import hosted
 from pacjax._exact.value import exact_value, has_exact_value
 from pacjax._guarantees.worst import Worst, search_mixtures
 from pacjax._models.interface import AbstractModel, as_model
@@ -229,7 +229,7 @@ def error_curve(
     if rounds and isinstance(policies, Mixture):
         sup_error = search_mixtures(model, policies, scenarios, prefixes, worst, rounds=rounds, progress=progress)
     return ErrorCurve(
-        sup_error=sup_error,
+        sup_error=to_device(sup_error),
         value=value,
         sizes=sizes,
         horizon=steps,
@@ -253,25 +253,23 @@ def _reference_value(
     whole = PrefixMeans(np.array(scenarios.n, np.uint32))
     job = Simulation(model, policies, scenarios, whole, purpose=REFERENCE, repetitions=np.zeros(1, np.int32))
     means = schedule.run(job, progress=progress)
-    return means[0]
+    return indexed(means, 0)
 
 
 def _worst_of_batch(job: Simulation, value: Array, num_sizes: int, repetitions: int, progress: bool) -> Worst:
-    """Run the repetitions in equal groups, which share one program. The last may run past the end."""
+    """Run the repetitions in groups whose estimates fit in memory."""
     together = even_size(repetitions, _MOST_ESTIMATES // (value.size * num_sizes))
     groups = []
     for first in range(0, repetitions, together):
-        numbers = np.arange(first, first + together, dtype=np.int32)
+        numbers = np.arange(first, min(first + together, repetitions), dtype=np.int32)
         estimates = schedule.run(replaced(job, repetitions=numbers), progress=progress)
         groups.append(_largest_error(estimates, value, len(job.policies.batch_shape)))
-    if len(groups) == 1:
-        return groups[0]
-    return jax.tree.map(lambda *parts: jnp.concatenate(parts)[:repetitions], *groups)
+    return jax.tree.map(lambda *parts: module_of(parts).concatenate(parts), *groups)
 
 
-@compiled
-def _largest_error(estimates: Array, value: Array, batch_ndim: int) -> Worst:
+@hosted
+def _largest_error(estimates: Numbers, value: Numbers, batch_ndim: int) -> Worst:
     """`estimates` has the axes (repetitions, *batch, sizes, *players), and `value` has (*batch, *players)."""
-    by_size = jnp.moveaxis(estimates, 1 + batch_ndim, 1)
-    errors = jnp.abs(by_size - value).reshape(*by_size.shape[:2], -1)
+    by_size = module_of(estimates, value).moveaxis(estimates, 1 + batch_ndim, 1)
+    errors = abs(by_size - value).reshape(*by_size.shape[:2], -1)
     return Worst(errors.max(-1), errors.argmax(-1))

@@ -2,70 +2,70 @@
 
 import jax
 import numpy as np
-from jaxtyping import PyTree
+from jaxtyping import Integer, PyTree
 
-from pacjax._base import schedule
-from pacjax._base.backend import ceil_div
-from pacjax._guarantees.sampler import round_capacity
+from pacjax._base.checks import to_host
 from pacjax._models.interface import AbstractModel
 from pacjax._objectives.totals import Totals
 from pacjax._sampling.scenarios import Scenarios
-from pacjax._simulate.job import Simulation, Window
+from pacjax._simulate.job import Simulation
 from pacjax._simulate.rows import Reduce, Table, entries_held, over_rows, reduced
+from pacjax._simulate.series import Series
 from pacjax.policies._interface import AbstractPolicy
 
 LONGEST_ROW = 2**26
 """One policy's totals of one kind then take 256 MB."""
-_STRETCH = 2**20
-"""The most totals of one kind that one simulation adds to a growing sample."""
 
 
-class Draws:
-    """One batch's returns and some of its metrics, on the first scenarios.
-
-    Attributes:
-        owner: what an error calls a policy of the batch, as a template for its indices.
-    """
+class Stretches:
+    """One batch's returns and some of its metrics, on any consecutive scenarios."""
 
     def __init__(
-        self,
-        model: AbstractModel,
-        policies: AbstractPolicy,
-        scenarios: Scenarios,
-        metrics: tuple[str, ...],
-        *,
-        is_baseline: bool,
+        self, model: AbstractModel, policies: AbstractPolicy, scenarios: Scenarios, metrics: tuple[str, ...]
     ) -> None:
         self.model = model
         self.policies = policies
         self.scenarios = scenarios
         self.metrics = metrics
-        places = ", ".join(["{}"] * len(policies.batch_shape))
+        self._series = Series()
+
+    def simulation(self, first: int, size: int, rows: Integer[np.ndarray, " rows"] | None = None) -> Simulation:
+        """Of `size` scenarios from `first` on, for these rows of the flattened batch or for the whole."""
+        output = Table(size, self.metrics)
+        return Simulation(self.model, self.policies, self.scenarios.like(n=size), output, first=first, members=rows)
+
+    def totals(self, first: int, size: int, rows: Integer[np.ndarray, " rows"] | None = None) -> Totals:
+        """What that simulation gives, on the host."""
+        return to_host(self._series.run(self.simulation(first, size, rows)))
+
+
+class Draws:
+    """The totals of the first scenarios, reduced.
+
+    Attributes:
+        owner: what an error calls a policy of the batch, as a template for its indices.
+    """
+
+    def __init__(self, stretches: Stretches, *, is_baseline: bool) -> None:
+        self.stretches = stretches
+        places = ", ".join(["{}"] * len(stretches.policies.batch_shape))
         alone = "The baseline" if is_baseline else "The policy"
         self.owner = f"Policy {places}" if places else alone
-        self.parts: list[Totals] = []
-        self.drawn = 0
+        self._kept: Totals | None = None
 
     def fixed(self, reduce: Reduce, n: int, progress: bool) -> PyTree:
-        return over_rows(reduce, self._simulation(n), progress=progress)
+        return to_host(over_rows(reduce, self.stretches.simulation(0, n), progress=progress))
 
     def grown(self, reduce: Reduce, n: int) -> PyTree:
-        """While the table is small it is kept, and one compiled simulation extends it. A large one is drawn anew."""
-        count = self.policies.size
-        if count > 1 and count * n > entries_held():
-            self.parts = []
+        """While the table is small it is kept and extended. A large one is drawn anew."""
+        policies = self.stretches.policies
+        if policies.size > 1 and policies.size * n > entries_held():
+            self._kept = None
             return self.fixed(reduce, n, progress=False)
-        capacity = min(round_capacity(count, self.scenarios.steps), ceil_div(_STRETCH, count), self.scenarios.n)
-        for first in range(self.drawn, n, capacity):
-            self.parts.append(self._stretch(first, min(capacity, n - first), capacity))
-        self.drawn = n
-        self.parts = [jax.tree.map(lambda *parts: np.concatenate(parts, -1), *self.parts)]
-        return reduced(reduce, self.parts[0], self.policies.batch_shape)
-
-    def _stretch(self, first: int, size: int, capacity: int) -> Totals:
-        window = Window(*(np.asarray(number, np.int32) for number in (first, size, self.policies.size)))
-        totals = schedule.run(self._simulation(capacity, window), progress=False)
-        return jax.tree.map(lambda x: np.asarray(x)[..., :size], totals)
-
-    def _simulation(self, n: int, window: Window | None = None) -> Simulation:
-        return Simulation(self.model, self.policies, self.scenarios.like(n=n), Table(n, self.metrics), window=window)
+        if self._kept is None:
+            self._kept = self.stretches.totals(0, n)
+        else:
+            drawn = self._kept.returns.shape[-1]
+            more = self.stretches.totals(drawn, n - drawn)
+            self._kept = jax.tree.map(lambda *parts: np.concatenate(parts, -1), self._kept, more)
+        return to_host(reduced(reduce, self._kept, policies.batch_shape))

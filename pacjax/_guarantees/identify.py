@@ -153,10 +153,10 @@ def identify(
     shape = (n, *setup.known.low.shape)
     if observed.shape != shape:
         raise ValueError(f"returns must have shape {shape}, one a scenario, not {observed.shape}.")
-    observed = audit.checked_returns(observed, n, setup.declared, "The unknown policy")
+    observed = audit.checked_returns(observed, setup.declared, "The unknown policy")
 
     source = setup.sampler(scenarios, progress=progress)
-    source = dataclasses.replace(source, reference=lambda window: observed[int(window.first) :])
+    source = dataclasses.replace(source, reference=lambda first, count: observed[first : first + count])
     known = setup.known.of_differences()
     sampled = intervals.sample_fixed(source, setup.bound, known, setup.level(delta), n)
 

@@ -15,6 +15,7 @@ from pacjax._base.compiling import compiled
 from pacjax._base.progress import bar
 from pacjax._guarantees.premises import Premises
 from pacjax._guarantees.sampler import MOST_SCENARIOS, Sampler, extended, padded
+from pacjax._simulate.series import Series
 from pacjax._stats.confidence import AbstractBound, Doubt, Goal, History, Interval, Level, least_size
 from pacjax._stats.correlation import GROUPS
 from pacjax._stats.summary import Tilt
@@ -180,6 +181,28 @@ def planned_size(
     return int(n)
 
 
+class Outlook(NamedTuple):
+    """For a sample whose intervals are still too wide."""
+
+    needed: float
+    """A guess at the size that will do."""
+    next_size: int
+
+
+def grown(
+    at: Callable[[int], Sampled], outlook: Callable[[Sampled], Outlook | None], n: int, progress: bool
+) -> Sampled:
+    """Look at a sample of `n` and then at ever larger ones, until there is no `outlook` because it is large enough."""
+    with bar(progress) as meter:
+        while True:
+            sampled = at(n)
+            ahead = outlook(sampled)
+            if ahead is None:
+                return sampled
+            meter.update(max(0, n / (2 * ahead.needed - n) - meter.n))
+            n = ahead.next_size
+
+
 def sample_until(
     sampler: Sampler,
     bound: AbstractBound,
@@ -192,40 +215,45 @@ def sample_until(
     delta: ArrayInput | None = None,
 ) -> Sampled:
     """Intervals from a sample that grows until every limit is within `epsilon` of its estimate, up to `most`."""
-    sampler = _correlating(sampler, known, delta, most)
+    sampler = dataclasses.replace(_correlating(sampler, known, delta, most), series=Series())
     known = known.each
     radius = radius_within(known, epsilon)
     goal = goal_of(known, level, radius=radius)
     history = None
-    n = 0
-    target = min(FIRST_APPROXIMATE_ROUND if bound.approximate else FIRST_ROUND, most)
-    with bar(progress) as meter:
-        while True:
-            tilt = next_tilt(bound, steadied(bound, history), goal)
-            history = extended(history, sampler.draw(np.array([n, target]), tilt))
-            n = target
-            if bound.approximate:
-                # Stopping at a width, whatever the mean, costs nothing in the limit (Chow and Robbins).
-                goal = goal_of(known, level, n=n, delta=delta)
-            interval, doubts = judged(bound, steadied(bound, history), goal, known)
-            sampled = Sampled(interval, history, n, doubts)
-            reach = reach_of(sampled, bound, epsilon)
-            if reach.max() <= epsilon:
-                return sampled
+    drawn = 0
 
-            # No bound narrows faster than 1 / n, or on independent scenarios than the central limit theorem allows.
-            by_inverse = n * np.max((reach - np.asarray(known.bias)) / radius)
-            follows_samples = known.bounded or bound.approximate
-            std = std_within_segments(history) if follows_samples else np.asarray(known.std, float)
-            by_normal = float(level) * np.max((std / radius) ** 2)
-            # An infinite limit only says that the sample is still too small.
-            needed = by_inverse if np.isfinite(by_inverse) else 2 * n
-            if sampler.scenarios.replicates is None:
-                needed = max(needed, by_normal)
-            if n == most or (needed > MOST_SCENARIOS and n > 10_000):
-                raise too_many(needed, most, reach.max() if n == most else None)
-            target = min(_next_size(n, needed, sampler, bound), most)
-            meter.update(max(0, n / (2 * needed - n) - meter.n))
+    def at(n: int) -> Sampled:
+        nonlocal history, drawn, goal
+        tilt = next_tilt(bound, steadied(bound, history), goal)
+        history = extended(history, sampler.draw(np.array([drawn, n]), tilt))
+        drawn = n
+        if bound.approximate:
+            # Stopping at a width, whatever the mean, costs nothing in the limit (Chow and Robbins).
+            goal = goal_of(known, level, n=n, delta=delta)
+        interval, doubts = judged(bound, steadied(bound, history), goal, known)
+        return Sampled(interval, history, n, doubts)
+
+    def outlook(sampled: Sampled) -> Outlook | None:
+        n = sampled.n
+        reach = reach_of(sampled, bound, epsilon)
+        if reach.max() <= epsilon:
+            return None
+
+        # No bound narrows faster than 1 / n, or on independent scenarios than the central limit theorem allows.
+        assert sampled.history is not None
+        by_inverse = n * np.max((reach - np.asarray(known.bias)) / radius)
+        follows_samples = known.bounded or bound.approximate
+        std = std_within_segments(sampled.history) if follows_samples else np.asarray(known.std, float)
+        by_normal = float(level) * np.max((std / radius) ** 2)
+        # An infinite limit only says that the sample is still too small.
+        needed = by_inverse if np.isfinite(by_inverse) else 2 * n
+        if sampler.scenarios.replicates is None:
+            needed = max(needed, by_normal)
+        if n == most or (needed > MOST_SCENARIOS and n > 10_000):
+            raise too_many(needed, most, reach.max() if n == most else None)
+        return Outlook(needed, min(_next_size(n, needed, sampler, bound), most))
+
+    return grown(at, outlook, min(FIRST_APPROXIMATE_ROUND if bound.approximate else FIRST_ROUND, most), progress)
 
 
 def _next_size(n: int, needed: float, sampler: Sampler, bound: AbstractBound) -> int:

@@ -11,12 +11,11 @@ from jaxtyping import ArrayLike, Bool, Float, Int, Integer
 
 from pacjax._base.checks import Numbers, find, namespace, raise_faults, real_dtype
 from pacjax._base.functions import replaced
-from pacjax._base.progress import bar
 from pacjax._base.report import in_steps
-from pacjax._guarantees import intervals, keys, means
+from pacjax._guarantees import claims, intervals, keys, means
 from pacjax._guarantees.copies import with_copies_exact
-from pacjax._guarantees.draws import LONGEST_ROW, Draws
-from pacjax._guarantees.intervals import Sampled
+from pacjax._guarantees.draws import LONGEST_ROW, Draws, Stretches
+from pacjax._guarantees.intervals import Outlook, Sampled
 from pacjax._guarantees.measured.tails import ranks_around
 from pacjax._guarantees.premises import Premises
 from pacjax._guarantees.problem import Problem
@@ -61,7 +60,7 @@ def answer(request: Request, measure: AbstractMeasure, method: AbstractBound) ->
         known = with_copies_exact(known, *request.batches)
 
     draws = [
-        Draws(model, batch, scenarios, metrics_read([measure]), is_baseline=number > 0)
+        Draws(Stretches(model, batch, scenarios, metrics_read([measure])), is_baseline=number > 0)
         for number, batch in enumerate(request.batches)
     ]
     judge = _Judge(measure, bound, known, request.delta, draws)
@@ -78,7 +77,7 @@ def _steps(objective: AbstractObjective, horizon: int) -> str:
         return f", in episodes of {in_steps(min(horizon, objective.time_limit or horizon))}"
     if sees_all(objective, horizon) and float(objective.discount) < 1:
         return ", over all steps"
-    return f", over the first {horizon:,} steps and no later ones"
+    return claims.only_first(horizon)
 
 
 class _Ordered(NamedTuple):
@@ -209,8 +208,8 @@ class _Judge:
         self.delta = delta
         self.draws = draws[0]
         self.baseline = draws[1] if len(draws) > 1 else None
-        self.replicates = self.draws.scenarios.replicates
-        self.level = bound.level(delta, self.draws.policies.size * known.low.size)
+        self.replicates = self.draws.stretches.scenarios.replicates
+        self.level = bound.level(delta, self.draws.stretches.policies.size * known.low.size)
 
     def at(self, n: int, run: Callable[[Draws, Reduce], _Found]) -> Sampled:
         ranks = None
@@ -298,17 +297,20 @@ def _less(one: _Ordered, other: _Ordered | None) -> _Ordered:
 
 def _until(judge: _Judge, epsilon: float, most: int, progress: bool) -> Sampled:
     """Grow the sample until every limit is within `epsilon` of its estimate."""
-    n = min(intervals.FIRST_APPROXIMATE_ROUND, most)
-    with bar(progress) as meter:
-        while True:
-            sampled = judge.at(n, lambda draws, reduce, n=n: draws.grown(reduce, n))
-            reach = float(intervals.reach_of(sampled, judge.bound, epsilon).max())
-            if reach <= epsilon:
-                return sampled
-            if n == most:
-                raise intervals.too_many(math.inf, most, reach)
-            needed = n * min(reach / epsilon, 1e9) ** 2
-            meter.update(max(0, n / (2 * needed - n) - meter.n))
-            # A large table is drawn anew, and compiled for its size, so the steps are long.
-            doubles = judge.replicates is not None or needed > 1.5 * n
-            n = min(2 * n if doubles else 3 * n // 2, most)
+
+    def at(n: int) -> Sampled:
+        return judge.at(n, lambda draws, reduce: draws.grown(reduce, n))
+
+    def outlook(sampled: Sampled) -> Outlook | None:
+        n = sampled.n
+        reach = float(intervals.reach_of(sampled, judge.bound, epsilon).max())
+        if reach <= epsilon:
+            return None
+        if n == most:
+            raise intervals.too_many(math.inf, most, reach)
+        needed = n * min(reach / epsilon, 1e9) ** 2
+        # A large table is drawn anew, so the steps are long.
+        doubles = judge.replicates is not None or needed > 1.5 * n
+        return Outlook(needed, min(2 * n if doubles else 3 * n // 2, most))
+
+    return intervals.grown(at, outlook, min(intervals.FIRST_APPROXIMATE_ROUND, most), progress)

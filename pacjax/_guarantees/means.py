@@ -1,6 +1,6 @@
 """Intervals for mean returns, from any bound."""
 
-from pacjax._guarantees import intervals, keys, sampler
+from pacjax._guarantees import intervals, keys
 from pacjax._guarantees.copies import with_copies_exact
 from pacjax._guarantees.problem import Problem
 from pacjax._guarantees.request import DEFAULT_N, Answer, Request
@@ -28,11 +28,8 @@ def answer(request: Request) -> Answer:
     if epsilon is not None and not bound.anytime:
         n = intervals.planned_size(bound, known, float(level), epsilon, most)
 
-    # The sample. One compiled simulation runs `capacity` scenarios.
-    capacity = n or min(sampler.round_capacity(policies.size, horizon), most)
-    if baseline:
-        capacity = min(capacity, sampler.LONGEST_REFERENCE)
-    scenarios = request.scenarios.like(key=setup.key, n=capacity, horizon=horizon)
+    # The sample.
+    scenarios = request.scenarios.like(key=setup.key, horizon=horizon)
     source = setup.sampler(scenarios, progress=request.progress and n is not None)
     if baseline:
         source = source.less(*baseline)
@@ -51,7 +48,7 @@ def answer(request: Request) -> Answer:
             return intervals.interval_of(bound, sampled.history, goal, known)
         assert epsilon is not None
         goal = intervals.goal_of(known, level, radius=intervals.radius_within(known, epsilon))
-        return intervals.interval_of(bound, sampler.padded(sampled.history), goal, known)
+        return intervals.interval_of(bound, intervals.steadied(bound, sampled.history), goal, known)
 
     return Answer(sampled, known, scenarios, bound.name, setup.subject, bound.scope, among=among)
 

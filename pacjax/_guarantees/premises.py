@@ -17,7 +17,7 @@ from jaxtyping import ArrayLike, Bool, Float
 from pacjax._base.checks import Numbers, is_traced, module_of, namespace, real_dtype, require
 from pacjax._base.host import hosted, scan
 from pacjax._guarantees.graph import distinct
-from pacjax._guarantees.outline import Outline, outline_of
+from pacjax._guarantees.outline import outline_of
 from pacjax._guarantees.reach import Reach, allowance, chunks, reach_of
 from pacjax._guarantees.rewards import Rewards, Uncertifiable, declared_bounds, from_declarations, from_tables, nodes_in
 from pacjax._guarantees.watched import paid_metrics
@@ -153,9 +153,8 @@ def derive(
     trusted = (*model.assumptions(), *objective.assumptions)
     if not model.is_tabular:
         declared = declared_bounds(model)
-        return _by_declarations(
-            declared, paid_metrics(model), objective, horizon, outline_of(model, batches[0]), trusted
-        )
+        lane = outline_of(model, batches[0])
+        return _by_declarations(declared, paid_metrics(model), objective, horizon, lane.players, lane.can_end, trusted)
     reach = reach_of(model, () if any_policy else batches, work)
     if not work:
         reach = reach._replace(by_each=None)
@@ -178,11 +177,12 @@ def _by_declarations(
     paid: tuple[str, ...],
     objective: AbstractObjective,
     horizon: int,
-    outline: Outline,
+    players: tuple[int, ...],
+    can_end: bool,
     trusted: tuple[str, ...],
 ) -> Derived:
-    rewards = from_declarations(declared, paid, objective, horizon, can_end=outline.can_end)
-    return _only(_steps(rewards, objective, horizon, (1, *outline.players), trusted))
+    rewards = from_declarations(declared, paid, objective, horizon, can_end=can_end)
+    return _only(_steps(rewards, objective, horizon, (1, *players), trusted))
 
 
 @hosted

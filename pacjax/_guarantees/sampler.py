@@ -2,44 +2,41 @@
 
 import dataclasses
 from collections.abc import Callable
+from typing import TypeVar
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Float, Int
 
 from pacjax._base import schedule
-from pacjax._base.backend import call_work
-from pacjax._base.checks import Numbers, is_traced, namespace, raise_faults
+from pacjax._base.checks import Numbers, namespace, raise_faults, to_host
 from pacjax._guarantees import audit
 from pacjax._models.interface import AbstractModel
 from pacjax._sampling.scenarios import Scenarios
-from pacjax._simulate.job import Simulation, Window
+from pacjax._simulate.job import Simulation
 from pacjax._simulate.lanes import Keep
 from pacjax._simulate.outputs import Drawn, Everything, Segments
+from pacjax._simulate.series import Series
 from pacjax._stats.confidence import History
 from pacjax._stats.correlation import GROUPS
-from pacjax._stats.moments import Moments, pool, pool_on_host
-from pacjax._stats.refutation import Declaration, Evidence
+from pacjax._stats.moments import Moments, pool
+from pacjax._stats.refutation import Declaration
 from pacjax._stats.summary import Tilt
 from pacjax.policies._interface import AbstractPolicy
+
+T = TypeVar("T")
 
 MOST_SCENARIOS = 2**31 - 1
 LONGEST_REFERENCE = 2**22
 """How many of a baseline's returns are held at once."""
 
-Reference = Callable[[Window], Float[Numbers, "..."]]
-"""Gives the returns to subtract from every policy's, from the window's first scenario on."""
-
-
-def round_capacity(policies: int, horizon: int) -> int:
-    """Scenarios in one compiled simulation, when the sample size is not known in advance."""
-    return min(max(256, 8 * call_work() // (policies * horizon)), LONGEST_REFERENCE)
+Reference = Callable[[int, int], Float[Numbers, "..."]]
+"""Gives the returns to subtract from every policy's, from a first scenario and their number."""
 
 
 @dataclasses.dataclass(frozen=True)
 class Sampler:
-    """Summarises any stretch of scenarios with one compiled simulation of `scenarios.n` of them.
+    """Summarises any stretch of scenarios, whatever `scenarios.n` is.
 
     Attributes:
         declared: every return is checked against this.
@@ -47,6 +44,7 @@ class Sampler:
         progress: whether each simulation may show a bar.
         approximate: whether to summarise the samples for an approximate bound.
         correlates: whether to keep groups of them, which show how the policies' errors go together.
+        series: if given, it runs the simulations, which are then many and of different sizes.
     """
 
     model: AbstractModel
@@ -57,71 +55,63 @@ class Sampler:
     progress: bool = False
     approximate: bool = False
     correlates: bool = False
-
-    def returns_of(self, policy: AbstractPolicy, window: Window, owner: str) -> Float[Array, "n *players"]:
-        """One other policy's returns in a window, checked like the rest."""
-        output = Everything(n=self.scenarios.n, records=Keep.NOTHING, metrics=False)
-        job = Simulation(self.model, policy, self.scenarios, output, window=window._replace(policies=_index(1)))
-        totals, _ = schedule.run(job, progress=False)
-        return audit.checked_returns(totals.returns, int(window.scenarios), self.declared, owner)
+    series: Series | None = None
 
     def less(self, baseline: AbstractPolicy) -> "Sampler":
-        """A sampler of the differences from a baseline."""
-        return dataclasses.replace(self, reference=lambda window: self.returns_of(baseline, window, "The baseline"))
+        """A sampler of the differences from a baseline, whose returns are checked like the rest."""
+        # Its simulation is small, and may well do with a tile that the batch needs anyway.
+        series = Series()
+
+        def returns(first: int, count: int) -> Float[Numbers, "count *players"]:
+            output = Everything(n=count, records=Keep.NOTHING, metrics=False)
+            totals, _ = series.run(Simulation(self.model, baseline, self.scenarios.like(n=count), output, first=first))
+            return audit.checked_returns(to_host(totals.returns), self.declared, "The baseline")
+
+        return dataclasses.replace(self, reference=returns)
 
     def draw(self, edges: Int[np.ndarray, " edges"], tilt: Tilt | None = None) -> History:
         """The scenarios between each two `edges`. It raises if they refute the declaration."""
-        history, evidence = self.draw_unchecked(edges, tilt, active=self.policies.size)
-        return raise_faults(history, audit.faults_in(evidence, self.policies.batch_shape))
-
-    def draw_unchecked(
-        self, edges: Int[np.ndarray, " edges"], tilt: Tilt | None, active: int
-    ) -> tuple[History, Evidence]:
-        """The same for the first `active` policies, with the evidence for the caller to judge."""
         batch = self.policies.batch_shape
         players = self.declared.low.shape
         tilt = jax.tree.map(lambda x: namespace(x).broadcast_to(x, batch + players), tilt)
         flat_tilt = jax.tree.map(lambda x: x.reshape(-1, *players), tilt)
 
-        groups = self.scenarios.replicates or (GROUPS if self.correlates else None)
         stop = int(edges[-1])
+        longest = MOST_SCENARIOS if self.reference is None else LONGEST_REFERENCE
         whole = None
-        for first in range(int(edges[0]), stop, self.scenarios.n):
-            count = min(self.scenarios.n, stop - first)
-            window = Window(first=_index(first), scenarios=_index(count), policies=_index(active))
-            output = Segments(
-                edges=np.minimum(np.maximum(edges - first, 0), count).astype(np.uint32),
-                reference=None if self.reference is None else self.reference(window),
-                tilt=flat_tilt,
-                declared=self.declared,
-                approximate=self.approximate,
-                groups=groups,
-                first_group=None if groups is None else np.asarray(first % groups, np.uint32),
-            )
-            job = Simulation(self.model, self.policies, self.scenarios, output, window=window)
-            part = schedule.run(job, progress=self.progress)
-            whole = part if whole is None else _together(whole, part)
+        for first in range(int(edges[0]), stop, longest):
+            part = self._drawn(np.clip(edges - first, 0, longest), first, flat_tilt)
+            whole = part if whole is None else _stacked(whole, part).merged(0)
         assert whole is not None
 
         xp = namespace(whole, tilt)
-        segments_first = (len(batch), *range(len(batch)), *range(len(batch) + 1, len(batch) + 1 + len(players)))
-        segments = jax.tree.map(lambda x: xp.asarray(x).transpose(segments_first), whole.segments)
+        segments, by_group = jax.tree.map(lambda x: xp.moveaxis(x, len(batch), 0), (whole.segments, whole.groups))
         tilts = jax.tree.map(lambda x: xp.broadcast_to(x, segments.mean.shape), tilt)
-        by_group = jax.tree.map(lambda x: xp.asarray(x).transpose(segments_first), whole.groups)
         if self.scenarios.replicates is None:
-            return History(segments, tilts, groups=by_group), whole.evidence
-        return History(segments, tilts, replicates=by_group), whole.evidence
+            history = History(segments, tilts, groups=by_group)
+        else:
+            history = History(segments, tilts, replicates=by_group)
+        return raise_faults(history, audit.faults_in(whole.evidence, batch))
+
+    def _drawn(self, edges: Int[np.ndarray, " edges"], first: int, tilt: Tilt | None) -> Drawn:
+        """From one simulation. The `edges` count from its `first` scenario."""
+        count = int(edges[-1])
+        groups = self.scenarios.replicates or (GROUPS if self.correlates else None)
+        output = Segments(
+            edges=edges.astype(np.uint32),
+            reference=None if self.reference is None else self.reference(first, count),
+            tilt=tilt,
+            declared=self.declared,
+            approximate=self.approximate,
+            groups=groups,
+            first_group=None if groups is None else np.asarray(first % groups, np.uint32),
+        )
+        job = Simulation(self.model, self.policies, self.scenarios.like(n=count), output, first=first)
+        return to_host(schedule.run(job, progress=self.progress) if self.series is None else self.series.run(job))
 
 
-def _index(number: int) -> Int[np.ndarray, ""]:
-    """As an array, so that a new value does not recompile."""
-    return np.asarray(number, np.int32)
-
-
-@jax.jit
-def _together(one: Drawn, two: Drawn) -> Drawn:
-    both = jax.tree.map(lambda *parts: jnp.stack(parts), one, two)
-    return both.merged(0)
+def _stacked(*trees: T) -> T:
+    return jax.tree.map(lambda *parts: namespace(parts).stack(parts), *trees)
 
 
 def extended(history: History | None, more: History) -> History:
@@ -140,10 +130,7 @@ def extended(history: History | None, more: History) -> History:
 
 
 def _pooled(one: Moments | None, two: Moments | None) -> Moments | None:
-    if one is None:
-        return None
-    both = jax.tree.map(lambda *parts: namespace(parts).stack(parts), one, two)
-    return pool(both, 0) if is_traced(both) else pool_on_host(both, 0)
+    return None if one is None or two is None else pool(_stacked(one, two), 0)
 
 
 def padded(history: History | None) -> History | None:

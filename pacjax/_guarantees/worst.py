@@ -5,13 +5,17 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
+from jaxtyping import ArrayLike, Float, Int, PRNGKeyArray
 
 from pacjax._base import schedule
+from pacjax._base.checks import Numbers, module_of, to_host
 from pacjax._base.compiling import compiled
 from pacjax._base.functions import replaced
+from pacjax._base.host import hosted
 from pacjax._base.progress import bar
 from pacjax._exact.value import exact_value
+from pacjax._guarantees.keys import fold_in
+from pacjax._guarantees.outline import first_of
 from pacjax._models.interface import AbstractModel
 from pacjax._sampling.scenarios import Scenarios
 from pacjax._simulate.job import Simulation
@@ -27,15 +31,15 @@ _LAST_REACH = 0.02
 class Worst(NamedTuple):
     """The largest error in a batch of policies, and its place in the flattened batch."""
 
-    error: Float[Array, "repetitions sizes"]
-    place: Int[Array, "repetitions sizes"]
+    error: Float[Numbers, "repetitions sizes"]
+    place: Int[Numbers, "repetitions sizes"]
 
 
 class _Leader(NamedTuple):
     """The mixture with the largest error so far, at each sample size."""
 
-    error: Float[Array, " sizes"]
-    weights: Float[Array, "sizes K"]
+    error: Float[Numbers, " sizes"]
+    weights: Float[Numbers, "sizes K"]
 
 
 def search_mixtures(
@@ -47,19 +51,21 @@ def search_mixtures(
     *,
     rounds: int,
     progress: bool,
-) -> Float[Array, "repetitions sizes"]:
+) -> Float[Numbers, "repetitions sizes"]:
     """Raise each error by a local search from the mixture that has it, in steps that shrink."""
-    weights = mixtures.weights.reshape(-1, mixtures.weights.shape[-1])
+    weights = to_host(mixtures.weights).reshape(-1, mixtures.weights.shape[-1])
+    weights = module_of(weights, worst).asarray(weights)
+    one = first_of(mixtures)
 
-    def search_one(repetition: int) -> Float[Array, " sizes"]:
+    def search_one(repetition: int) -> Float[Numbers, " sizes"]:
         leader = _Leader(worst.error[repetition], weights[worst.place[repetition]])
         for step in range(rounds):
-            key = jax.random.fold_in(scenarios.key, repetition * rounds + step)
-            trials = _propose(mixtures, leader.weights, key, np.float32(_LAST_REACH ** (step / rounds)))
+            key = fold_in(scenarios.key, repetition * rounds + step)
+            trials = _propose(one, leader.weights, key, np.float32(_LAST_REACH ** (step / rounds)))
             job = Simulation(model, trials, scenarios, prefixes, repetitions=np.array([repetition], np.int32))
             estimates = schedule.run(job, progress=False)
             values = exact_value(model, trials, scenarios.horizon, progress=False)
-            leader = _challenge(leader, trials.weights, estimates[0], values)
+            leader = _challenge(leader, trials.weights, to_host(estimates)[0], values)
         return leader.error
 
     errors = []
@@ -67,11 +73,11 @@ def search_mixtures(
         for repetition in range(len(worst.error)):
             errors.append(search_one(repetition))
             meter.update(1 / len(worst.error))
-    return jnp.stack(errors)
+    return module_of(errors).stack(errors)
 
 
 @compiled
-def _propose(mixtures: Mixture, leaders: Float[Array, "sizes K"], key: PRNGKeyArray, reach: ArrayLike) -> Mixture:
+def _propose(mixtures: Mixture, leaders: Float[Numbers, "sizes K"], key: PRNGKeyArray, reach: ArrayLike) -> Mixture:
     """Steps toward random points, most of them near a corner, with some weights pushed past zero."""
     target_key, stride_key = jax.random.split(key)
     sizes, bases = leaders.shape
@@ -82,17 +88,18 @@ def _propose(mixtures: Mixture, leaders: Float[Array, "sizes K"], key: PRNGKeyAr
     return replaced(mixtures, weights=weights.reshape(-1, bases))
 
 
-@compiled
+@hosted
 def _challenge(
     leader: _Leader,
-    weights: Float[Array, "trials K"],
-    estimates: Float[Array, "trials sizes"],
-    values: Float[Array, " trials"],
+    weights: Float[Numbers, "trials K"],
+    estimates: Float[Numbers, "trials sizes"],
+    values: Float[Numbers, " trials"],
 ) -> _Leader:
     """Every trial competes at every size, whichever it was proposed for."""
-    errors = jnp.abs(estimates - values[:, None])
+    xp = module_of(leader, weights, estimates, values)
+    errors = abs(estimates - values[:, None])
     is_beaten = errors.max(0) > leader.error
     return _Leader(
-        error=jnp.maximum(leader.error, errors.max(0)),
-        weights=jnp.where(is_beaten[:, None], weights[errors.argmax(0)], leader.weights),
+        error=xp.maximum(leader.error, errors.max(0)),
+        weights=xp.where(is_beaten[:, None], weights[errors.argmax(0)], leader.weights),
     )

@@ -23,13 +23,8 @@ class AbstractSum(AbstractObjective):
 
     @property
     def quantity(self) -> str:
-        return "discounted cost" if self.cost else "discounted return"
-
-    @property
-    def _in_claims(self) -> str:
-        """The quantity, without the word "discounted" if it is known not to be."""
         if is_traced(self.discount.value) or float(self.discount) < 1:
-            return self.quantity
+            return "discounted cost" if self.cost else "discounted return"
         return "total cost" if self.cost else "total reward"
 
     def weights(self, t: UInt32[Array, " steps"], horizon: int) -> Float[Array, " steps"]:
@@ -138,7 +133,7 @@ class Discounted(AbstractSum):
         if is_traced(self.discount.value):
             return f"the expected {self.quantity} of all steps, or of {horizon:,} if the discount is 1"
         if self.needs_horizon:
-            return f"the expected {self._in_claims} of {in_steps(horizon)}"
+            return f"the expected {self.quantity} of {in_steps(horizon)}"
         return f"the expected {self.quantity} of all steps"
 
     def _valued_steps(self, horizon: int) -> Float[Numbers, ""]:
@@ -165,7 +160,7 @@ class TimeLimited(AbstractSum):
         return max(self.horizon(_BELOW_ROUNDING), min(_DEFAULT_AT_LEAST, self.time_limit))
 
     def subject(self, horizon: int) -> str:
-        return f"the expected {self._in_claims} up to the time limit of {in_steps(self.time_limit)}"
+        return f"the expected {self.quantity} up to the time limit of {in_steps(self.time_limit)}"
 
     def _valued_steps(self, horizon: int) -> int:
         return self.time_limit

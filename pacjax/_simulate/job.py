@@ -30,16 +30,6 @@ from pacjax._simulate.tiling import Tiling, cover, tile_policies, untile_policie
 from pacjax.policies._interface import AbstractPolicy
 
 
-class Window(NamedTuple):
-    """A part of a simulation that can change without recompiling it. Tiles outside it are summarised as zeros."""
-
-    first: Numbers
-    """The number of the scenario that index 0 stands for."""
-    scenarios: Numbers
-    policies: Numbers
-    """How many of each are wanted, counted from the front."""
-
-
 class _Item(NamedTuple):
     repetition: Int[Array, ""]
     group: Int[Array, ""]
@@ -54,6 +44,7 @@ class Simulation(AbstractJob):
         members: outside `jit`, run only these places of the flattened batch. Results have one axis for them.
         repetitions: each entry names an independent set of scenarios, derived for `purpose`, and results gain a first
             axis for them.
+        shape: outside `jit`, the tile to use in place of the one that suits this job alone.
     """
 
     model: AbstractModel
@@ -64,16 +55,14 @@ class Simulation(AbstractJob):
     repetitions: Int[Numbers, " R"] | None = None
     first: int | Integer[Numbers, ""] = 0
     members: Integer[np.ndarray, " rows"] | None = None
-    window: Window | None = None
+    shape: shapes.Shape | None = eqx.field(static=True, default=None)
 
     def __check_init__(self) -> None:
         if self.scenarios.available is None:
             return
         if self.repetitions is not None:
             raise ValueError("Records cannot be drawn afresh, and this needs several independent sets of scenarios.")
-        if self.window is not None and not is_traced(self.window):
-            self.scenarios._require(int(self.window.first) + int(self.window.scenarios), self.scenarios.steps)
-        if self.window is None and not is_traced(self.first):
+        if not is_traced(self.first):
             self.scenarios._require(int(self.first) + self.scenarios.n, self._steps)
 
     @property
@@ -114,10 +103,8 @@ class Simulation(AbstractJob):
         )
 
     def own_tasks(self) -> Callable[[Team], Relay] | None:
-        if self.window is not None:
-            return None
         course = self._course(Clock.on_host(self.model, self.scenarios.steps), is_fixed=False)
-        scope = Scope(self.members, int(self.first), to_host(self.repetitions))
+        scope = Scope(self.members, int(self.first), to_host(self.repetitions), self.shape)
         return partial(Relay, course, self.policies, self.load, self.output, scope)
 
     # As one program, for a caller's `jit`.
@@ -133,26 +120,16 @@ class Simulation(AbstractJob):
             shape = dataclasses.replace(shape, block=even_length(load.steps))
         return cover(load, shape, streams, self.output.summary_size)
 
-    def item(self, plan: Tiling, index: Int[Array, ""]) -> PyTree:
-        item = _Item(*jnp.unravel_index(index, plan.counts))
-        if self.window is None:
-            return self._span(plan, item, wanted_tiles=None)
-        tiles_in_window = (jnp.asarray(self.window.scenarios) - 1) // plan.shape.scenarios + 1
-        wanted_tiles = tiles_in_window - item.span * plan.tiles
-        is_wanted = (wanted_tiles > 0) & (item.group * plan.shape.policies < self.window.policies)
-        # A loop of one turn or none skips the span.
-        result = map_range(lambda _: self._span(plan, item, wanted_tiles), 1, stop=is_wanted.astype(jnp.int32))
-        return jax.tree.map(lambda x: x[0], result)
-
-    def _span(self, plan: Tiling, item: _Item, wanted_tiles: Int[Array, ""] | None) -> tuple[PyTree, list[Fault]]:
+    def item(self, plan: Tiling, index: Int[Array, ""]) -> tuple[PyTree, list[Fault]]:
         """The summary of one group of policies on one span of tiles, and the first fault of each kind and policy."""
+        item = _Item(*jnp.unravel_index(index, plan.counts))
         shape = plan.shape
         members, positions = tile_policies(self.policies, item.group, shape.policies)
         repetition = item.repetition if self.repetitions is None else jnp.asarray(self.repetitions)[item.repetition]
         clock = Clock.in_program(self.model, self.scenarios.steps)
         course = self._course(clock, is_fixed=self._may_be_differentiated)
         ready = course.ready(shape, Group(members, positions, wanted=shape.policies), repetition)
-        offset = jnp.asarray(self.first if self.window is None else self.window.first, jnp.uint32)
+        offset = jnp.asarray(self.first, jnp.uint32)
 
         def tile(number: Int[Array, ""]) -> tuple[PyTree, list[Fault]]:
             first = (item.span.astype(jnp.uint32) * plan.tiles + number.astype(jnp.uint32)) * shape.scenarios
@@ -161,7 +138,7 @@ class Simulation(AbstractJob):
             outcome = ready.run(offset + jnp.minimum(indices, self.scenarios.n - 1))
             return self.output.of_tile(outcome.totals, outcome.records, indices, positions), faults_of(outcome)
 
-        by_tile = map_range(tile, plan.tiles, stop=wanted_tiles)
+        by_tile = map_range(tile, plan.tiles)
         parts, misuse = jax.tree.map(lambda x: jnp.moveaxis(x, 0, 1), by_tile)
         return self.output.join(parts), [*ready.faults, *(fault.first(1) for fault in misuse)]
 

@@ -31,6 +31,8 @@ class Traits(NamedTuple):
     draws: int
     """The words of noise for one step."""
     metrics: tuple[str, ...]
+    players: tuple[int, ...]
+    """The shape of a reward."""
     can_end: bool
     draws_from_tables: bool
     looks_up: bool
@@ -94,6 +96,7 @@ def _traits(model: AbstractModel, shapes: PyTree, rest: PyTree, keep: Keep) -> T
         record_bytes=record_bytes,
         draws=max(1, model.draws + policy.draws),
         metrics=tuple(sorted(lane.metrics)),
+        players=lane.reward.shape,
         can_end=lane.alive is not None,
         draws_from_tables=fast.draws_from_tables,
         looks_up=looks_up,

@@ -34,6 +34,8 @@ class Scope(NamedTuple):
     first: int
     """The number of the first scenario."""
     repetitions: Integer[np.ndarray, " R"] | None
+    shape: shapes.Shape | None
+    """Of its tiles, if that has been chosen."""
 
 
 class _Fixed(NamedTuple):
@@ -85,7 +87,7 @@ class Relay(AbstractTasks):
         self._load = load
         self._output = to_host(output)
         self._scope = scope
-        self._shape = shapes.reusable(load)
+        self._shape = scope.shape or shapes.reusable(load)
         self._reduces_on_device = output.summary_size is not None and not on_cpu()
 
         rows = _rows_held(load, self._shape)
@@ -119,7 +121,7 @@ class Relay(AbstractTasks):
 
     @property
     def inputs(self) -> PyTree:
-        return self._run.shared, self._policy_arrays, self._output, self._scope
+        return self._run.shared, self._policy_arrays, self._output, self._scope._replace(shape=None)
 
     @property
     def layout(self) -> str:

@@ -67,11 +67,11 @@ def reusable(load: Load) -> Shape:
     """The first standard shape that wastes little on this job, or else one that is fitted to it."""
     own = fitted(load)
     slack = call_work() // 4
-    allowed = _TOLERANCE * _work(load, own) + slack
+    allowed = _TOLERANCE * work(load, own) + slack
     if own.crowd and load.work > slack:
         return own
     for shape in _standard(load):
-        if _fits_in_memory(load, shape) and _work(load, shape) <= allowed:
+        if _fits_in_memory(load, shape) and work(load, shape) <= allowed:
             return _packed(load, shape)
     return own
 
@@ -113,7 +113,7 @@ def _standard(load: Load) -> list[Shape]:
     return shapes
 
 
-def _work(load: Load, shape: Shape) -> float:
+def work(load: Load, shape: Shape) -> float:
     """What a job costs in tiles of this shape, padding included."""
     tiles_across = ceil_div(load.n, shape.scenarios)
     groups = ceil_div(load.policies, shape.policies)

@@ -91,9 +91,6 @@ def _pool_on_host(parts: Moments, axis: int) -> Moments:
     return Moments(count.squeeze(axis), centre.squeeze(axis), deviation.squeeze(axis))
 
 
-pool_on_host = _pool_on_host
-
-
 def unit_of(sizes: Float[Numbers, "..."], axis: int) -> Float[Numbers, "..."]:
     """A power of two near the largest finite size along an axis, which is kept. Dividing by it rounds nothing."""
     xp = module_of(sizes)

@@ -28,7 +28,7 @@ def test_select_is_within_epsilon_among_near_ties(key, cost):
 
 @pytest.mark.slow
 def test_select_with_batch_axes_heavy_tails_and_narrowing_batches(key, monkeypatch):
-    monkeypatch.setattr("pacjax._guarantees.selection.track.call_work", lambda: 2**10)
+    monkeypatch.setattr("pacjax._simulate.series.call_work", lambda: 2**10)
     means = np.r_[np.zeros(37), 0.93, 1, 0.5][None]
     model = pj.MDP(np.ones((1, 40, 1)), pj.rewards.pareto(means, 3.0, 0.2), 0.0)
     result = pj.select(model, Deterministic(np.arange(40).reshape(4, 10, 1)), key, 0.05, method=pj.bounds.Catoni())

@@ -63,7 +63,7 @@ def test_a_quantile_of_unbounded_costs_is_proved_in_any_grouping_of_rows(monkeyp
     truth = STOCKS * stats.expon.ppf(0.95)
     whole = pj.certify(ONE_DAY, RULES, KEY, 4000, measure=Quantile(0.95))
     assert holds(whole, truth) and (whole.upper - whole.lower < 0.2 * truth).all()
-    assert "95% quantile of discounted cost" in whole.summary() and not whole.approximate
+    assert "95% quantile of total cost" in whole.summary() and not whole.approximate
     monkeypatch.setattr(rows, "entries_held", lambda: 8000)
     grouped = pj.certify(ONE_DAY, RULES, KEY, 4000, measure=Quantile(0.95))
     np.testing.assert_allclose([grouped.lower, grouped.upper], [whole.lower, whole.upper], rtol=1e-6)

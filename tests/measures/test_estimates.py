@@ -57,7 +57,7 @@ def test_estimates_match_numpy(result):
 
 
 def test_a_result_prints_saves_and_finds_equal_measures(result, tmp_path):
-    assert {"90% quantile of discounted cost", "sold", "sold_stderr"} <= result.table().keys()
+    assert {"90% quantile of total cost", "sold", "sold_stderr"} <= result.table().keys()
     assert "sold / demand" in repr(result)
     pj.save(result, tmp_path / "result.npz")
     loaded = pj.load(tmp_path / "result.npz")
@@ -201,4 +201,4 @@ def test_a_users_own_measure_is_estimated():
 
     result = pj.evaluate(SHOP, RULES, SCENARIOS, measures=[Above(20.0)])
     assert_same(result.measures[Above(20.0)].value, (pj.returns(SHOP, RULES, SCENARIOS) > 20).mean(-1))
-    assert "chance of discounted cost above 20.0" in result.table() and "chance" in repr(result)
+    assert "chance of total cost above 20.0" in result.table() and "chance" in repr(result)

@@ -11,7 +11,7 @@ from jaxtyping import Float, Integer
 
 from pacjax._base.backend import scattered
 from pacjax._base.checks import Fault, Numbers, find, is_traced, namespace, raise_faults, real_dtype
-from pacjax._guarantees import mixing_check
+from pacjax._guarantees import claims, mixing_check
 from pacjax._guarantees.measured.means import MeanRule, RatioRule, combined
 from pacjax._guarantees.measured.rule import AbstractRule, Plan
 from pacjax._guarantees.measured.tails import CVaRRule, QuantileRule
@@ -243,7 +243,7 @@ def _steps(objective: AbstractObjective, horizon: int, is_whole: bool, has_tail:
     if is_whole:
         return f", in episodes of {min(horizon, objective.time_limit or horizon):,} steps"
     if not has_tail:
-        return f", over the first {horizon:,} steps and no later ones"
+        return claims.only_first(horizon)
     if objective.time_limit is not None:
         return f", up to the time limit of {objective.time_limit:,} steps"
     return ", over all steps"

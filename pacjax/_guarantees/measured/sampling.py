@@ -1,14 +1,14 @@
 """Draw the sample behind a measure's intervals: of a fixed size, or until they are narrow."""
 
 import math
-from collections.abc import Callable
+from functools import partial
 
 import jax
 import numpy as np
 
 from pacjax._base.checks import Numbers, namespace, raise_faults
-from pacjax._base.progress import bar
-from pacjax._guarantees.draws import Draws
+from pacjax._guarantees.draws import Draws, Stretches
+from pacjax._guarantees.intervals import Outlook, Sampled, grown
 from pacjax._guarantees.measured.proof import Batches, Proof
 from pacjax._sampling.scenarios import Scenarios
 from pacjax._stats.confidence import Interval, Level
@@ -46,11 +46,11 @@ def sample(
     sizes = sorted({min(size, scenarios.n) for size in _SIZES})
     level = level + math.log(len(sizes))
 
-    def interval_at(size: int) -> Interval:
-        return _less_baseline(*(each.grown(size, level) for each in draws))
+    def at(size: int) -> Sampled:
+        return Sampled(_less_baseline(*(each.grown(size, level) for each in draws)), None, size)
 
-    interval, n = _until(interval_at, sizes, epsilon, progress)
-    return jax.device_put(interval), n
+    sampled = grown(at, partial(_outlook, sizes, epsilon), sizes[0], progress)
+    return jax.device_put(sampled.interval), sampled.n
 
 
 class _Draws:
@@ -58,7 +58,7 @@ class _Draws:
 
     def __init__(self, proof: Proof, policies: AbstractPolicy, scenarios: Scenarios, *, is_baseline: bool) -> None:
         self.proof = proof
-        self.draws = Draws(proof.model, policies, scenarios, proof.metrics, is_baseline=is_baseline)
+        self.draws = Draws(Stretches(proof.model, policies, scenarios, proof.metrics), is_baseline=is_baseline)
 
     def fixed(self, n: int, level: Level, progress: bool) -> Interval:
         interval, outside = self.draws.fixed(self.proof.rule(n, level), n, progress)
@@ -78,26 +78,20 @@ def _less_baseline(interval: Interval, baseline: Interval | None = None) -> Inte
     return Interval(interval.value - other.value, interval.lower - other.upper, interval.upper - other.lower)
 
 
-def _until(
-    interval_at: Callable[[int], Interval], sizes: list[int], epsilon: float, progress: bool
-) -> tuple[Interval, int]:
-    n = sizes[0]
-    with bar(progress) as meter:
-        while True:
-            interval = interval_at(n)
-            value, lower, upper = (np.asarray(x, float) for x in interval)
-            with np.errstate(invalid="ignore"):
-                reach = float(np.nan_to_num(np.maximum(upper - value, value - lower), nan=np.inf, posinf=np.inf).max())
-            if reach <= epsilon:
-                return interval, n
+def _outlook(sizes: list[int], epsilon: float, sampled: Sampled) -> Outlook | None:
+    n = sampled.n
+    value, lower, upper = (np.asarray(x, float) for x in sampled.interval)
+    with np.errstate(invalid="ignore"):
+        reach = float(np.nan_to_num(np.maximum(upper - value, value - lower), nan=np.inf, posinf=np.inf).max())
+    if reach <= epsilon:
+        return None
 
-            # A quantile's interval can collapse onto an atom at any size, so this is only a guide.
-            needed = n * min(reach / epsilon, 1e30) ** 2
-            if n == sizes[-1] or (n >= _LARGE and needed > 1e4 * sizes[-1]):
-                raise ValueError(_out_of_reach(epsilon, n, sizes[-1], reach))
-            meter.update(max(0, n / (2 * needed - n) - meter.n))
-            wanted = min(needed, 3 * n, sizes[-1])
-            n = next(size for size in sizes if size >= wanted and size > n)
+    # A quantile's interval can collapse onto an atom at any size, so this is only a guide.
+    needed = n * min(reach / epsilon, 1e30) ** 2
+    if n == sizes[-1] or (n >= _LARGE and needed > 1e4 * sizes[-1]):
+        raise ValueError(_out_of_reach(epsilon, n, sizes[-1], reach))
+    wanted = min(needed, 3 * n, sizes[-1])
+    return Outlook(needed, next(size for size in sizes if size >= wanted and size > n))
 
 
 def _out_of_reach(epsilon: float, n: int, most: int, reach: float) -> str:

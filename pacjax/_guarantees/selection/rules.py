@@ -7,7 +7,7 @@ import numpy as np
 
 from pacjax._base.checks import Numbers
 from pacjax._base.functions import replaced
-from pacjax._guarantees import intervals, keys, measured
+from pacjax._guarantees import claims, intervals, keys, measured
 from pacjax._guarantees.premises import Premises
 from pacjax._guarantees.problem import Problem, Setup
 from pacjax._guarantees.rewards import with_mean_rewards
@@ -94,7 +94,7 @@ def _approximate(entry: Entry) -> Rules:
     bias = float(np.max(np.asarray(known.above) - np.asarray(known.below)))
     if not is_mean_return(aim.measure) or bias > _FOR_TAIL * (entry.epsilon or 0):
         # The return's range tells nothing of another measure, and a loose one would leave no room for epsilon.
-        steps = "" if sees_all(problem.objective, horizon) else f", over the first {horizon:,} steps and no later ones"
+        steps = "" if sees_all(problem.objective, horizon) else claims.only_first(horizon)
         subject = f"the {aim.measure.describe(model.objective.quantity)}{steps}"
         known = replaced(undeclared(model, policies).known, assumptions=known.assumptions)
         bias = 0.0

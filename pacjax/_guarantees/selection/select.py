@@ -11,6 +11,7 @@ from jaxtyping import Array
 from pacjax._base.checks import as_count, is_traced, real_dtype
 from pacjax._base.compiling import one_call
 from pacjax._guarantees.arguments import as_delta, as_epsilon, as_method, as_source, require_independent, taking
+from pacjax._guarantees.draws import Stretches
 from pacjax._guarantees.sampler import MOST_SCENARIOS
 from pacjax._guarantees.selection.pace import Pace
 from pacjax._guarantees.selection.race import Race
@@ -106,7 +107,7 @@ def select(
     entry = Entry(model, policies, scenarios, aim, epsilon, float(as_delta(delta)), method)
     rules = rules_for(entry)
     pace = Pace.of(epsilon, replications, policies.size, rules.scenarios, rules.unit, rules.is_certain)
-    track = Track(rules.model, policies, rules.scenarios, aim.metrics, rules.declared, pace.unit)
+    track = Track(Stretches(rules.model, policies, rules.scenarios, aim.metrics), rules.declared)
     race = Race(track, policies.size, aim, rules.contest, rules.checks, pace)
     race.run(progress)
     return _result(entry, rules, race)
