@@ -179,7 +179,7 @@ class Segments(AbstractOutput):
 
         def segment(number: int | Array, among: slice = slice(None)) -> Summary:
             inside = (starts[number] <= indices[among]) & (indices[among] < stops[number])
-            each = singletons(samples[:, among], _aligned(inside, samples), tilt)
+            each = singletons(samples[:, among], _aligned(inside, samples[:, among]), tilt)
             if self.approximate:
                 each = with_skew(each)
             if self.approximate and self.reference is not None:
