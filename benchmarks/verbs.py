@@ -2,6 +2,7 @@
 
 Each case runs in a new process, which gives its first call and peak memory. Words pick the cases to run.
 With --against, each also runs on another checkout of pacjax, to show what a change gains or loses.
+With --headline it shows only what the compiler costs: first calls, sweeps of a setting, and commands run twice.
 """
 
 import argparse
@@ -11,7 +12,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -19,7 +20,7 @@ from typing import Any, NamedTuple
 import equinox as eqx
 import jax
 import numpy as np
-from common import CORPUS, baseline, endless, once, race, show
+from common import HEADLINE, endless, once, public_file, race, show, skipping
 from scipy import sparse
 
 import pacjax as pj
@@ -43,7 +44,8 @@ def tabular(model: pj.MDP, count: int, n: int, horizon: int = 100, rows: Any = N
         table, (moves, rewards) = np.asarray(batch.probabilities), rows or peers.rows_of(model)
         calls = {"Numba, by episode": peers.episode_loop(moves, rewards, float(model.discount), table, n, horizon)}
         if rows is None and not model.terminates:
-            reference = baseline("rollout")
+            from rivals import rollout as reference
+
             arrays = np.asarray(model.next_state), np.asarray(model.probability), rewards[:, 0].astype(np.float32)
             calls["Numba, branch-free"] = reference.tuned_numba(arrays, table, n, horizon)
             if count * n * horizon <= 10**8:
@@ -97,7 +99,7 @@ def keyed(verb: Any, model: Any, make: Callable[[Any], Any], jits: bool = True, 
 
 
 def corpus(name: str) -> Any:
-    return pj.load(next(CORPUS.rglob(name)))
+    return pj.load(public_file(name))
 
 
 def profiles(game: pj.MarkovGame) -> Any:
@@ -195,15 +197,71 @@ CASES: dict[str, Callable[[], Case]] = {
     ),
 }
 COMMANDS = [
-    "--help",
     "evaluate tiger --policies 1 -n 100",
-    "evaluate Taxi-v4",
-    "curve FrozenLake8x8-v1 --policies 1000",
+    "curve river_swim",
     "certify FrozenLake8x8-v1",
     "select inventory --policies 400 --epsilon 1",
     "search tiger",
     "explore jackpot_gridworld",
 ]
+MORE_COMMANDS = ["evaluate Taxi-v4", "curve FrozenLake8x8-v1 --policies 1000"]
+
+SWEEPS = {
+    "n": [1000, 100, 200, 300, 500, 700, 1500, 2500, 5000, 10_000],
+    "horizon": [100, 10, 20, 35, 50, 75, 120, 150, 200, 300],
+    "policies": [64, 2, 5, 10, 20, 37, 50, 100, 150, 256],
+    "delta": [0.05, 0.3, 0.2, 0.1, 0.03, 0.01, 1e-3, 1e-4, 1e-6, 1e-9],
+    "epsilon": [0.3, 1.0, 0.8, 0.6, 0.5, 0.4, 0.25, 0.2, 0.15, 0.1],
+}
+"""Each setting's value in a first call, and nine more."""
+
+
+class Verb(NamedTuple):
+    call: Callable[[Any, Any, argparse.Namespace], Any]
+    """Of a model, a batch and the settings."""
+    sweeps: tuple[str, ...]
+    model: Callable[[], Any] = garnet
+    batch: Callable[[Any, int], Any] = lambda model, count: policies.sample(model, KEY, count)
+
+
+def certified(model: Any, batch: Any, at: argparse.Namespace, **options: Any) -> Any:
+    return pj.certify(model, batch, KEY, at.n, at.delta, horizon=at.horizon, **options)
+
+
+def order_up_to(model: Any, count: int) -> Any:
+    return policies.Function(
+        pj.domains.reorder_rule, (np.arange(count) % 20, 20 + np.arange(count) // 20), batch_ndim=1
+    )
+
+
+SIZES = "n", "horizon", "policies"
+VERBS = {
+    "evaluate": Verb(lambda model, batch, at: pj.evaluate(model, batch, pj.Scenarios(KEY, at.n, at.horizon)), SIZES),
+    "certify": Verb(certified, (*SIZES, "delta")),
+    "certify, simulator": Verb(certified, (*SIZES, "delta"), pj.domains.inventory, order_up_to),
+    "certify, quantile": Verb(lambda *given: certified(*given, measure=pj.measures.Quantile(0.9)), (*SIZES, "delta")),
+    "certify to ε": Verb(
+        lambda model, batch, at: pj.certify(model, batch, KEY, delta=at.delta, epsilon=at.epsilon),
+        ("policies", "delta", "epsilon"),
+    ),
+    "select": Verb(
+        lambda model, batch, at: pj.select(model, batch, KEY, at.epsilon, at.delta), ("policies", "delta", "epsilon")
+    ),
+    "error_curve": Verb(
+        lambda model, batch, at: pj.error_curve(model, batch, KEY, [at.n // 10, at.n], 2, horizon=at.horizon), SIZES
+    ),
+    "certify_nash": Verb(
+        lambda game, batch, at: pj.certify_nash(game, batch, KEY, at.n, horizon=at.horizon, index=(0, 0)),
+        ("n", "horizon"),
+        pj.domains.fishery,
+        lambda game, count: profiles(game),
+    ),
+    "identify": Verb(
+        lambda model, batch, at: pj.identify(model, batch, pj.Scenarios(KEY, at.n, at.horizon), np.full(at.n, 5.0)),
+        ("n", "policies"),
+    ),
+    "plan": Verb(lambda model, batch, at: pj.plan(model, batch, at.epsilon, at.delta), ("policies", "epsilon")),
+}
 
 
 def least(call: Callable[[], Any]) -> float:
@@ -240,44 +298,100 @@ def measure(name: str, with_peers: bool) -> dict[str, str]:
     return row | {"fastest peer": rival, "× peer": f"{best[rival] / best['eager']:.1f}" if rival else ""}
 
 
-def in_new_process(name: str, with_peers: bool, checkout: Path | None = None) -> dict[str, str]:
-    arguments = [sys.executable, __file__, "--case", name]
-    if not with_peers:
-        arguments.append("--no-peers")
-    settings = os.environ | {"PYTHONPATH": str(checkout or Path(__file__).resolve().parents[1])}
-    done = subprocess.run(arguments, capture_output=True, text=True, env=settings)
-    if done.returncode:
-        print(done.stderr[-600:], file=sys.stderr)
-        return {"case": name, "eager, ms": "failed"}
-    return json.loads(done.stdout.splitlines()[-1])
+def first_call(name: str, with_sweeps: bool) -> dict[str, str]:
+    """What a verb compiles in its first call, and then in nine more of each sweep. Tracing counts as compiling."""
+    verb = VERBS[name]
+    model = verb.model()
+    usual = {setting: values[0] for setting, values in SWEEPS.items()}
+    events: list[tuple[str, float]] = []
+    jax.monitoring.register_event_duration_secs_listener(lambda event, seconds, **_: events.append((event, seconds)))
+
+    def prepared(**changes: float) -> Callable[[], Any]:
+        settings = argparse.Namespace(**usual | changes)
+        return partial(verb.call, model, jax.block_until_ready(verb.batch(model, settings.policies)), settings)
+
+    def compiling() -> float:
+        return sum(seconds for event, seconds in events if event.startswith("/jax/core/compile/"))
+
+    call = prepared()
+    events.clear()
+    first = once(call)
+    programs = sum(event.endswith("backend_compile_duration") for event, _ in events)
+    row = {"verb": name, "programs": str(programs), "first call, s": f"{first:.2f}"}
+    row["second, ms"] = f"{1e3 * once(call):.0f}"
+    row |= dict.fromkeys(SWEEPS, "")
+    for setting in verb.sweeps if with_sweeps else ():
+        calls = [prepared(**{setting: value}) for value in SWEEPS[setting][1:]]
+        events.clear()
+        jax.block_until_ready([call() for call in calls])
+        row[setting] = f"{compiling() / first:.1f}×"
+    return row
+
+
+def in_new_process(name: str, *flags: str, checkout: Path | None = None) -> dict[str, str]:
+    arguments = [sys.executable, __file__, "--case", name, *flags]
+    done = subprocess.run(arguments, capture_output=True, text=True, env=environment(checkout))
+    *skipped, last = done.stdout.splitlines() or [""]
+    if done.returncode or not last.startswith("{"):
+        print(f"{name}:", *skipped, last, done.stderr[-600:], file=sys.stderr)
+        return {}
+    return json.loads(last)
+
+
+def environment(checkout: Path | None = None) -> dict[str, str]:
+    """With no cache of the user's, which would hide the compiler."""
+    settings = {name: value for name, value in os.environ.items() if name != "JAX_COMPILATION_CACHE_DIR"}
+    return settings | {"PYTHONPATH": str(checkout or Path(__file__).resolve().parents[1])}
+
+
+def table(names: list[str], flags: list[str], against: Path | None) -> list[dict[str, str]]:
+    rows = []
+    for name in names:
+        row = in_new_process(name, *flags)
+        if row and against:
+            other = in_new_process(name, "--no-peers", "--no-sweeps", checkout=against)
+            row |= {column: f"{row[column]} ({text})" for column, text in other.items() if text not in ("", name)}
+        if row:
+            rows.append(row)
+            print(*row.values(), sep=" | ", file=sys.stderr, flush=True)
+    return rows
 
 
 def command(line: str) -> dict[str, str]:
+    """A command's first run, on an empty cache, and its second."""
     with tempfile.TemporaryDirectory() as folder:
-        run = partial(
-            subprocess.run, [sys.executable, "-m", "pacjax", *line.split()], cwd=folder, capture_output=True, check=True
-        )
-        return {"command": f"pacjax {line}", "seconds": f"{once(run):.2f}"}
+        arguments = [sys.executable, "-m", "pacjax", *line.split()]
+        settings = environment() | {"XDG_CACHE_HOME": folder}
+        run = partial(subprocess.run, arguments, cwd=folder, env=settings, capture_output=True, check=True)
+        return {"command": f"pacjax {line}", "first run, s": f"{once(run):.1f}", "second, s": f"{once(run):.1f}"}
 
 
-if __name__ == "__main__":
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("words", nargs="*", default=[""])
     parser.add_argument("--no-peers", action="store_true")
+    parser.add_argument("--no-sweeps", action="store_true")
     parser.add_argument("--against", type=Path, metavar="CHECKOUT", help="show its figures in brackets")
     parser.add_argument("--case", help=argparse.SUPPRESS)
     options = parser.parse_args()
+    if options.case in VERBS:
+        print(json.dumps(first_call(options.case, not options.no_sweeps)))
+        return
     if options.case:
-        sys.exit(print(json.dumps(measure(options.case, not options.no_peers))))
-    rows = []
-    for name in (name for name in CASES if any(word in name for word in options.words)):
-        row = in_new_process(name, with_peers=not options.no_peers)
-        if options.against:
-            other = in_new_process(name, with_peers=False, checkout=options.against)
-            row |= {
-                column: f"{row.get(column)} ({text})" for column, text in other.items() if text and column != "case"
-            }
-        rows.append(row)
-        print(*row.values(), sep=" | ", file=sys.stderr, flush=True)
-    show(rows)
-    show([command(line) for line in COMMANDS if any(word in f"command {line}" for word in options.words)])
+        with skipping(options.case):
+            print(json.dumps(measure(options.case, not options.no_peers)))
+        return
+
+    def picked(names: Iterable[str], kind: str) -> list[str]:
+        return [name for name in names if any(word in f"{kind} {name}" for word in options.words)]
+
+    flags = ["--no-peers"] * options.no_peers + ["--no-sweeps"] * options.no_sweeps
+    show("first-calls", table(picked(VERBS, "first"), flags, options.against))
+    lines = COMMANDS if HEADLINE else COMMANDS + MORE_COMMANDS
+    show("commands", [command(line) for line in picked(lines, "command")])
+    if not HEADLINE:
+        show("verbs", table(picked(CASES, "case"), flags, options.against))
+
+
+if __name__ == "__main__":
+    main()
