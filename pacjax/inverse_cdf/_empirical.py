@@ -18,6 +18,7 @@ from pacjax._base.checks import (
     within,
 )
 from pacjax._sampling import distribution
+from pacjax.inverse_cdf._bisection import passed
 from pacjax.inverse_cdf._noise import as_bits, discrete_noise, scaled_bits
 from pacjax.inverse_cdf._parameters import NO_GRADIENT, is_size
 
@@ -113,5 +114,5 @@ def _as_shares(weights: ArrayInput, shape: tuple[int, ...]) -> Numbers:
 
 @jax.jit
 def _draw(values: Array, law: distribution.Distribution | None, bits: UInt32[Array, "..."]) -> Real[Array, "..."]:
-    position = scaled_bits(bits, len(values)) if law is None else law.draw(0, bits)
+    position = scaled_bits(bits, len(values)) if law is None else passed(law.thresholds, bits)
     return rows(values, position)

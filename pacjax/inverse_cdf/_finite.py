@@ -6,6 +6,7 @@ from jaxtyping import Array, Bool, Int
 
 from pacjax._base.checks import ArrayInput, as_array, as_count, refuse_gradient
 from pacjax._sampling import distribution
+from pacjax.inverse_cdf._bisection import passed
 from pacjax.inverse_cdf._noise import as_bits, discrete_noise, scaled_bits, share_above, share_below
 from pacjax.inverse_cdf._parameters import NO_GRADIENT, broadcasting, probability
 
@@ -75,8 +76,7 @@ def categorical(u: ArrayInput, probabilities: ArrayInput) -> Int[Array, "..."]:
     """
     chances = refuse_gradient(as_array("probabilities", probabilities), NO_GRADIENT)
     thresholds = distribution.checked(chances, "The probabilities of a categorical draw").thresholds
-    draw = jnp.vectorize(lambda row, bits: distribution.search(row, 0, bits), signature="(outcomes),()->()")
-    return draw(thresholds, as_bits(discrete_noise(u, chances))).astype(jnp.int32)
+    return passed(thresholds, as_bits(discrete_noise(u, chances))).astype(jnp.int32)
 
 
 class Table(eqx.Module):
@@ -116,4 +116,4 @@ class Table(eqx.Module):
         Returns:
             The outcome at the quantile `u`.
         """
-        return self.law.draw(0, as_bits(discrete_noise(u))).astype(jnp.int32)
+        return passed(self.law.thresholds, as_bits(discrete_noise(u))).astype(jnp.int32)

@@ -1,6 +1,5 @@
 """Laws on the integers as tables, which are built on the host at full precision and compile nothing."""
 
-import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -11,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int, UInt32
 
 from pacjax._base.checks import Numbers
-from pacjax._sampling.distribution import search
+from pacjax.inverse_cdf._bisection import passed
 from pacjax.inverse_cdf._walk import NEGLIGIBLE, Ratio
 
 _TOP = 2**32 - 1
@@ -83,8 +82,6 @@ def _quotient(tops: Numbers, bottoms: Numbers) -> np.ndarray:
 
 @jax.jit
 def _draw(steps: Steps, bits: UInt32[Array, "..."]) -> Int[Array, "..."]:
-    *laws, width = steps.last_bits.shape
-    row = jnp.arange(math.prod(laws), dtype=jnp.uint32).reshape(laws)
-    # `search` counts the entries up to its argument, and this needs those below the bits.
-    passed = search(jnp.asarray(steps.last_bits), row, bits - 1) - row * width
-    return jnp.where(bits == 0, 0, passed).astype(jnp.int32) + steps.first
+    # `passed` counts the entries up to its argument, and this needs those below the bits.
+    below = passed(steps.last_bits, bits - 1)
+    return jnp.where(bits == 0, 0, below).astype(jnp.int32) + steps.first
