@@ -79,10 +79,23 @@ class Blocks:
             return None
         return jnp.minimum(self.clock.steps - number * self.length, self.length)
 
+    @property
+    def _overruns(self) -> bool:
+        return self.clock.is_fixed and self.count * self.length > self.clock.steps  # pyright: ignore[reportReturnType]
+
+    def one_step(self, policy_draws: int) -> tuple[Noise, Tick]:
+        """The shapes of what one lane receives in one step."""
+        entry = self.source.entry
+        noise = Noise(
+            policy=jax.ShapeDtypeStruct((policy_draws,), jnp.uint32),
+            model=jax.ShapeDtypeStruct((self.model.draws,), jnp.uint32 if entry is None else entry[1]),
+        )
+        due = jax.ShapeDtypeStruct((), bool) if self._overruns else None
+        return noise, Tick(jax.ShapeDtypeStruct((), self.clock.weights.dtype), due)
+
     def draw(self, tile: Tile, number: Int[Array, ""]) -> Drawn:
         first = number * self.length
         t = first.astype(jnp.uint32) + jnp.arange(self.length, dtype=jnp.uint32)
         noise = jax.tree.map(lambda x: jnp.moveaxis(x, 1, 0), tile.noise(self.source.noise, t, self.model.draws))
         weights = jax.lax.dynamic_slice_in_dim(self.clock.weights, first, self.length)
-        overruns = self.clock.is_fixed and self.count * self.length > self.clock.steps
-        return Drawn(noise, Tick(weights, due=t < self.clock.steps if overruns else None))
+        return Drawn(noise, Tick(weights, due=t < self.clock.steps if self._overruns else None))

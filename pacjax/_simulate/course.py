@@ -84,4 +84,4 @@ def _fastest_form(group: AbstractPolicy, fast: Specialisation, keep: Keep) -> tu
     tables, faults = over_policies(fast.bind, group)()
     if keep == Keep.MEMORY:  # A packed policy's memory means something else.
         return tables, faults
-    return tables.packed(fast.bind_work), faults
+    return tables.packed(fast.most_actions), faults

@@ -9,9 +9,10 @@ import jax.numpy as jnp
 from jaxtyping import PyTree
 
 from pacjax._base import jaxprs
-from pacjax._base.backend import nbytes
+from pacjax._base.backend import nbytes, on_cpu
 from pacjax._base.compiling import compiled
 from pacjax._models.interface import AbstractModel
+from pacjax._simulate import stepping
 from pacjax._simulate.lanes import Keep, Lane, Tick, advance, blank_noise, start
 from pacjax.policies._interface import AbstractPolicy, is_shared, map_batched, split_batched
 
@@ -22,6 +23,8 @@ class Traits(NamedTuple):
     """What one policy on one scenario is like, however many there are of each."""
 
     step_work: int
+    operations: int | None
+    """If a loop of steps compiles to one kernel across the lanes, how many a step does besides those on the noise."""
     bind_work: int
     """For turning one policy into tables."""
     policy_bytes: int
@@ -83,17 +86,17 @@ def _traits(model: AbstractModel, shapes: PyTree, rest: PyTree, keep: Keep) -> T
     # A policy that computes holds values in between, and more of them if it is large.
     scratch_bytes = 0 if looks_up else nbytes(arrays) // 16
 
-    step_work = 1
-    record_bytes = 0
+    step = _Step()
     if keep or not (looks_up and fast.is_lookup):
-        step_work, record_bytes = _step_sizes(model, policy, lane, keep)
+        step = _measured(model, policy, lane, keep, may_rewrite=on_cpu() and not fast.draws_from_tables)
     crowds = [2**power for power in range(14) if fast.for_crowd(2**power) is not None]
     return Traits(
-        step_work=step_work,
+        step_work=step.work,
+        operations=step.operations,
         bind_work=fast.bind_work,
         policy_bytes=max(1, nbytes(arrays)),
         lane_bytes=nbytes(lane) + scratch_bytes,
-        record_bytes=record_bytes,
+        record_bytes=step.record_bytes,
         draws=max(1, model.draws + policy.draws),
         metrics=tuple(sorted(lane.metrics)),
         players=lane.reward.shape,
@@ -104,12 +107,20 @@ def _traits(model: AbstractModel, shapes: PyTree, rest: PyTree, keep: Keep) -> T
     )
 
 
-def _step_sizes(model: AbstractModel, policy: AbstractPolicy, lane: Lane, keep: Keep) -> tuple[int, int]:
-    """The work of a step, and the bytes of its record."""
-    step = partial(advance, model, policy, keep=keep, freeze=False)
+class _Step(NamedTuple):
+    work: int = 1
+    record_bytes: int = 0
+    operations: int | None = None
+
+
+def _measured(model: AbstractModel, policy: AbstractPolicy, lane: Lane, keep: Keep, *, may_rewrite: bool) -> _Step:
+    step = partial(advance, model, keep=keep, freeze=True)
     tick = Tick(jnp.ones((), lane.reward.dtype), due=None)
-    jaxpr, (_, record) = jax.make_jaxpr(step, return_shape=True)(lane, blank_noise(policy.draws, model.draws), tick)
-    return 1 + jaxprs.operations(jaxpr) // _OPERATIONS_IN_A_TRANSITION, nbytes(record)
+    way = stepping.of_simulator(step, policy, lane, blank_noise(policy.draws, model.draws), tick)
+    _, record = way.result
+    work = 1 + sum(map(jaxprs.operations, way.cut)) // _OPERATIONS_IN_A_TRANSITION
+    is_light = may_rewrite and not keep and isinstance(way, stepping.Lanewise) and way.is_one_kernel
+    return _Step(work, nbytes(record), way.operations if is_light else None)
 
 
 def first_lane(model: AbstractModel, policies: AbstractPolicy) -> tuple[AbstractPolicy, Lane]:

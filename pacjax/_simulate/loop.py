@@ -10,11 +10,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Int
 
-from pacjax._base.backend import FUSES_LOOPS, on_cpu
+from pacjax._base.backend import on_cpu
 from pacjax._base.checks import Fault, is_traced, module_of, refuse_gradient
 from pacjax._models.interface import AbstractModel, Specialisation
 from pacjax._objectives.totals import Totals
 from pacjax._sampling.hashing import RESET, Noise
+from pacjax._simulate import stepping
 from pacjax._simulate.blocks import Blocks, Drawn, Sums
 from pacjax._simulate.lanes import Lane, Record, acts_discretely, advance, start
 from pacjax._simulate.shapes import Shape
@@ -75,6 +76,7 @@ class Loop:
         lanes = self._first_lanes(tile)
         tile = self._without_false_gradient(tile, lanes)
         stride = self._stride(tile, lanes)
+        lanes = stride.stepping.opened(lanes)
         sums = Sums(lanes, total=lanes.sums)
         records = None
         if self.blocks.keep:
@@ -104,15 +106,14 @@ class Loop:
         keep = self.blocks.keep
         # A table can be walked past the end of an episode harmlessly, but a user's function might not.
         step = partial(advance, self.stepper, keep=keep, freeze=bool(keep) or not self.fast.is_lookup)
-        if not on_cpu():  # Unrolling saves launches, and trips of the lanes through memory.
-            return Stride.whole(step, unrolls=True)
-        if self.fast.draws_from_tables:
-            return Stride.whole(step, unrolls=False)
-        block = jax.eval_shape(lambda: self.blocks.draw(tile, jnp.zeros((), jnp.int32)))
-        return Stride.hoisted(step, *tile.first_of(lanes), block, may_unroll=self.shape.is_light and FUSES_LOOPS)
+        if not on_cpu() or (self.fast.draws_from_tables and not self.shape.crowd):
+            return Stride(stepping.Whole(step), self.shape.unrolls)
+        policy, lane = tile.first_of(lanes)
+        cut = stepping.of_crowd if self.shape.crowd else stepping.of_simulator
+        return Stride(cut(step, policy, lane, *self.blocks.one_step(policy.draws)), self.shape.unrolls)
 
     def _draw(self, stride: Stride, tile: Tile, number: Int[Array, ""]) -> Drawn:
-        return stride.derive(self.blocks.draw(tile, number))
+        return stride.stepping.derive(self.blocks.draw(tile, number))
 
     def _block(self, stride: Stride, tile: Tile, number: Int[Array, ""], sums: Sums) -> Sums:
         """Draw a block's noise. Then take a few policies at a time through it, so that their lanes stay in cache."""
@@ -127,7 +128,8 @@ class Loop:
             first = (number * size).astype(jnp.uint32)
             part = partial(jax.lax.dynamic_slice_in_dim, start_index=first, slice_size=size)
             few = tile._replace(policies=map_batched(part, tile.policies))
-            after, _ = stride.run(few, jax.tree.map(part, sums), drawn, steps)
+            own = jax.tree.map(part, sums)
+            after, _ = stride.run(few, own, drawn, _unless_ended(own.lanes, steps))
             return jax.tree.map(partial(jax.lax.dynamic_update_slice_in_dim, start_index=first, axis=0), sums, after)
 
         return _repeat((tile.wanted - 1) // size + 1, strip, sums)
@@ -182,6 +184,13 @@ class Loop:
             return jax.lax.cond(wanted(progress), next_block, lambda same: same, progress)
 
         return _repeat(self.blocks.count, maybe_block, progress)
+
+
+def _unless_ended(lanes: Lane, steps: Int[Array, ""] | None) -> Int[Array, ""] | None:
+    """A strip whose episodes are all over takes no steps."""
+    if steps is None or lanes.alive is None:
+        return steps
+    return jnp.where(lanes.alive.any(), steps, 0)
 
 
 def _repeat(count: int | Int[Array, ""], body: Callable[[Int[Array, ""], T], T], first: T) -> T:

@@ -3,7 +3,7 @@
 import dataclasses
 from typing import NamedTuple
 
-from pacjax._base.backend import FUSES_LOOPS, call_work, ceil_div, even_size, on_cpu
+from pacjax._base.backend import call_work, ceil_div, even_size, on_cpu
 from pacjax._simulate.load import Load
 from pacjax._simulate.stragglers import SHRINK, Packing
 
@@ -34,13 +34,12 @@ _TOLERANCE = 1.25
 _NARROW = 16
 _HEAVY_STEP = 8
 _LONG_ENOUGH_TO_PACK = 64
+_WORTH_PACKING = 2**30
 _LONG_JOB = 2**24
-# Lanes that step together are fastest in a core's first cache, unless each operation on them is a call of its own.
-_STRIP_LANES = 2**10 if FUSES_LOOPS else 2**13
-_STRIP_WIDTH = 2**7 if FUSES_LOOPS else 2**8
-_SMALL_LANE = 64
-_FEW_DRAWS = 8
-_MOST_STRIPS = 32
+_TINY_STEP = 40
+"""Operations. In a step of so few, the trips through memory outweigh the arithmetic, and copies compile quickly."""
+_KERNEL_OPERATIONS = 160
+"""How many operations of a kernel take as long as a table's transition."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,8 +54,8 @@ class Shape:
     crowd: bool = False
     """Whether to step the model's form for many policies on one scenario."""
     packing: Packing = Packing.NEVER
-    is_light: bool = False
-    """Whether the job is long and its lanes are small, which repays a loop that takes longer to compile."""
+    unrolls: bool = False
+    """Whether several steps are written out in one turn of the loop, which takes longer to compile."""
 
 
 def budget() -> Budget:
@@ -80,15 +79,15 @@ def fitted(load: Load) -> Shape:
     """The fastest shape for a job, with next to no padding."""
     limits = budget()
     lanes = max(1, min(limits.lanes, limits.memory // _lane_bytes(load)))
-    block = min(BLOCK, load.steps)
+    block = min(_block(load), load.steps)
     crowd = even_size(load.policies, min(lanes, 2 * CPU.cache // load.lane.policy_bytes))
     if load.common and load.lane.least_crowd is not None and crowd >= load.lane.least_crowd:
-        return Shape(crowd, _even_width(load, lanes // crowd), crowd, block, crowd=True)
-    if _is_light(load):
-        return _light(load, block)
+        return Shape(crowd, _even_width(load, lanes // crowd), crowd, block, crowd=True, unrolls=not on_cpu())
+    if _is_kernel(load):
+        return _packed(load, _fitted_kernel(load, block))
     members = _members(load, lanes, limits)
     width = _even_width(load, _width(load, lanes, limits, members))
-    return _packed(load, Shape(members, width, members, block))
+    return _packed(load, Shape(members, width, members, block, unrolls=not on_cpu()))
 
 
 def _standard(load: Load) -> list[Shape]:
@@ -97,10 +96,9 @@ def _standard(load: Load) -> list[Shape]:
     in_cache = max(1, limits.cache // load.lane.policy_bytes)
     if not on_cpu():
         tiles = [(min(members, in_cache), limits.least_lanes // members) for members in (2**8, 2**3, 1, 2**12)]
-        return [Shape(members, width, members) for members, width in tiles]
-    if _is_light(load):
-        strip = _STRIP_LANES // _STRIP_WIDTH
-        return [Shape(_MOST_STRIPS * strip, _STRIP_WIDTH, strip, is_light=True)]
+        return [Shape(members, width, members, unrolls=True) for members, width in tiles]
+    if _is_kernel(load):
+        return _standard_kernels(load)
 
     together = limits.least_lanes if load.lane.step_work < _HEAVY_STEP else limits.least_lanes // 4
     shapes = []
@@ -109,7 +107,7 @@ def _standard(load: Load) -> list[Shape]:
         # Strips share a block's noise. Where there is none to share, or steps are recorded, a tile is one strip.
         has_strips = load.common and not load.lane.record_bytes
         strips = max(1, min(limits.lanes // width, in_cache) // strip) if has_strips else 1
-        shapes.append(Shape(strips * strip, width, strip))
+        shapes.append(Shape(strips * strip, width, strip, _block(load)))
     return shapes
 
 
@@ -118,18 +116,34 @@ def work(load: Load, shape: Shape) -> float:
     tiles_across = ceil_div(load.n, shape.scenarios)
     groups = ceil_div(load.policies, shape.policies)
     strips = ceil_div(load.policies, shape.strip)
-    # Each operation has a fixed cost, worth that of some lanes.
-    strip_lanes = shape.strip * shape.scenarios + budget().least_lanes // 16
-    stepping = strips * strip_lanes * load.lane_work
+    stepping = strips * load.steps * _strip_work(load, shape)
+    starting = groups * shape.policies * shape.scenarios * load.lane.lane_bytes / 32
     noisy_lanes = shape.scenarios * (groups if load.common else groups * shape.policies)
     drawing = noisy_lanes * shape.block * ceil_div(load.steps, shape.block) * load.lane.draws / 2
     binding = groups * shape.policies * load.lane.bind_work
-    return load.repetitions * (tiles_across * (stepping + drawing) + binding)
+    return load.repetitions * (tiles_across * (starting + stepping + drawing) + binding)
+
+
+def _strip_work(load: Load, shape: Shape) -> float:
+    """Of one step. Each of its operations has a fixed cost, worth that of some lanes."""
+    lanes = shape.strip * shape.scenarios
+    operations = load.lane.operations
+    if operations is None:
+        return (lanes + budget().least_lanes // 16) * load.lane.step_work
+    waits_for_memory = operations <= _TINY_STEP and not shape.unrolls
+    return (lanes + 16) * (operations + 12 * waits_for_memory) / _KERNEL_OPERATIONS
+
+
+def _block(load: Load) -> int:
+    """A light step gains from a longer block. No size may decide this, since it changes how returns are rounded."""
+    lane = load.lane
+    is_light = lane.operations is not None and lane.operations <= _KERNEL_OPERATIONS
+    return 2 * BLOCK if is_light and not lane.can_end else BLOCK
 
 
 def _noise_bytes(load: Load) -> int:
     """For one scenario and one block of steps."""
-    return 4 * BLOCK * load.lane.draws
+    return 4 * _block(load) * load.lane.draws
 
 
 def _lane_bytes(load: Load) -> int:
@@ -142,21 +156,36 @@ def _fits_in_memory(load: Load, shape: Shape) -> bool:
     return max(lanes, shape.scenarios * _noise_bytes(load)) <= budget().memory
 
 
-def _is_light(load: Load) -> bool:
-    """Whether a step is a little arithmetic on a few numbers, and the job long enough to repay tuning for that."""
-    lane = load.lane
-    if not on_cpu() or not load.common or lane.can_end or lane.record_bytes or lane.draws_from_tables:
-        return False
-    is_small = max(lane.lane_bytes, lane.policy_bytes) <= _SMALL_LANE and lane.draws <= _FEW_DRAWS
-    return is_small and load.policies * load.n * load.steps * load.repetitions >= _LONG_JOB
+def _is_kernel(load: Load) -> bool:
+    """Whether a few lanes at a time can go through a block, in a core's first cache, on noise that all share."""
+    return load.lane.operations is not None and load.common
 
 
-def _light(load: Load, block: int) -> Shape:
-    """Such steps wait for memory, so the lanes that step together are few."""
-    strip = even_size(load.policies, _STRIP_LANES // min(load.n, _STRIP_WIDTH))
-    strips = even_size(ceil_div(load.policies, strip), _MOST_STRIPS)
-    width = _even_width(load, _STRIP_LANES // strip)
-    return Shape(strips * strip, width, strip, block, is_light=True)
+def _is_tiny(load: Load) -> bool:
+    return load.lane.operations is not None and load.lane.operations <= _TINY_STEP
+
+
+def _standard_kernels(load: Load) -> list[Shape]:
+    """A strip is one policy where the scenarios allow, so that none is padding and each stops when it has ended."""
+    limits = budget()
+    width = limits.scenarios
+    block = _block(load)
+    shapes = [
+        Shape(ceil_div(limits.lanes // 2, width), width, 1, block),
+        Shape(ceil_div(4 * limits.lanes, width), width, 1, block, unrolls=_is_tiny(load)),
+    ]
+    for strip in 4, 16:
+        shapes.append(Shape(16 * strip, ceil_div(width, strip), strip, block))
+    return shapes
+
+
+def _fitted_kernel(load: Load, block: int) -> Shape:
+    limits = budget()
+    width = _even_width(load, limits.scenarios)
+    strip = even_size(load.policies, limits.scenarios // width)
+    strips = even_size(ceil_div(load.policies, strip), 4 * limits.lanes // (strip * width))
+    is_long = load.policies * load.n * load.steps * load.repetitions >= _LONG_JOB
+    return Shape(strips * strip, width, strip, block, unrolls=is_long and _is_tiny(load))
 
 
 def _members(load: Load, lanes: int, limits: Budget) -> int:
@@ -186,7 +215,7 @@ def _packing(load: Load, shape: Shape) -> Packing:
     """Packing compiles the loop a second time, so a job must be long enough to repay that."""
     lane = load.lane
     may_end_early = lane.can_end and not lane.record_bytes and load.steps >= _LONG_ENOUGH_TO_PACK
-    enough_work = 2 * call_work() if lane.looks_up else 2**26
+    enough_work = 2 * call_work() if lane.looks_up else _WORTH_PACKING
     packed_lanes = shape.policies * shape.scenarios // SHRINK
     if not may_end_early or load.work < enough_work or packed_lanes < 2 or load.policies < shape.policies // 2:
         return Packing.NEVER

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import pacjax as pj
-from pacjax._base.hoisting import halves
+from pacjax._base.backend import FUSES_LOOPS
 from pacjax._simulate import shapes
 from pacjax._simulate.job import Simulation
 from pacjax._simulate.outputs import Everything
@@ -38,22 +38,23 @@ def by_hand(levels, demands):
 
 
 @pytest.mark.parametrize(
-    ("count", "n", "horizon", "has_strips"),
+    ("count", "n", "horizon"),
     [
-        (75, 300, 37, True),
-        pytest.param(1000, 9, 22, True, marks=pytest.mark.slow),
-        pytest.param(5, 1000, 17, False, marks=pytest.mark.slow),
+        (75, 300, 37),
+        pytest.param(1000, 9, 22, marks=pytest.mark.slow),
+        pytest.param(5, 1000, 17, marks=pytest.mark.slow),
     ],
 )
-def test_strips_and_unrolled_steps_give_the_plain_loops_returns(monkeypatch, count, n, horizon, has_strips):
+def test_strips_and_unrolled_steps_give_the_plain_loops_returns(monkeypatch, count, n, horizon):
     monkeypatch.setattr(shapes, "_LONG_JOB", 1)
     shop = pj.Simulator(lambda u: (0.0, 0.0), sell, 1.0)
     levels = np.arange(count) % 23.0
     uniforms = np.random.default_rng(0).integers(0, 64, (n, horizon)) / 64
     scenarios = pj.Scenarios.recorded(uniforms)
     plan = Simulation(shop, rules(levels), scenarios, Everything(n=n, records=0)).plan(0)
-    if jax.default_backend() == "cpu":
-        assert (plan.shape.is_light, plan.shape.strip < plan.shape.policies) == (True, has_strips)
+    monkeypatch.setattr(shapes, "reusable", lambda load: plan.shape)
+    if jax.default_backend() == "cpu" and FUSES_LOOPS:
+        assert (plan.shape.unrolls, plan.shape.strip < plan.shape.policies) == (True, True)
 
     totals = pj.returns(shop, rules(levels), scenarios, metrics=True)
     demands = np.floor(10 * uniforms)
@@ -87,15 +88,3 @@ def test_gradients_pass_through_strips_and_through_the_noise(monkeypatch):
     total, (by_scale, by_gain) = jax.value_and_grad(value, (0, 1))(2.0, gains)
     np.testing.assert_allclose(by_scale, total / 2, rtol=1e-5)
     np.testing.assert_allclose(by_gain, np.full(20, total / gains.sum()), rtol=1e-5)
-
-
-def test_a_function_is_cut_where_its_own_argument_first_matters():
-    def whole(own, shared):
-        return {"mixed": own * jnp.exp(2 * shared), "alone": shared + 1, "fixed": 3.0}
-
-    cut = halves(whole, 1.0, 1.0, most_bytes=16)
-    np.testing.assert_allclose(cut.early(0.5), [np.e, 1.5], rtol=1e-6)
-    assert cut.late(2.0, 0.0, (5.0, 7.0)) == {"mixed": 10, "alone": 7, "fixed": 3}
-    uncut = halves(whole, 1.0, 1.0, most_bytes=4)
-    assert uncut.early(0.5) == ()
-    assert uncut.late(2.0, 0.0, ()) == {"mixed": 2, "alone": 1, "fixed": 3}
