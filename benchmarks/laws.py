@@ -6,13 +6,12 @@ Run `python benchmarks/laws.py`, or name some of its parts: constant, traced, en
 import sys
 from collections.abc import Callable
 from functools import partial
-from importlib.util import find_spec
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from common import race, show
+from common import HEADLINE, race, show, skipping
 from jax import Array, random
 from scipy import stats
 
@@ -54,22 +53,18 @@ def constant() -> None:
         "Empirical": laws.Empirical(np.random.default_rng(0).poisson(5, 1000)),
         "SciPyTable": laws.SciPyTable(stats.rayleigh(scale=4)),
     }
-    rules = pj.policies.Function(base_stock, 24.0 + np.arange(8), batch_ndim=1)
-    scenarios = pj.Scenarios(KEY, 8192, 1152)
-    calls = {name: partial(pj.evaluate, lost_sales(law), rules, scenarios) for name, law in demands.items()}
-    first, best = race(calls, rounds=3)
-    periods = rules.size * scenarios.n * scenarios.steps
-    show(
-        [
-            {
-                "Demand": name,
-                "First call, s": f"{first[name]:.2f}",
-                "Million periods/s": f"{periods / best[name] / 1e6:,.0f}",
-                "Time / Table's": f"{best[name] / best['Table']:.2f}",
-            }
-            for name in calls
-        ]
-    )
+    if HEADLINE:
+        demands = {name: demands[name] for name in ("Table", "poisson", "binomial", "gamma", "lognormal")}
+    rows = {name: {"Demand": name} for name in demands}
+    for count in 8, 256:
+        rules = pj.policies.Function(base_stock, 24.0 + np.arange(count) % 8, batch_ndim=1)
+        scenarios = pj.Scenarios(KEY, 2**19 // count, 1152)
+        calls = {name: partial(pj.evaluate, lost_sales(law), rules, scenarios) for name, law in demands.items()}
+        _, best = race(calls, rounds=2)
+        for name, row in rows.items():
+            row[f"{count} rules, ms"] = f"{1e3 * best[name]:.0f}"
+            row[f"÷ Table's, {count} rules"] = f"{best[name] / best['Table']:.2f}"
+    show("constant-laws", list(rows.values()))
 
 
 def plain(init: Draw, step: Callable[..., tuple[Any, ...]], n: int, horizon: int) -> Callable[[], Array]:
@@ -125,14 +120,11 @@ def traced() -> None:
         baseline = plain(lambda key: 4.0, partial(feedback, theirs), n, horizon)
         model = pj.Simulator(lambda u: 4.0, lambda size, action, u, ours=ours: feedback(ours, size, u), 1.0)
         rows.append({"Law": name} | compare(baseline, model, lambda size: 0, n, horizon))
-    show(rows)
+    show("traced-laws", rows)
 
 
 def environment() -> None:
     """Random legal moves in pgx's 2048."""
-    if not find_spec("pgx"):
-        print("\nInstall pgx to time its 2048.")
-        return
     import pgx
 
     env = pgx.make("2048")
@@ -153,10 +145,11 @@ def environment() -> None:
     n, horizon = 1024, 100
     model = pj.Simulator(env.init, step, 1.0, noise="key")
     policy = pj.policies.Function(act, noise="key")
-    show([{"Environment": "2048"} | compare(plain(env.init, own_step, n, horizon), model, policy, n, horizon)])
+    show("pgx", [{"Environment": "2048"} | compare(plain(env.init, own_step, n, horizon), model, policy, n, horizon)])
 
 
 if __name__ == "__main__":
     parts = {part.__name__: part for part in (constant, traced, environment)}
-    for name in sys.argv[1:] or parts:
-        parts[name]()
+    for name in sys.argv[1:] or (["constant"] if HEADLINE else parts):
+        with skipping(name):
+            parts[name]()

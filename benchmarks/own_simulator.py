@@ -1,6 +1,6 @@
-"""Metrics, records, a bootstrap, keys and a window on a lost-sales simulator, beside plain `vmap` and `scan`.
+"""Simulators as a user writes them, beside the same problems in an expert's JAX, and lost sales in Numba too.
 
-Usage: python benchmarks/own_simulator.py [--rules 8 256] [words in a case's name]
+Usage: python benchmarks/own_simulator.py [--rules 8 256] [words in a problem's name]
 """
 
 import argparse
@@ -11,131 +11,117 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from common import race, show
+from common import HEADLINE, race, show
 from jax import Array
-from scipy import stats
+from rivals import lost_sales, simulations
 
 import pacjax as pj
 
-HORIZON = 360
-WARM_UP = 60
-BLOCK = 30
-LANES = 2**19
-CHANCES = stats.poisson.pmf(np.arange(31), 5)
-DEMAND = pj.inverse_cdf.Table(CHANCES / CHANCES.sum())
-CDF = CHANCES.cumsum().astype(np.float32)
-EMPTY = (0, 0, 0, 0)
+KEY = jax.random.key(0)
+Rival = Callable[[Any, int, int], Any]
 
 
-def base_stock(level: Array, pipeline: tuple) -> Array:
+class Problem(NamedTuple):
+    model: pj.AbstractModel
+    rule: Callable[[Any, Any], Any]
+    parameters: Any
+    horizon: int
+    lanes: int
+    """The number of rules times that of scenarios."""
+    expert: Rival
+    numba: Rival | None = None
+
+
+def sell(stock: Array, u: Array) -> tuple[Array, Array]:
+    """What is left, and the period's cost."""
+    demand = pj.inverse_cdf.poisson(u, 5.0)
+    sold = jnp.minimum(stock, demand)
+    return stock - sold, stock - sold + lost_sales.PENALTY * (demand - sold)
+
+
+def step_of_tuple(pipeline: tuple, order: Array, u: Array) -> tuple:
+    left, cost = sell(pipeline[0], u)
+    return (left + pipeline[1], *pipeline[2:], order), cost
+
+
+def step_of_vector(pipeline: Array, order: Array, u: Array) -> tuple:
+    left, cost = sell(pipeline[0], u)
+    return jnp.append(pipeline[1:], order).at[0].add(left), cost
+
+
+def base_stock(level: Array, pipeline: Any) -> Array:
     return jnp.maximum(level - sum(pipeline), 0)
 
 
-def sell(pipeline: tuple, order: Array, demand: Array) -> tuple:
-    stock, first, second, third = pipeline
-    sold = jnp.minimum(stock, demand)
-    left = stock - sold
-    metrics = {"sold": sold, "demand": demand, "left": left}
-    return (left + first, second, third, order), left + 9.0 * (demand - sold), metrics
+def balance(x: Array, wanted: Array, u: Array) -> tuple:
+    force = jnp.clip(wanted, -simulations.MOST_FORCE, simulations.MOST_FORCE)
+    x = simulations.DYNAMICS @ x + simulations.PUSH * force + simulations.GUST * pj.inverse_cdf.normal(u)
+    fell = abs(x[2]) > simulations.FALLEN
+    return x, x @ x + 0.01 * force**2 + 100 * fell, fell
 
 
-def draw(key: Array) -> Array:
-    """The quickest way to draw this demand in plain JAX. `jax.random.poisson` is many times slower."""
-    return jnp.searchsorted(CDF, jax.random.uniform(key), method="compare_all").astype(jnp.int32)
+def network(weights: tuple[Array, Array], x: Array) -> Array:
+    first, second = weights
+    return jnp.tanh(x @ first) @ second
 
 
-def plain(demands: Array, levels: Array, *, metrics: bool = False, warm_up: int = 0) -> list:
-    """Means and standard errors. `demands` has the axes (time, scenario), and is drawn once for all rules."""
+def problems(rules: int) -> dict[str, Problem]:
+    rng = np.random.default_rng(0)
+    levels = (24 + np.arange(rules) % 8).astype(np.int32)
+    settings = rng.uniform([3, 7, 0, 3], [7, 12, 1, 8], (rules, 4)).astype(np.float32)
+    # These gains keep the pole up, so no one gains from stopping early. Near the origin, each network equals one.
+    gains = (np.array([1, 2.3, 28, 7]) * rng.uniform(0.8, 1.2, (rules, 4))).astype(np.float32)
+    first = rng.normal(0, 0.5, (rules, 4, 16)).astype(np.float32)
+    weights = first, np.einsum("phi,pi->ph", np.linalg.pinv(first), gains)
 
-    def episode(level: Array, path: Array) -> list:
-        def step(carry: tuple, inputs: tuple) -> tuple:
-            pipeline, totals = carry
-            demand, weight = inputs
-            pipeline, cost, named = sell(pipeline, base_stock(level, pipeline), demand)
-            terms = [cost, *named.values()] if metrics else [cost]
-            return (pipeline, [total + weight * term for total, term in zip(totals, terms, strict=True)]), None
-
-        weights = (jnp.arange(HORIZON) >= warm_up) / (HORIZON - warm_up) if warm_up else jnp.ones(HORIZON)
-        (_, totals), _ = jax.lax.scan(step, (EMPTY, [0.0] * (4 if metrics else 1)), (path, weights))
-        return totals
-
-    totals = jax.vmap(jax.vmap(episode, (None, 1)), (0, None))(levels, demands)
-    return [(total.mean(1), total.std(1) / demands.shape[1] ** 0.5) for total in totals]
-
-
-class Case(NamedTuple):
-    model: pj.AbstractModel
-    scenarios: pj.Scenarios
-    rival: Callable[[Any], Any]
-
-
-def cases(n: int) -> dict[str, Case]:
-    key = jax.random.key(0)
-    records = jnp.asarray(np.random.default_rng(0).poisson(5, (n, HORIZON)))
-    series = records.ravel()[:3000]
-
-    def shop(demand_of: Callable[[Array], Array], *, metrics: bool = False, **options: Any) -> pj.Simulator:
-        def step(pipeline: tuple, order: Array, u: Array) -> tuple:
-            return sell(pipeline, order, demand_of(u))[: 3 if metrics else 2]
-
-        return pj.Simulator(lambda u: EMPTY, step, 1.0, cost=True, **options)
-
-    @partial(jax.jit, static_argnames=("metrics", "warm_up"))
-    def drawn(key: Array, levels: Array, **options: Any) -> list:
-        demands = jnp.searchsorted(CDF, jax.random.uniform(key, (HORIZON, n)), method="compare_all")
-        return plain(demands.astype(jnp.int32), levels, **options)
-
-    @jax.jit
-    def keyed(key: Array, levels: Array) -> list:
-        return plain(jax.vmap(jax.vmap(draw))(jax.random.split(key, (HORIZON, n))), levels)
-
-    @jax.jit
-    def replayed(records: Array, levels: Array) -> list:
-        return plain(records.T, levels)
-
-    @jax.jit
-    def resampled(key: Array, series: Array, levels: Array) -> list:
-        starts = jax.random.randint(key, (HORIZON // BLOCK, 1, n), 0, len(series))
-        places = (starts + jnp.arange(BLOCK)[:, None]).reshape(HORIZON, n)
-        return plain(series[places % len(series)], levels)
-
-    random = pj.Scenarios(key, n, HORIZON)
-    replay = shop(lambda demand: demand)
-    bootstrap = pj.Scenarios.bootstrap(series, key, n, HORIZON, block=BLOCK)
-    window = pj.Windowed(shop(DEMAND), HORIZON - WARM_UP, warm_up=WARM_UP)
+    shop = pj.Simulator(lambda u: (0, 0, 0, 0), step_of_tuple, 1.0, cost=True)
+    vector_shop = pj.Simulator(lambda u: jnp.zeros(4, int), step_of_vector, 1.0, cost=True)
+    pole = pj.Simulator(lambda u: jnp.zeros(4), balance, simulations.DISCOUNT, cost=True)
+    domains = pj.domains
+    rivals = lost_sales.expert_jax, lost_sales.tuned_numba
     return {
-        "no metrics": Case(shop(DEMAND), random, partial(drawn, key)),
-        "three metrics": Case(shop(DEMAND, metrics=True), random, partial(drawn, key, metrics=True)),
-        "records": Case(replay, pj.Scenarios.recorded(records), partial(replayed, records)),
-        "bootstrap": Case(replay, bootstrap, partial(resampled, key, series)),
-        "keys": Case(shop(draw, noise="key"), random, partial(keyed, key)),
-        "window": Case(window, random, partial(drawn, key, warm_up=WARM_UP)),
+        "Lost sales": Problem(shop, base_stock, levels, 1152, 2**19, *rivals),
+        "Lost sales, as a vector": Problem(vector_shop, base_stock, levels, 1152, 2**19, *rivals),
+        "Queue": Problem(domains.queue_admission(), domains.admission_rule, levels - 22, 500, 2**20, simulations.queue),
+        "Perishable stock": Problem(
+            domains.perishable(), domains.perishable_rule, settings, 500, 2**19, simulations.perishable
+        ),
+        "Pole, by gains": Problem(pole, jnp.dot, gains, 400, 2**18, simulations.pole_by_gains),
+        "Pole, by networks": Problem(pole, network, weights, 400, 2**16, simulations.pole_by_network),
     }
 
 
-def row(name: str, case: Case, rules: int) -> dict[str, str]:
-    levels = jnp.asarray(20 + np.arange(rules) % 16)
+def row(name: str, problem: Problem, rules: int) -> dict[str, str]:
+    n = problem.lanes // rules
 
-    def ours(scenarios: pj.Scenarios, levels: Array) -> pj.Evaluation:
-        policies = pj.policies.Function(base_stock, levels, batch_ndim=1)
-        return pj.evaluate(case.model, policies, scenarios, progress=False)
+    def ours(key: Array, parameters: Any) -> pj.Evaluation:
+        policies = pj.policies.Function(problem.rule, parameters, batch_ndim=1)
+        return pj.evaluate(problem.model, policies, pj.Scenarios(key, n, problem.horizon), progress=False)
 
     calls = {
-        "eager": partial(ours, case.scenarios, levels),
-        "jit": partial(jax.jit(ours), case.scenarios, levels),
-        "plain": partial(case.rival, levels),
+        "eager": partial(ours, KEY, problem.parameters),
+        "expert": partial(problem.expert, problem.parameters, n, problem.horizon),
     }
-    first, best = race(calls, rounds=3)
-    (expected, stderr), *_ = calls["plain"]()
-    assert (abs(calls["eager"]().value - expected) < 8 * stderr).all()
-    return {
-        "case": name,
-        "rules": str(rules),
-        **{f"{way}, ms": f"{1e3 * seconds:.0f}" for way, seconds in best.items()},
-        "plain / eager": f"{best['plain'] / best['eager']:.2f}",
-        "plain / jit": f"{best['plain'] / best['jit']:.2f}",
-        "first call, s": f"{first['eager']:.1f} (plain {first['plain']:.1f})",
+    if problem.numba is not None:
+        calls["numba"] = partial(problem.numba, problem.parameters, n, problem.horizon)
+    if not HEADLINE:
+        calls["jit"] = partial(jax.jit(ours), KEY, problem.parameters)
+    first, best = race(calls, rounds=2 if HEADLINE else 4)
+    result = calls["eager"]()
+    assert (abs(result.value - calls["expert"]()) < 8 * result.stderr).all()
+
+    def rate(way: str) -> str:
+        return f"{problem.lanes * problem.horizon / best[way] / 1e6:,.0f}"
+
+    cells = {
+        "Problem": name,
+        "Rules": str(rules),
+        "Million steps/s": rate("eager"),
+        "× expert JAX": f"{best['expert'] / best['eager']:.1f}",
+        "× Numba": f"{best['numba'] / best['eager']:.1f}" if "numba" in best else "",
+        "First call, s": f"{first['eager']:.1f}",
     }
+    return cells if HEADLINE else cells | {"In jit, million steps/s": rate("jit")}
 
 
 if __name__ == "__main__":
@@ -143,9 +129,10 @@ if __name__ == "__main__":
     parser.add_argument("words", nargs="*")
     parser.add_argument("--rules", type=int, nargs="+", default=[8, 256])
     options = parser.parse_args()
-    rows = []
-    for rules in options.rules:
-        for name, case in cases(LANES // rules).items():
-            if not options.words or any(word in name for word in options.words):
-                rows.append(row(name, case, rules))
-    show(rows)
+    rows = [
+        row(name, problem, rules)
+        for rules in options.rules
+        for name, problem in problems(rules).items()
+        if not options.words or any(word in name for word in options.words)
+    ]
+    show("own-simulator", rows)

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from common import race, show
+from common import HEADLINE, race, show, skipping
 
 import pacjax as pj
 
@@ -34,6 +34,7 @@ def compare(ours: Any, theirs: Any, rounds: int) -> dict[str, str]:
 
 
 def population(name: str, count: int, n: int, hidden: int, rounds: int) -> dict[str, str]:
+    """Beside gymnax's `population_rollout`."""
     import gymnax
     from gymnax.experimental import RolloutWrapper
 
@@ -55,12 +56,22 @@ def population(name: str, count: int, n: int, hidden: int, rounds: int) -> dict[
     def theirs(key: jax.Array) -> Any:
         return peer.population_rollout(jax.random.split(key, n), weights)
 
-    row = {"model": name, "policies": f"{count:,}", "n": f"{n:,}"} | compare(ours, theirs, rounds)
     # With only the returns kept, the compiler drops gymnax's trajectories.
     lean = jax.jit(lambda key: theirs(key)[-1])
-    best = race({"ours": partial(ours, KEY), "lean": partial(lean, KEY)}, 2)[1]
+    first, best = race({"ours": partial(ours, KEY), "lean": partial(lean, KEY)}, rounds)
     np.testing.assert_allclose(ours(KEY).mean(), lean(KEY).mean(), rtol=0.1)
-    return row | {"× peer, returns only": f"{best['lean'] / best['ours']:.1f}"}
+    row = {
+        "Environment": name,
+        "pacjax, ms": f"{1e3 * best['ours']:,.0f}",
+        "gymnax with only returns, ms": f"{1e3 * best['lean']:,.0f}",
+        "× gymnax": f"{best['lean'] / best['ours']:.1f}",
+        "First call, s": f"{first['ours']:.1f}",
+        "gymnax's, s": f"{first['lean']:.1f}",
+    }
+    if HEADLINE:
+        return row
+    whole = compare(ours, theirs, rounds)
+    return row | {"× its whole rollout": whole["× peer"], "Memory, MB": whole["memory, MB"], "Its": whole["peer's"]}
 
 
 def usual_inventory(levels: tuple[jax.Array, jax.Array], key: jax.Array) -> jax.Array:
@@ -96,8 +107,10 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--envs", nargs="*", default=["CartPole-v1", "Pendulum-v1", "MountainCar-v0", "Acrobot-v1"])
     parser.add_argument("--scale", type=int, default=1, help="multiplies the number of scenarios")
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=2 if HEADLINE else 3)
     options = parser.parse_args()
-    rows = [population(name, 256, 64 * options.scale, 32, options.rounds) for name in options.envs]
-    sizes = (256, 4096), (1, 100_000), (10_000, 128)
-    show(rows + [inventory(count, n * options.scale, options.rounds) for count, n in sizes])
+    with skipping("gymnax, which needs jax < 0.12"):
+        show("gymnax", [population(name, 256, 64 * options.scale, 32, options.rounds) for name in options.envs])
+    if not HEADLINE:
+        sizes = (256, 4096), (1, 100_000), (10_000, 128)
+        show("inventory", [inventory(count, n * options.scale, options.rounds) for count, n in sizes])
