@@ -1,10 +1,13 @@
 """Which method a search uses when its caller names none."""
 
+from pacjax._search.annealed import Annealed
 from pacjax._search.cross_entropy import FEW_PARAMETERS, CrossEntropy
 from pacjax._search.gradients import Exact, Pathwise, ScoreFunction
 from pacjax._search.hybrid import Hybrid
 from pacjax._search.protocol import AbstractMethod, Task
-from pacjax._search.survey import flow_to_chances, flow_to_measures, survey
+from pacjax._search.survey import Survey, flow_to_chances, flow_to_measures, survey
+
+_MOST_SWEEP_WORK = 2**23
 
 
 def default_method(task: Task) -> AbstractMethod:
@@ -28,6 +31,16 @@ def _for_drawn_actions(task: Task) -> AbstractMethod:
         return CrossEntropy()
     if flow.breaks:
         return Hybrid(ScoreFunction())
-    if task.goal.needs_only_values and survey(task.model, task.form).suits_exact:
-        return Exact()
-    return ScoreFunction()
+    if not task.goal.needs_only_values:
+        return ScoreFunction()
+    facts = survey(task.model, task.form)
+    if _suits_annealing(facts):
+        return Annealed()
+    return Exact() if facts.suits_exact else ScoreFunction()
+
+
+def _suits_annealing(facts: Survey) -> bool:
+    if facts.chain is None or facts.chain.work > _MOST_SWEEP_WORK:
+        return False
+    # It pays for every link that there could be, and `Exact` only for those of a fixed wiring.
+    return facts.chain.draws_links or not facts.suits_exact

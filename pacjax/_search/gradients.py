@@ -101,8 +101,13 @@ class AbstractGradient(AbstractMethod):
         if self.held is not None:
             return self.held.value
         rate = optax.cosine_decay_schedule(0.3 if all(form.are_logits) else 0.02, steps, alpha=0.05)
-        # A softmax's gradient fades as it sharpens, so the scale must forget quickly and have no floor to speak of.
-        return optax.chain(_in_ordinary_units(), optax.adam(rate, b1=self.momentum, b2=0.9, eps=1e-12))
+        return optax.chain(adam_direction(self.momentum), optax.scale_by_learning_rate(rate))
+
+
+def adam_direction(momentum: float) -> optax.GradientTransformation:
+    """Each parameter's recent slope, over its recent size."""
+    # A softmax's gradient fades as it sharpens, so the scale must forget quickly and have no floor to speak of.
+    return optax.chain(_in_ordinary_units(), optax.scale_by_adam(b1=momentum, b2=0.9, eps=1e-12))
 
 
 def _finite_or(arrays: PyTree, otherwise: PyTree) -> PyTree:

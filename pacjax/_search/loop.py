@@ -183,7 +183,7 @@ class Search(eqx.Module):
             Their first state.
         """
         parameters = jax.vmap(lambda restart: self._start(seed, restart))(restarts)
-        inner = self.method.init(self.form, parameters, self.steps)
+        inner = self.method._first_state(Task(self.model, self.form, None, self.goal), parameters, self.steps)
         return SearchState(parameters, inner, restarts, jnp.zeros((), jnp.int32), seed, self.goal.init(parameters))
 
     def _start(self, seed: Seed, restart: Int[Array, ""]) -> Parameters:

@@ -4,7 +4,7 @@ import abc
 from typing import ClassVar, NamedTuple
 
 import equinox as eqx
-from jaxtyping import Array, Float, Key, PyTree
+from jaxtyping import Array, Float, Int, Key, PyTree
 
 from pacjax._models.interface import AbstractModel
 from pacjax._sampling.scenarios import Scenarios
@@ -13,6 +13,9 @@ from pacjax._search.form import Form, Parameters
 from pacjax._search.goals import AbstractGoal, MeanReturn
 from pacjax._simulate.evaluate import evaluate
 from pacjax.policies._interface import AbstractPolicy
+
+Steps = int | Int[Array, ""]
+"""How many steps are planned. The built-in methods take an array too, so that a new number compiles nothing."""
 
 
 class Task(NamedTuple):
@@ -118,6 +121,10 @@ class AbstractMethod(eqx.Module):
         Returns:
             The method's own state.
         """
+
+    def _first_state(self, task: Task, parameters: Parameters, steps: Steps) -> PyTree:
+        """`init`, for a method whose state takes its shape from the model."""
+        return self.init(task.form, parameters, steps)
 
     @abc.abstractmethod
     def update(

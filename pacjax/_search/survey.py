@@ -20,6 +20,7 @@ from pacjax._search.estimates import Measures
 from pacjax._search.flow import Flow, flow_through, joined
 from pacjax._search.form import Form, Parameters
 from pacjax._search.score import Path, chances_along, has_score
+from pacjax._search.sweeps import Size, size_of
 from pacjax._simulate.lanes import acts_discretely
 from pacjax._simulate.load import first_lane
 from pacjax.policies._combined import NonStationary
@@ -38,6 +39,8 @@ class Survey(NamedTuple):
     """Whether the policy is a table over an MDP's states, or one for each stage."""
     suits_exact: bool
     """Whether exact gradients exist, and cost less than simulation."""
+    chain: Size | None = None
+    """Of the states and the nodes, if the tables hide the state and the parameters are all logits."""
 
 
 @compiled
@@ -53,7 +56,9 @@ def survey(model: AbstractModel, form: Form) -> Survey:
         suits_exact = sees_all and tables.dynamics.num_states <= GAINS_DENSE_UP_TO
     else:
         suits_exact = sees_all or work <= _MOST_EXACT_WORK
-    return Survey(has_score(policy), work, sees_all, suits_exact)
+    is_drawn = has_score(policy)
+    has_chain = is_drawn and not tables.shows_state and all(form.are_logits)
+    return Survey(is_drawn, work, sees_all, suits_exact, size_of(tables, policy) if has_chain else None)
 
 
 def flow_to_measures(model: AbstractModel, form: Form, measures: Measures) -> Flow:

@@ -1,0 +1,264 @@
+"""The method for controllers in tabular models that hide their state.
+
+Such a value has many local optima, and a plain gradient runs to the nearest: its choices harden before the nodes have
+found their roles. So the logits are pulled toward zero at first, and only the choices that keep paying stay sharp.
+Gradients come from the tables. One step changes a policy little, so a few sweeps bring its values up to date.
+"""
+
+import math
+from typing import ClassVar, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, Float, Int, Key, PyTree
+
+from pacjax._base import schedule
+from pacjax._base.backend import on_cpu
+from pacjax._base.checks import ArrayInput, Fault, as_real, is_traced, real_dtype
+from pacjax._base.jobs import AbstractJob, Groups
+from pacjax._exact import scales
+from pacjax._exact.evaluators import span_of
+from pacjax._exact.finite import Span
+from pacjax._exact.value import unguarded_value
+from pacjax._models.capabilities import tables_of
+from pacjax._models.interface import AbstractModel
+from pacjax._models.tabular import AbstractTabular
+from pacjax._objectives.discount import steps_until
+from pacjax._objectives.mean import AbstractMean
+from pacjax._sampling.scenarios import Scenarios
+from pacjax._search.form import Form, Parameters
+from pacjax._search.gradients import adam_direction
+from pacjax._search.protocol import AbstractMethod, Budget, Steps, Task
+from pacjax._search.survey import survey
+from pacjax._search.sweeps import Chain, Pairs, Wiring, size_of, wiring_of
+from pacjax._simulate.tiling import tile_policies, untile_policies
+from pacjax.policies._interface import AbstractPolicy, map_batched
+
+_SWEEPS = 4
+"""In each step but the first."""
+_FIRST_SWEEPS = 128
+_COOLED = 0.8
+"""The share of the steps after which the pull is gone."""
+_WORK = 2**22
+"""That of one sweep of all the restarts, by default."""
+_MOST_PLAIN_SWEEPS = 2048
+"""Each adds its rounding to a value. Beyond these, the solver of `exact_value` is faster too."""
+
+
+class _Tracked(NamedTuple):
+    """Estimates that follow the policies from step to step."""
+
+    values: Float[Array, "restarts S nodes"]
+    visits: Float[Array, "restarts S nodes"]
+
+
+class _State(NamedTuple):
+    optimizer: PyTree
+    tracked: _Tracked
+    taken: Int[Array, " restarts"]
+
+
+class Annealed(AbstractMethod):
+    """Follow gradients from the tables, while a fading pull toward uniform choices keeps them from hardening early.
+
+    It is for controllers, and other tables of probabilities, in a POMDP or a team's game. There it finds better
+    policies than `Exact`, in a small part of the time.
+
+    Args:
+        pull: its first strength. While it lasts, logits stay within about `1 / pull` of zero.
+
+    Raises:
+        ValueError: if that is not one number from 0 to 1.
+
+    Example:
+        >>> tiger = pj.domains.tiger()
+        >>> start = pj.policies.sample(tiger, key, 1, nodes=6)[0]
+        >>> print(f"{pj.search(tiger, start, key, method=pj.methods.Annealed()).training_value:.1f}")
+        19.4
+    """
+
+    name: ClassVar[str] = "annealed gradients"
+    restarts: ClassVar[int] = 256
+    steps: ClassVar[int] = 300
+    n: ClassVar[int] = 1
+    spread: ClassVar[float] = 4.0
+    needs_scenarios: ClassVar[bool] = False
+    pull: Float[Array, ""]
+
+    def __init__(self, pull: ArrayInput = 0.15) -> None:
+        self.pull = as_real("pull", pull, lambda x: (x >= 0) & (x <= 1), "in [0, 1]")
+        if self.pull.ndim:
+            raise ValueError(f"pull must be one number, not an array of shape {self.pull.shape}.")
+
+    def check(self, task: Task) -> None:
+        if survey(task.model, task.form).chain is None:
+            raise TypeError(
+                "Annealed gradients need a POMDP or a game with tables, and a policy made of tables of probabilities, "
+                "such as a Controller. Use methods.Exact(), or leave the method to search."
+            )
+
+    def budget(self, task: Task) -> Budget:
+        facts = survey(task.model, task.form)
+        assert facts.chain is not None and facts.exact_work is not None
+        work = facts.chain.work
+        limit = task.model.time_limit
+        if limit is not None and _is_short(limit, work):
+            work *= max(1, limit // _SWEEPS)
+        if _plain_sweeps(task.model, limit) is None:
+            work += facts.exact_work // self.steps
+        return Budget(min(max(_WORK // work, 4), self.restarts), self.steps, self.n)
+
+    def init(self, form: Form, parameters: Parameters, steps: Steps) -> PyTree:
+        return jax.vmap(adam_direction(momentum=0.5).init)(parameters)
+
+    def _first_state(self, task: Task, parameters: Parameters, steps: Steps) -> _State:
+        chain = survey(task.model, task.form).chain
+        assert chain is not None
+        restarts = len(parameters[0])
+        zero = jnp.zeros((restarts, _tables(task.model).dynamics.num_states, chain.nodes), real_dtype())
+        return _State(self.init(task.form, parameters, steps), _Tracked(zero, zero), jnp.zeros(restarts, jnp.int32))
+
+    def update(
+        self, task: Task, parameters: Parameters, state: _State, keys: Key[Array, " restarts"], steps: Steps, /
+    ) -> tuple[Parameters, _State, Float[Array, " restarts"]]:
+        def wired(point: Parameters) -> Wiring:
+            return wiring_of(_tables(task.model), task.form.build(point, keys.shape))[0]
+
+        wiring, pull_back = jax.vjp(wired, parameters)
+        estimate = _estimate(task, wiring, state)
+        (slope,) = pull_back(estimate.slope)
+        direction, optimizer = jax.vmap(adam_direction(momentum=0.5).update)(slope, state.optimizer)
+
+        done = state.taken[0] / steps
+        rate = optax.cosine_decay_schedule(1.0, 1, alpha=0.05)(done)
+        pull = self.pull * (1 - done / _COOLED)
+        if not task.form.must_harden:  # Otherwise it turns into a push, since the result must be deterministic.
+            pull = jnp.maximum(pull, 0)
+        later = [point + rate * (up - pull * point) for point, up in zip(parameters, direction, strict=True)]
+        return later, _State(optimizer, estimate.tracked, state.taken + 1), estimate.gains
+
+    @staticmethod
+    def value(model: AbstractModel, policies: AbstractPolicy, scenarios: Scenarios | None) -> Float[Array, "*batch"]:
+        horizon = None if scenarios is None else scenarios.horizon
+        sweeps = _plain_sweeps(model, horizon)
+        if sweeps is None:
+            return unguarded_value(model, policies, horizon)
+        return schedule.run(_Values(_tables(model), policies, model.objective.discount.value, sweeps), progress=False)
+
+
+def _tables(model: AbstractModel) -> AbstractTabular:
+    return tables_of(model, "An annealed gradient")
+
+
+class _Estimate(NamedTuple):
+    gains: Float[Array, " restarts"]
+    slope: Wiring
+    """Of the gains, up to a positive factor."""
+    tracked: _Tracked
+
+
+def _estimate(task: Task, wiring: Wiring, state: _State) -> _Estimate:
+    """The restarts' gains and their slope, over the steps that the model's objective counts."""
+    tables = _tables(task.model)
+    objective = task.model.objective
+    reward = tables.player_rewards[..., 0]
+    factor = scales.magnification(jnp.abs(reward).max())
+    reward = task.goal.sign(task.model) * factor * reward
+    span = span_of(objective, None if task.scenarios is None else task.scenarios.horizon)
+    size = survey(task.model, task.form).chain
+    assert size is not None
+
+    if span is not None and _is_short(span.steps, size.work):
+        gains, slope = _over_span(Chain.of(tables, wiring, reward, objective.discount.value), span)
+        return _Estimate(gains / factor, slope, state.tracked)
+
+    # A long span gives way to the discount whose weights have the same sum.
+    weight = objective.discount.total(math.inf if span is None else span.steps)
+    chain = Chain.of(tables, wiring, reward, 1 - 1 / weight)
+    estimate = _without_end(chain, weight, state.tracked, is_first=state.taken[0] == 0)
+    paid_share = 1 if span is None else 1 - span.first_paid / span.steps
+    return estimate._replace(gains=estimate.gains * paid_share / (1 if span is None else span.divisor) / factor)
+
+
+def _is_short(steps: int, work: int) -> bool:
+    """Whether a search can afford to sweep through all these steps for each gradient."""
+    return steps <= 3 * _SWEEPS or steps * work <= _WORK // 4
+
+
+def _without_end(chain: Chain, weight: Float[Array, ""], tracked: _Tracked, is_first: Array) -> _Estimate:
+    def sweep(_: Array, both: tuple[Pairs, Pairs]) -> tuple[Pairs, Pairs]:
+        values, visits = both
+        return chain.earlier(values), chain.wiring.first + chain.later(visits)
+
+    values, visits = (jnp.moveaxis(table, 0, -1) for table in tracked)
+    visits = jnp.where(is_first, weight * chain.wiring.first, visits)
+    values, visits = jax.lax.fori_loop(0, jnp.where(is_first, _FIRST_SWEEPS, _SWEEPS), sweep, (values, visits))
+    # Both lag, but the error of this estimate is the product of their errors.
+    gains = chain.from_start(values) + (visits * (chain.earlier(values) - values)).sum((0, 1))
+    tracked = _Tracked(jnp.moveaxis(values, -1, 0), jnp.moveaxis(visits, -1, 0))
+    return _Estimate(gains, chain.slope(values, visits), tracked)
+
+
+def _over_span(chain: Chain, span: Span) -> tuple[Float[Array, " P"], Wiring]:
+    """The values of finitely many steps, and their exact slope."""
+
+    def at(t: Int[Array, ""]) -> Chain:
+        return chain._replace(reward=jnp.where(t >= span.first_paid, chain.reward / span.divisor, 0))
+
+    def forward(visits: Pairs, _: None) -> tuple[Pairs, Pairs]:
+        return chain.later(visits), visits
+
+    _, visits = jax.lax.scan(forward, chain.wiring.first, length=span.steps)
+
+    def backward(done: Int[Array, ""], later: Wiring) -> Wiring:
+        """`first` holds the values, which at step 0 are the slope with respect to it."""
+        t = span.steps - 1 - done
+        now = at(t).slope(later.first, visits[t])
+        return Wiring(at(t).earlier(later.first), later.output + now.output, later.arrival + now.arrival)
+
+    slope = jax.lax.fori_loop(0, span.steps, backward, optax.tree.zeros_like(chain.wiring))
+    return chain.from_start(slope.first), slope
+
+
+def _plain_sweeps(model: AbstractModel, horizon: int | None) -> int | None:
+    """How many give a value to a float's precision; `None` if that is not known to be few."""
+    objective = model.objective
+    if isinstance(objective, AbstractMean):
+        return None
+    span = span_of(objective, horizon)
+    sweeps = math.inf if span is None else span.steps
+    if not is_traced(objective.discount.value) and float(objective.discount) < 1:
+        sweeps = min(sweeps, steps_until(float(objective.discount), float(jnp.finfo(real_dtype()).eps)))
+    return int(sweeps) if sweeps <= _MOST_PLAIN_SWEEPS else None
+
+
+class _Values(AbstractJob):
+    """The expected sum of some steps' discounted rewards. An item is a group of policies."""
+
+    tables: AbstractTabular
+    policies: AbstractPolicy
+    discount: Float[Array, ""]
+    sweeps: int = eqx.field(static=True)
+
+    @property
+    def _sweep_work(self) -> int:
+        return size_of(self.tables, map_batched(lambda array: array[0], self.policies.reshape(-1))).work
+
+    @property
+    def work(self) -> int:
+        return self.policies.size * self.sweeps * self._sweep_work // 16
+
+    def plan(self, streams: int) -> Groups:
+        return Groups.of(self.policies.size, min(16 if on_cpu() else 1024, 2**25 // self._sweep_work), streams)
+
+    def item(self, plan: Groups, index: Int[Array, ""]) -> PyTree:
+        group, _ = tile_policies(self.policies, index, plan.size)
+        wiring, faults = wiring_of(self.tables, group)
+        chain = Chain.of(self.tables, wiring, self.tables.player_rewards[..., 0], self.discount)
+        values = jax.lax.fori_loop(0, self.sweeps, lambda _, later: chain.earlier(later), jnp.zeros_like(wiring.first))
+        return chain.from_start(values), faults
+
+    def finish(self, plan: Groups, items: PyTree) -> tuple[PyTree, list[Fault]]:
+        return untile_policies(items, self.policies)
