@@ -29,12 +29,13 @@ from pacjax._objectives.discount import steps_until
 from pacjax._objectives.mean import AbstractMean
 from pacjax._sampling.scenarios import Scenarios
 from pacjax._search.form import Form, Parameters
-from pacjax._search.gradients import adam_direction
-from pacjax._search.protocol import AbstractMethod, Budget, Steps, Task
+from pacjax._search.gradients import adam_direction, pace
+from pacjax._search.protocol import AbstractMethod, Budget, Task
+from pacjax._search.supply import Steps
 from pacjax._search.survey import survey
 from pacjax._search.sweeps import Chain, Pairs, Wiring, size_of, wiring_of
 from pacjax._simulate.tiling import tile_policies, untile_policies
-from pacjax.policies._interface import AbstractPolicy, map_batched
+from pacjax.policies._interface import AbstractPolicy
 
 _SWEEPS = 4
 """In each step but the first."""
@@ -132,7 +133,7 @@ class Annealed(AbstractMethod):
         direction, optimizer = jax.vmap(adam_direction(momentum=0.5).update)(slope, state.optimizer)
 
         done = state.taken[0] / steps
-        rate = optax.cosine_decay_schedule(1.0, 1, alpha=0.05)(done)
+        rate = pace(done)
         pull = self.pull * (1 - done / _COOLED)
         if not task.form.must_harden:  # Otherwise it turns into a push, since the result must be deterministic.
             pull = jnp.maximum(pull, 0)
@@ -244,7 +245,7 @@ class _Values(AbstractJob):
 
     @property
     def _sweep_work(self) -> int:
-        return size_of(self.tables, map_batched(lambda array: array[0], self.policies.reshape(-1))).work
+        return size_of(self.tables, self.policies).work
 
     @property
     def work(self) -> int:

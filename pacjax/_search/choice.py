@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from pacjax._base.checks import Fault, find, raise_faults
+from pacjax._base.checks import Numbers, module_of, require
 from pacjax._base.compiling import compiled
 from pacjax._models.interface import AbstractModel
 from pacjax._search.estimates import Valuer, shared_value
@@ -33,6 +33,8 @@ class Contest(NamedTuple):
 class Winner(NamedTuple):
     policy: AbstractPolicy
     improved: Bool[Array, ""]
+    value: Float[Numbers, ""] | None = None
+    """The mean return by which it won, if it won by one."""
 
 
 def best_value(contest: Contest, trained: Parameters, value: Valuer, sign: int) -> Winner:
@@ -43,7 +45,11 @@ def best_value(contest: Contest, trained: Parameters, value: Valuer, sign: int) 
         scenarios = contest.parts.validation.first(Stream.VALIDATION.key(contest.seed), n, contest.horizon)
     parameters, policies = _candidates_and_policies(contest.form, trained)
     values = shared_value(value(contest.model, policies, scenarios), policies.batch_shape)
-    return raise_faults(*_best(contest.form, parameters, sign * values))
+    xp = module_of(values)
+    is_finite = xp.isfinite(values)
+    place = xp.where(is_finite, sign * values, -xp.inf).argmax()
+    winner = Winner(contest.form._one_of(policies, parameters, place), place >= contest.form._num_starts, values[place])
+    return require(winner, is_finite.any(), NOT_FINITE)
 
 
 def candidates(form: Form, trained: Parameters) -> Parameters:
@@ -58,11 +64,3 @@ def candidates(form: Form, trained: Parameters) -> Parameters:
 def _candidates_and_policies(form: Form, trained: Parameters) -> tuple[Parameters, AbstractPolicy]:
     parameters = candidates(form, trained)
     return parameters, form.build(parameters, parameters[0].shape[:1], form.must_harden)
-
-
-@compiled
-def _best(form: Form, parameters: Parameters, gains: Float[Array, " candidates"]) -> tuple[Winner, list[Fault]]:
-    is_finite = jnp.isfinite(gains)
-    place = jnp.where(is_finite, gains, -jnp.inf).argmax()
-    policy = form.build([array[place] for array in parameters], (), form.must_harden)
-    return Winner(policy, improved=place >= len(form.given[0])), [find(~is_finite.any(), NOT_FINITE)]

@@ -7,11 +7,14 @@ from typing import ClassVar, NamedTuple
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int, Key, PRNGKeyArray
+from jaxtyping import Array, Float, Int, Key
 
 from pacjax._base.checks import ArrayInput, as_count, as_real
+from pacjax._base.compiling import compiled
 from pacjax._search.form import Form, Parameters
+from pacjax._search.noise import normals
 from pacjax._search.protocol import AbstractMethod, Budget, Task
+from pacjax._search.supply import Steps
 
 FEW_PARAMETERS = 32
 """Up to this many, a population does as well as a gradient."""
@@ -53,6 +56,7 @@ class CrossEntropy(AbstractMethod):
     name: ClassVar[str] = "cross-entropy"
     steps: ClassVar[int] = 40
     n: ClassVar[int] = 128
+    _only_evaluates: ClassVar[bool] = True
     population: int = eqx.field(static=True)
     elite: int = eqx.field(static=True)
     scale: Float[Array, ""] | None
@@ -80,7 +84,7 @@ class CrossEntropy(AbstractMethod):
         n = self.n if task.form.size <= FEW_PARAMETERS else self.n // 2
         return Budget(self.restarts, steps, n)
 
-    def init(self, form: Form, parameters: Parameters, steps: int) -> _State:
+    def init(self, form: Form, parameters: Parameters, steps: Steps) -> _State:
         if self.scale is None:
             spreads = [jnp.maximum(jnp.abs(array) / 2, 1) for array in parameters]
         else:
@@ -88,23 +92,28 @@ class CrossEntropy(AbstractMethod):
         return _State(spreads, taken=jnp.zeros(len(parameters[0]), jnp.int32))
 
     def update(
-        self, task: Task, parameters: Parameters, state: _State, keys: Key[Array, " restarts"], steps: int, /
+        self, task: Task, parameters: Parameters, state: _State, keys: Key[Array, " restarts"], steps: Steps, /
     ) -> tuple[Parameters, _State, Float[Array, " restarts"]]:
-        trials = jax.vmap(self._propose)(keys, parameters, state.spreads)
+        trials = self._populations(keys, parameters, state.spreads)
         gains = task.gain(self.value, trials, (len(keys), self.population))
-        means, state = jax.vmap(functools.partial(self._refit, steps=steps))(trials, gains, state)
+        means, state = self._refitted(trials, gains, state, steps)
         return means, state, gains[:, 0]
 
-    def _propose(self, key: PRNGKeyArray, means: Parameters, spreads: Parameters) -> Parameters:
-        """One restart's population, whose first member is the mean itself."""
-        trials = []
-        for own_key, mean, spread in zip(jax.random.split(key, len(means)), means, spreads, strict=True):
-            noise = jax.random.normal(own_key, (self.population, *mean.shape), mean.dtype)
-            trials.append(mean + spread * noise.at[0].set(0))
-        return trials
+    @compiled
+    def _populations(self, keys: Key[Array, " restarts"], means: Parameters, spreads: Parameters) -> Parameters:
+        """Each restart's trials, of which the first is its mean itself."""
+        noises = normals(keys, [(self.population, *mean.shape[1:]) for mean in means])
+        parts = zip(means, spreads, noises, strict=True)
+        return [mean[:, None] + spread[:, None] * noise.at[:, 0].set(0) for mean, spread, noise in parts]
+
+    @compiled
+    def _refitted(
+        self, trials: Parameters, gains: Float[Array, "restarts population"], state: _State, steps: Steps
+    ) -> tuple[Parameters, _State]:
+        return jax.vmap(functools.partial(self._refit, steps=steps))(trials, gains, state)
 
     def _refit(
-        self, trials: Parameters, gains: Float[Array, " population"], state: _State, *, steps: int
+        self, trials: Parameters, gains: Float[Array, " population"], state: _State, *, steps: Steps
     ) -> tuple[Parameters, _State]:
         """One restart's next mean and state."""
         gains = jnp.where(jnp.isnan(gains), -jnp.inf, gains)
@@ -116,7 +125,7 @@ class CrossEntropy(AbstractMethod):
         has_left = is_early & (best > jnp.median(gains))
         counts = has_left | ~has_left.any()
         # A longer search adapts its spreads more slowly, or luck would close some of them too soon.
-        rate = min(max(28 / steps, 0.15), 0.7)
+        rate = jnp.clip(28 / steps, 0.15, 0.7)
 
         means = []
         spreads = []

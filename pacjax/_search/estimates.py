@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from pacjax._base.checks import Numbers
+from pacjax._base.checks import Numbers, namespace
 from pacjax._measures.interface import AbstractMeasure
 from pacjax._models.interface import AbstractModel
 from pacjax._objectives.totals import Totals
@@ -20,9 +20,9 @@ Valuer = Callable[[AbstractModel, AbstractPolicy, Scenarios | None], Float[Array
 Measurer = Callable[[AbstractModel, AbstractPolicy, Scenarios, Measures], Float[Array, "measures *batch"]]
 
 
-def shared_value(values: Float[Numbers, "..."], batch: tuple[int, ...]) -> Float[Array, "*batch"]:
-    """Drop the axis of players, if there is one: in a team all have the same value."""
-    return jnp.asarray(values).reshape(*batch, -1)[..., 0]
+def shared_value(values: Float[Numbers, "..."], batch: tuple[int, ...]) -> Float[Numbers, "*batch"]:
+    """Drop the axis of players, if there is one: in a team all have the same value. Outside `jit` it is NumPy's."""
+    return namespace(values).asarray(values).reshape(*batch, -1)[..., 0]
 
 
 def shared_totals(totals: Totals, batch: tuple[int, ...]) -> Totals:

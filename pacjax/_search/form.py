@@ -8,9 +8,9 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, PyTree
+from jaxtyping import Array, Float, Int, PyTree
 
-from pacjax._base.checks import Fault, Numbers, find, is_key, raise_faults
+from pacjax._base.checks import Fault, Numbers, find, indexed, is_key, raise_faults
 from pacjax._base.compiling import compiled
 from pacjax._base.functions import replaced
 from pacjax._models.capabilities import game_of, num_actions_of
@@ -56,6 +56,10 @@ class Form(eqx.Module):
     def given(self) -> Parameters:
         """The parameters of the policies that the search was given, along a first axis."""
         return [slot.given for slot in self._slots]
+
+    @property
+    def _num_starts(self) -> int:
+        return len(jax.tree.leaves(self._slots[0])[0])
 
     @property
     def opening(self) -> Parameters:
@@ -115,6 +119,13 @@ class Form(eqx.Module):
         index = jnp.arange(members[0].size, dtype=jnp.int32).reshape(*batch, 1).repeat(len(members), -1)
         classes = tuple(member.reshape(-1) for member in members)
         return replaced(slots.repeated(self._profile, batch), classes=Shared(classes), index=index)
+
+    def _one_of(self, policies: AbstractPolicy, parameters: Parameters, place: Int[Numbers, ""]) -> AbstractPolicy:
+        """One of the policies that these parameters made."""
+        if self._profile is None:
+            return map_batched(lambda array: indexed(array, place), policies)
+        # A member of a batch of profiles would keep all the others' policies in its classes.
+        return compiled(Form.build)(self, [indexed(array, place) for array in parameters], (), self.must_harden)
 
 
 class _Place(NamedTuple):

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PyTree
 
-from pacjax._base.checks import is_traced, real_dtype, require
+from pacjax._base.checks import is_traced, real_dtype, require, to_host
 from pacjax._base.compiling import compiled
 from pacjax._measures.aim import Aim, is_mean_return
 from pacjax._measures.interface import Constraint
@@ -20,6 +20,7 @@ from pacjax._search.estimates import Estimator, Measures, Valuer, linearised, me
 from pacjax._search.form import Form, Parameters
 from pacjax._search.penalty import Excess, Penalty, Sighting
 from pacjax._search.settle import settled
+from pacjax._search.supply import Steps
 from pacjax.policies._interface import AbstractPolicy
 
 _IN_A_TAIL = 16
@@ -39,7 +40,7 @@ class Position(NamedTuple):
     scenarios: Scenarios | None
     parameters: Parameters
     step: Int[Array, ""]
-    steps: int
+    steps: Steps
     margin: float
     """How far inside a limit to aim, in standard deviations of one scenario."""
 
@@ -119,9 +120,11 @@ class MeanReturn(AbstractGoal):
         self, estimator: Estimator, model: AbstractModel, policies: AbstractPolicy, scenarios: Scenarios | None
     ) -> Float[Array, "*batch"]:
         batch = policies.batch_shape
-        values = estimator.value(model, policies, scenarios)
+        values = to_host(estimator.value(model, policies, scenarios))
         if values.ndim > len(batch) and model.tables() is None:  # Tables were checked before the search began.
-            values = require(values, ~(jnp.ptp(values, -1) > 0), "Players with different rewards have no best profile.")
+            values = require(
+                values, ~(values.max(-1) > values.min(-1)), "Players with different rewards have no best profile."
+            )
         return self.sign(model) * shared_value(values, batch)
 
     def value(self, value: Valuer, model: AbstractModel, policy: AbstractPolicy, scenarios: Scenarios | None) -> Array:

@@ -7,7 +7,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import optax
-from jaxtyping import Array, Float, Key, PyTree
+from jaxtyping import Array, ArrayLike, Float, Key, PyTree
 
 from pacjax._base.checks import real_dtype
 from pacjax._base.functions import Opaque
@@ -20,6 +20,7 @@ from pacjax._search.flow import Flow
 from pacjax._search.form import Form, Parameters
 from pacjax._search.protocol import AbstractMethod, Budget, Task
 from pacjax._search.score import NO_SCORE, score_function_measures, score_function_value
+from pacjax._search.supply import Steps
 from pacjax._search.survey import flow_to_chances, flow_to_measures, survey
 from pacjax.policies._interface import AbstractPolicy
 
@@ -71,16 +72,16 @@ class AbstractGradient(AbstractMethod):
             f"clip or softmax, a square root or norm at zero, or rewards that the start never reaches. {_INSTEAD}"
         )
 
-    def init(self, form: Form, parameters: Parameters, steps: int) -> PyTree:
+    def init(self, form: Form, parameters: Parameters, steps: Steps) -> PyTree:
         return jax.vmap(self._optimizer(form, steps).init)(parameters)
 
     def update(
-        self, task: Task, parameters: Parameters, state: PyTree, keys: Key[Array, " restarts"], steps: int, /
+        self, task: Task, parameters: Parameters, state: PyTree, keys: Key[Array, " restarts"], steps: Steps, /
     ) -> tuple[Parameters, PyTree, Float[Array, " restarts"]]:
         ascent = self._ascend(task, parameters, state, steps)
         return ascent.parameters, ascent.state, ascent.gains
 
-    def _ascend(self, task: Task, parameters: Parameters, state: PyTree, steps: int) -> Ascent:
+    def _ascend(self, task: Task, parameters: Parameters, state: PyTree, steps: Steps) -> Ascent:
         optimizer = optax.with_extra_args_support(self._optimizer(task.form, steps))
         batch = parameters[0].shape[:1]
         gains, pull_back = jax.vjp(lambda point: task._gain(self._estimator, point, batch), parameters)
@@ -97,11 +98,17 @@ class AbstractGradient(AbstractMethod):
 
         return jax.vmap(one)(jnp.arange(len(gains)), parameters, state, gains, slope)
 
-    def _optimizer(self, form: Form, steps: int) -> optax.GradientTransformation:
+    def _optimizer(self, form: Form, steps: Steps) -> optax.GradientTransformation:
         if self.held is not None:
             return self.held.value
-        rate = optax.cosine_decay_schedule(0.3 if all(form.are_logits) else 0.02, steps, alpha=0.05)
-        return optax.chain(adam_direction(self.momentum), optax.scale_by_learning_rate(rate))
+        first_rate = 0.3 if all(form.are_logits) else 0.02
+        slowing = optax.scale_by_learning_rate(lambda taken: first_rate * pace(taken / steps))
+        return optax.chain(adam_direction(self.momentum), slowing)
+
+
+def pace(done: ArrayLike) -> ArrayLike:
+    """The length of a step after this share of the search, from 1 down to a twentieth."""
+    return optax.cosine_decay_schedule(1.0, 1, alpha=0.05)(done)
 
 
 def adam_direction(momentum: float) -> optax.GradientTransformation:

@@ -99,7 +99,7 @@ def held_out(constraint: Constraint, seen: Estimate, certificate: Certificate | 
 
 def limits_of(certificate: Certificate) -> tuple[float, float]:
     """A team's certificate has an interval for each player, all for the same value."""
-    return float(np.min(certificate.lower)), float(np.max(certificate.upper))
+    return float(np.asarray(certificate.lower).min()), float(np.asarray(certificate.upper).max())
 
 
 def interval_text(certificate: Certificate) -> str:

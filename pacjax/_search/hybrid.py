@@ -7,12 +7,12 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, Key, PyTree
 
-from pacjax._base.backend import ceil_div
 from pacjax._base.checks import as_switch
 from pacjax._search.cross_entropy import CrossEntropy
 from pacjax._search.form import Form, Parameters
 from pacjax._search.gradients import AbstractGradient, Pathwise
 from pacjax._search.protocol import AbstractMethod, Budget, Task
+from pacjax._search.supply import Steps
 
 _PERIOD = 6
 """Gradient steps for each trial of a population. The two then take about the same time."""
@@ -78,7 +78,7 @@ class Hybrid(AbstractMethod):
     def budget(self, task: Task) -> Budget:
         return self.gradient.budget(task)
 
-    def init(self, form: Form, parameters: Parameters, steps: int) -> _State:
+    def init(self, form: Form, parameters: Parameters, steps: Steps) -> _State:
         restarts = len(parameters[0])
         return _State(
             ahead=parameters,
@@ -90,7 +90,7 @@ class Hybrid(AbstractMethod):
         )
 
     def update(
-        self, task: Task, parameters: Parameters, state: _State, keys: Key[Array, " restarts"], steps: int, /
+        self, task: Task, parameters: Parameters, state: _State, keys: Key[Array, " restarts"], steps: Steps, /
     ) -> tuple[Parameters, _State, Float[Array, " restarts"]]:
         ascent = self.gradient._ascend(task, state.ahead, state.optimizer, steps)
         # While the gradient runs ahead of the parameters, their last estimate stands.
@@ -110,7 +110,7 @@ class Hybrid(AbstractMethod):
         is_needed = ~_everywhere([~flags for flags in varied]).all()
         parameters, state = jax.lax.cond(
             is_due & is_needed,
-            lambda: self._try(task, parameters, state, varied, keys, rounds=ceil_div(steps, _PERIOD)),
+            lambda: self._try(task, parameters, state, varied, keys, rounds=(steps + _PERIOD - 1) // _PERIOD),
             lambda: (parameters, state),
         )
         state = state._replace(blind=[blind | is_due for blind in state.blind])
@@ -134,7 +134,7 @@ class Hybrid(AbstractMethod):
         varied: list[Array],
         keys: Key[Array, " restarts"],
         *,
-        rounds: int,
+        rounds: Steps,
     ) -> tuple[Parameters, _State]:
         """Go on from the best of where the gradient led, where the search was, and where a population leads."""
         spreads = state.population.spreads

@@ -1,16 +1,17 @@
-"""`Search`: the pure `init` and `step` of a policy search, and the job that runs them."""
+"""`Search`: the pure `init` and `step` of a policy search."""
 
 from typing import NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, PyTree
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, PyTree
 
-from pacjax._base.backend import on_cpu
-from pacjax._base.checks import ArrayInput, Fault, as_count, as_key, as_switch, real_dtype
+from pacjax._base.checks import ArrayInput, as_count, as_key, as_switch
 from pacjax._base.compiling import compiled, one_call
-from pacjax._base.jobs import AbstractStagedJob, Groups
+from pacjax._base.splitting import is_ours
+from pacjax._guarantees.arguments import as_source
 from pacjax._measures.aim import aim_of
 from pacjax._models.capabilities import require_one_reward
 from pacjax._models.interface import AbstractModel, as_model
@@ -22,8 +23,9 @@ from pacjax._search.defaults import default_method
 from pacjax._search.form import Form, Parameters, form_of
 from pacjax._search.goals import AbstractGoal, Position, goal_of
 from pacjax._search.horizons import Horizons, is_self_limiting
+from pacjax._search.noise import normals
 from pacjax._search.protocol import AbstractMethod, Task
-from pacjax._search.supply import Parts, Seed, Stream
+from pacjax._search.supply import Parts, Seed, Steps, Stream
 from pacjax._simulate.load import metric_names
 from pacjax._simulate.verbs import Policies, matched
 from pacjax.policies._functions import as_policy
@@ -68,14 +70,15 @@ class Search(eqx.Module):
             `best` gives a policy just inside.
         scenarios: the kind to train on: Sobol' points, records or a bootstrap. Unless they are records, their `n` is
             the default of `n`. Of data, the first 40% train, `best` chooses by the next 30%, and the rest are held out.
-        method: one of `methods`, or your own. By default a policy that draws its actions gets `Exact` on a small
-            tabular model, and else `ScoreFunction`. Continuous actions with more than 32 parameters get `Pathwise`,
-            in a `Hybrid` that covers what the gradient misses. The rest, and all with no gradient, get `CrossEntropy`.
+        method: one of `methods`, or your own. By default a policy that draws its actions gets `Annealed` where
+            tables hide the state, `Exact` on other tables, and else `ScoreFunction`. Continuous actions with more
+            than 32 parameters get `Pathwise`, in a `Hybrid` that covers what the gradient misses. The rest, and all
+            with no gradient, get `CrossEntropy`.
         restarts: how many searches to run side by side. This and the next two default to the method's `budget`.
         steps: how many steps are planned. The default optimiser slows down over them.
         n: the scenarios in each step.
         horizon: their steps. By default these hold 99.9% of the discount's weight, or reach the time limit if that
-            comes first, and `Exact` counts all steps. Under constraints, training is never shorter than that.
+            comes first, and methods that use tables count all steps. Under constraints it is never shorter than that.
         fresh: whether each step draws new scenarios. If not, the return is a fixed function, as in PEGASUS.
         held_out: how many scenarios the result is to be judged on, which sets its margin at a limit. The default is
             10,000; with a measure or a constraint it is 100,000, or more for constraints over a few steps. Or pass
@@ -169,9 +172,8 @@ class Search(eqx.Module):
         Returns:
             The first state.
         """
-        return self.first_state(seed_of(as_key(key)), jnp.arange(self.restarts, dtype=jnp.int32))
+        return self.first_state(seed_of(as_key(key)), np.arange(self.restarts, dtype=np.int32))
 
-    @compiled
     def first_state(self, seed: Seed, restarts: Int[Array, " R"]) -> SearchState:
         """Begin some of the restarts.
 
@@ -182,22 +184,16 @@ class Search(eqx.Module):
         Returns:
             Their first state.
         """
-        parameters = jax.vmap(lambda restart: self._start(seed, restart))(restarts)
-        inner = self.method._first_state(Task(self.model, self.form, None, self.goal), parameters, self.steps)
-        return SearchState(parameters, inner, restarts, jnp.zeros((), jnp.int32), seed, self.goal.init(parameters))
+        return self._first_state(seed, restarts, self._planned)
 
-    def _start(self, seed: Seed, restart: Int[Array, ""]) -> Parameters:
-        """The given policies in turn, with noise after the first round."""
-        opening = self.form.opening
-        count = len(opening[0])
-        keys = jax.random.split(Stream.START.key(seed, restart), len(opening))
-        parameters = []
-        for key, starts, is_logit in zip(keys, opening, self.form.are_logits, strict=True):
-            given = starts[restart % count]
-            spread = self.method.spread if is_logit else jnp.sqrt((given**2).sum() / max(1, given.size)) / 2
-            noise = jnp.where(spread > 0, spread, 0.1) * jax.random.normal(key, given.shape, given.dtype)
-            parameters.append(jnp.where(restart < count, given, given + noise))
-        return parameters
+    def _first_state(self, seed: Seed, restarts: Int[Array, " R"], steps: Steps) -> SearchState:
+        adds_noise = self.restarts > self.form._num_starts
+        return _begun(Task(self.model, self.form, None, self.goal), self.method, seed, restarts, steps, adds_noise)
+
+    @property
+    def _planned(self) -> Steps:
+        """`steps` as the method gets it. A user's method may size arrays by it."""
+        return np.int32(self.steps) if is_ours(type(self.method)) else self.steps
 
     @compiled
     def step(self, state: SearchState) -> tuple[SearchState, Float[Array, " restarts"]]:
@@ -209,13 +205,16 @@ class Search(eqx.Module):
         Returns:
             The next state, and each restart's estimated value before the step, or its measure if one was given.
         """
-        keys = jax.vmap(lambda restart: Stream.TRIALS.key(state.seed, state.step, restart))(state.restart)
+        return self._step(state, self._planned)
+
+    def _step(self, state: SearchState, steps: Steps) -> tuple[SearchState, Float[Array, " restarts"]]:
+        keys = Stream.TRIALS.key(state.seed, state.step, state.restart)
         scenarios = self.scenarios(state)
         margin = self.parts.margin(self.n, self.horizon or 1)
-        position = Position(self.model, self.form, scenarios, state.parameters, state.step, self.steps, margin)
+        position = Position(self.model, self.form, scenarios, state.parameters, state.step, steps, margin)
         goal, penalties = self.goal.for_step(position, state.penalties)
         task = Task(self.model, self.form, scenarios, goal)
-        parameters, inner, gains = self.method.update(task, state.parameters, state.inner, keys, self.steps)
+        parameters, inner, gains = self.method.update(task, state.parameters, state.inner, keys, steps)
         later = state._replace(parameters=parameters, inner=inner, step=state.step + 1, penalties=penalties)
         return later, goal.values(self.model, gains)
 
@@ -296,6 +295,29 @@ class Search(eqx.Module):
         return self._counted_steps
 
 
+@compiled
+def _begun(
+    task: Task, method: AbstractMethod, seed: Seed, restarts: Int[Array, " R"], steps: Steps, adds_noise: bool
+) -> SearchState:
+    """The given policies in turn, with noise after the first round."""
+    form = task.form
+    parameters = [starts[restarts % form._num_starts] for starts in form.opening]
+
+    def scattered(restart: Int[Array, ""], given: Parameters, noises: Parameters) -> Parameters:
+        moved = []
+        for array, noise, is_logit in zip(given, noises, form.are_logits, strict=True):
+            spread = method.spread if is_logit else jnp.sqrt((array**2).sum() / max(1, array.size)) / 2
+            noisy = array + jnp.where(spread > 0, spread, 0.1) * noise
+            moved.append(jnp.where(restart < form._num_starts, array, noisy))
+        return moved
+
+    if adds_noise:
+        noises = normals(Stream.START.key(seed, restarts), [array.shape[1:] for array in parameters])
+        parameters = jax.vmap(scattered)(restarts, parameters, noises)
+    inner = method._first_state(task, parameters, steps)
+    return SearchState(parameters, inner, restarts, jnp.zeros((), jnp.int32), seed, task.goal.init(parameters))
+
+
 def _as_scenarios(scenarios: object) -> Scenarios | None:
     if scenarios is None:
         return None
@@ -303,9 +325,8 @@ def _as_scenarios(scenarios: object) -> Scenarios | None:
         raise TypeError(
             f"scenarios must be Scenarios, such as Scenarios.recorded(array), not {type(scenarios).__name__}."
         )
-    if not scenarios.common:
-        raise ValueError("A search compares policies on the same scenarios, so they cannot have common=False.")
-    return scenarios
+    _, common = as_source(scenarios)
+    return common
 
 
 @one_call
@@ -322,61 +343,3 @@ def _checked_method(method: object, task: Task) -> AbstractMethod:
         )
     method.check(task)
     return method
-
-
-class Training(NamedTuple):
-    """What the restarts came to. Every array has a first axis over them."""
-
-    parameters: Parameters
-    penalties: PyTree
-    history: Float[Array, "restarts steps"]
-    has_moved: Bool[Array, " restarts"]
-
-
-class _Progress(NamedTuple):
-    state: SearchState
-    history: Float[Array, "steps restarts"]
-    has_moved: Bool[Array, " restarts"]
-
-
-class Restarts(AbstractStagedJob):
-    """All the steps of a search, for a group of restarts at a time."""
-
-    search: Search
-    seed: Seed
-
-    @property
-    def work(self) -> int:
-        search = self.search
-        each_step = max(2**14, 16 * search.method.trials * search.n * (search.horizon or 1))
-        return search.restarts * search.steps * each_step
-
-    def plan(self, streams: int) -> Groups:
-        return Groups.of(self.search.restarts, 16 if on_cpu() else 1024, streams)
-
-    def begin(self, plan: Groups, index: Int[Array, ""]) -> _Progress:
-        state = self.search.first_state(self.seed, index * plan.size + jnp.arange(plan.size, dtype=jnp.int32))
-        return _Progress(state, jnp.zeros((self.search.steps, plan.size), real_dtype()), jnp.zeros(plan.size, bool))
-
-    def advance(self, plan: Groups, index: Int[Array, ""], state: _Progress, rounds: Int[Array, ""]) -> _Progress:
-        steps = jnp.minimum(rounds, self.search.steps - state.state.step)
-        return jax.lax.fori_loop(0, steps, lambda _, progress: self._step(progress), state)
-
-    def _step(self, progress: _Progress) -> _Progress:
-        before = progress.state
-        after, values = self.search.step(before)
-        has_moved = progress.has_moved
-        for old, new in zip(before.parameters, after.parameters, strict=True):
-            has_moved |= (old != new).reshape(len(old), -1).any(1)
-        return _Progress(after, progress.history.at[before.step].set(values), has_moved)
-
-    def share_done(self, state: _Progress) -> Float[Array, ""]:
-        step = state.state.step
-        # The factor stops rounding from reaching 1 before the last step.
-        return jnp.where(step < self.search.steps, 0.999 * step / self.search.steps, 1)
-
-    def end(self, plan: Groups, state: _Progress) -> Training:
-        return Training(state.state.parameters, state.state.penalties, state.history.T, state.has_moved)
-
-    def finish(self, plan: Groups, items: PyTree) -> tuple[Training, list[Fault]]:
-        return jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2)[: self.search.restarts], items), []

@@ -17,6 +17,7 @@ from pacjax._base.checks import Numbers, real_dtype
 from pacjax._measures.columns import column
 from pacjax._measures.interface import AbstractMeasure, Constraint
 from pacjax._objectives.totals import Totals
+from pacjax._search.supply import Steps
 
 _NOISE_WIDTHS = 2.0
 """A width is at least this many standard errors, so that noise alone moves the penalty by little."""
@@ -104,7 +105,7 @@ class Penalty(NamedTuple):
             one_each, one_each, several_each, several_each, several_each, several_each, jnp.zeros(restarts, bool)
         )
 
-    def adapted(self, seen: Sighting, tolerances: Float[Array, " constraints"], steps: int) -> "Penalty":
+    def adapted(self, seen: Sighting, tolerances: Float[Array, " constraints"], steps: Steps) -> "Penalty":
         """The penalty for the next step. Estimates that are not finite change nothing."""
         # A step in which a rare event did not happen says nothing of its spread.
         std = jnp.where(
@@ -120,7 +121,7 @@ class Penalty(NamedTuple):
         width = _blended(self.width, jnp.maximum(width, tolerances / 10))
 
         pull = jnp.clip(excess / width, -_LARGEST_PULL, _LARGEST_PULL)
-        log_height = self.log_multiplier + jnp.log(width) + min(_FASTEST, _TOTAL_RATE / steps) * pull
+        log_height = self.log_multiplier + jnp.log(width) + jnp.minimum(_FASTEST, _TOTAL_RATE / steps) * pull
         log_height = jnp.where(starts_afresh, 0, jnp.clip(log_height, _LOWEST, _HIGHEST))
         log_multiplier = log_height - jnp.log(width)
         return Penalty(

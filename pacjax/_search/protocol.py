@@ -4,18 +4,17 @@ import abc
 from typing import ClassVar, NamedTuple
 
 import equinox as eqx
-from jaxtyping import Array, Float, Int, Key, PyTree
+from jaxtyping import Array, Float, Key, PyTree
 
+from pacjax._base.compiling import compiled
 from pacjax._models.interface import AbstractModel
 from pacjax._sampling.scenarios import Scenarios
 from pacjax._search.estimates import Estimator, Valuer
 from pacjax._search.form import Form, Parameters
 from pacjax._search.goals import AbstractGoal, MeanReturn
+from pacjax._search.supply import Steps
 from pacjax._simulate.evaluate import evaluate
 from pacjax.policies._interface import AbstractPolicy
-
-Steps = int | Int[Array, ""]
-"""How many steps are planned. The built-in methods take an array too, so that a new number compiles nothing."""
 
 
 class Task(NamedTuple):
@@ -54,7 +53,12 @@ class Task(NamedTuple):
         return self._gain(Estimator(value), parameters, batch)
 
     def _gain(self, estimator: Estimator, parameters: Parameters, batch: tuple[int, ...]) -> Float[Array, "*batch"]:
-        return self.goal.gain(estimator, self.model, self.form.build(parameters, batch), self.scenarios)
+        return self.goal.gain(estimator, self.model, _built(self.form, parameters, batch), self.scenarios)
+
+
+@compiled
+def _built(form: Form, parameters: Parameters, batch: tuple[int, ...]) -> AbstractPolicy:
+    return form.build(parameters, batch)
 
 
 class Budget(NamedTuple):
@@ -108,9 +112,11 @@ class AbstractMethod(eqx.Module):
     n: ClassVar[int] = 64
     spread: ClassVar[float] = 1.0
     needs_scenarios: ClassVar[bool] = True
+    _only_evaluates: ClassVar[bool] = False
+    """Whether `update` is a few small programs around `task.gain`, and so is quick outside `jit` too."""
 
     @abc.abstractmethod
-    def init(self, form: Form, parameters: Parameters, steps: int) -> PyTree:
+    def init(self, form: Form, parameters: Parameters, steps: Steps) -> PyTree:
         """Begin a search.
 
         Args:
@@ -128,7 +134,7 @@ class AbstractMethod(eqx.Module):
 
     @abc.abstractmethod
     def update(
-        self, task: Task, parameters: Parameters, state: PyTree, keys: Key[Array, " restarts"], steps: int, /
+        self, task: Task, parameters: Parameters, state: PyTree, keys: Key[Array, " restarts"], steps: Steps, /
     ) -> tuple[Parameters, PyTree, Float[Array, " restarts"]]:
         """Take one step.
 

@@ -3,21 +3,22 @@
 import functools
 from collections.abc import Callable
 
-from jaxtyping import Array
+from jaxtyping import Array, Float
 
-from pacjax._base import schedule
-from pacjax._base.checks import ArrayInput, is_traced, require
+from pacjax._base.checks import ArrayInput, Numbers, is_traced, require, to_device, to_host
 from pacjax._base.compiling import one_call
-from pacjax._guarantees.arguments import as_delta, as_source, require_independent
+from pacjax._guarantees.arguments import as_delta, as_method, as_source, require_independent
 from pacjax._models.interface import AbstractModel
 from pacjax._sampling.hashing import seed_of
 from pacjax._sampling.scenarios import Scenarios
+from pacjax._search.choice import Winner
 from pacjax._search.cross_entropy import CrossEntropy
 from pacjax._search.judging import Judge
-from pacjax._search.loop import Restarts, Search, Training
+from pacjax._search.loop import Search
 from pacjax._search.protocol import Task
 from pacjax._search.result import SearchResult
 from pacjax._search.supply import Seed
+from pacjax._search.training import Training, train
 from pacjax._simulate.verbs import Policies
 from pacjax._stats.confidence import AbstractBound
 
@@ -114,42 +115,46 @@ def search(
     plan, training = _train(plan_with, method, seed, progress)
     winner = plan._choose(seed, training.parameters, training.penalties)
     judged = Judge(model, plan, seed, delta, bound, progress).judgement(winner.policy)
-    last_trained_on = plan._training_scenarios(seed, plan.steps - 1, plan._valued_steps)
     return SearchResult(
         nearest=winner.policy,
         certificate=judged.certificate,
-        training_value=plan.goal.value(plan.method.value, plan.model, winner.policy, last_trained_on),
-        held_out_value=judged.value,
+        training_value=to_device(_training_value(plan, seed, winner)),
+        held_out_value=to_device(judged.value),
         history=training.history,
         method=plan.method.name,
         quantity=model.objective.quantity,
         cost=plan.goal.sign(model) < 0,
         uncertified=judged.uncertified,
         horizon=judged.horizon,
-        improved=winner.improved,
+        improved=to_device(winner.improved),
         measure=plan.goal.measures[0],
         constraints=judged.constraints,
         metrics=judged.metrics,
     )
 
 
+def _training_value(plan: Search, seed: Seed, winner: Winner) -> Float[Numbers, ""]:
+    if winner.value is not None and not plan.method.needs_scenarios:
+        return winner.value
+    last_trained_on = plan._training_scenarios(seed, plan.steps - 1, plan._valued_steps)
+    return plan.goal.value(plan.method.value, plan.model, winner.policy, last_trained_on)
+
+
 def _method_and_bound(method: object, bound: object) -> tuple[object, AbstractBound | None]:
     """The other verbs take their bound as `method`, so this one accepts it there too."""
     if isinstance(method, AbstractBound) and bound is None:
         return None, method
-    if bound is not None and not isinstance(bound, AbstractBound):
-        raise TypeError(f"bound must be one of pacjax.bounds, such as bounds.Normal(), not {bound!r}.")
-    return method, bound
+    return method, as_method(bound)
 
 
 def _train(plan_with: Callable[..., Search], method: object, seed: Seed, progress: bool) -> tuple[Search, Training]:
     """Run the restarts. If the method cannot move them, raise, or turn to another if the choice was ours."""
     plan = plan_with(method=method)
-    training = schedule.run(Restarts(plan, seed), progress=progress)
+    training = train(plan, seed, progress)
     excuse = plan.method.why_stuck(Task(plan.model, plan.form, None, plan.goal))
     if excuse is None:
         return plan, training
-    has_moved = training.has_moved.any()
+    has_moved = to_host(training.has_moved).any()
     if method is not None:
         return plan, require(training, has_moved, excuse)
     if is_traced(has_moved) or has_moved:

@@ -7,14 +7,17 @@ from typing import NamedTuple
 import equinox as eqx
 import jax
 import numpy as np
-from jaxtyping import Array, ArrayLike, PRNGKeyArray, UInt32
+from jaxtyping import Array, ArrayLike, Int, Key, PRNGKeyArray, UInt32
 
-from pacjax._base.checks import as_count, is_traced
+from pacjax._base.checks import Numbers, as_count, is_traced
 from pacjax._base.functions import assemble
 from pacjax._sampling.scenarios import Scenarios
 from pacjax._sampling.sources import AbstractSource, Threefry
+from pacjax._search.noise import folded
 
 Seed = UInt32[Array, "2"]
+Steps = int | Int[Numbers, ""]
+"""How many steps are planned. The built-in methods get an array, so that a new number compiles nothing."""
 
 _HELD_OUT_SHARE = 0.3
 _TRAINING_SHARE = 4 / 7
@@ -36,11 +39,9 @@ class Stream(enum.IntEnum):
     HELD_OUT = 4
     SETTLING = 5
 
-    def key(self, seed: Seed, *counters: ArrayLike) -> PRNGKeyArray:
-        key = jax.random.wrap_key_data(seed, impl="threefry2x32")
-        for counter in self.value, *counters:
-            key = jax.random.fold_in(key, counter)
-        return key
+    def key(self, seed: Seed, *counters: ArrayLike) -> Key[Array, "..."]:
+        """A key for these counters, or an array of keys if the last is an array."""
+        return jax.random.wrap_key_data(folded(seed, np.uint32(self.value), *counters), impl="threefry2x32")
 
 
 class Supply(NamedTuple):

@@ -13,8 +13,10 @@ from jaxtyping import Array, Float, Int
 
 from pacjax._base.backend import fold_rows, rows, stage
 from pacjax._base.checks import Fault
+from pacjax._base.compiling import compiled
 from pacjax._exact import product
 from pacjax._models.tabular import AbstractTabular
+from pacjax._simulate.tiling import tile_policies
 from pacjax.policies._interface import AbstractPolicy, over_policies
 from pacjax.policies._tables import one_hot
 
@@ -163,9 +165,11 @@ class Size(NamedTuple):
     """About how many operations a sweep takes."""
 
 
-def size_of(tables: AbstractTabular, policy: AbstractPolicy) -> Size:
+@compiled
+def size_of(tables: AbstractTabular, policies: AbstractPolicy) -> Size:
     """From shapes alone."""
-    machine = jax.eval_shape(lambda: product.machine(tables, tables.fit(policy)[0]))
+    first, _ = tile_policies(policies, jnp.int32(0), 1)
+    machine = product.machine(tables, tables.fit(first.reshape())[0])
     nodes = machine.num_nodes
     states, actions, width = tables.dynamics.successor.shape
     heard = max(len(tables.sensor.signal), machine.remembered_actions)

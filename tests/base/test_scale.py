@@ -18,7 +18,7 @@ if len(sys.argv) > 2:
     jax.distributed.initialize(sys.argv[2], 2, int(sys.argv[3]), coordinator_bind_address=sys.argv[2])
 import pacjax as pj
 from pacjax._base import devices, schedule, tasks
-from pacjax._search.loop import Restarts
+from pacjax._search.training import Restarts
 
 schedule.call_work = tasks.call_work = lambda: 2**10
 teams, collect = set(), devices.Team.collect
