@@ -14,7 +14,7 @@ BOUNDS = {
     "normal": "Normal",
 }
 """The class in `pacjax.bounds` for each choice of `--bound`."""
-METHODS = {"exact": "Exact", "score": "ScoreFunction", "cross-entropy": "CrossEntropy"}
+METHODS = {"annealed": "Annealed", "exact": "Exact", "score": "ScoreFunction", "cross-entropy": "CrossEntropy"}
 """The class in `pacjax.methods` for each choice of `search --method`."""
 AGENTS = "median", "average", "rmax", "mbie", "random"
 
@@ -211,7 +211,7 @@ def _search(command: ArgumentParser) -> None:
     add = command.add_argument
     add("--policy", help="where to start, named as for evaluate; default: the rules, or a random policy")
     add("--nodes", type=count, help="the size of a controller (default: 8 if the state is hidden, 3 in a game)")
-    add("--method", choices=list(METHODS), help="default: exact where possible")
+    add("--method", choices=list(METHODS), help="default: annealed or exact where the model has tables")
     add("--restarts", type=count, help="default: the method's own")
     add("--steps", type=count, help="default: the method's own")
     add("-n", "--n", type=count, help="scenarios in each step; default: the method's own")

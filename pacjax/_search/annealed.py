@@ -42,7 +42,7 @@ _SWEEPS = 4
 _FIRST_SWEEPS = 128
 _COOLED = 0.8
 """The share of the steps after which the pull is gone."""
-_WORK = 2**22
+_WORK = 2**23
 """That of one sweep of all the restarts, by default."""
 _MOST_PLAIN_SWEEPS = 2048
 """Each adds its rounding to a value. Beyond these, the solver of `exact_value` is faster too."""
@@ -84,7 +84,7 @@ class Annealed(AbstractMethod):
     restarts: ClassVar[int] = 256
     steps: ClassVar[int] = 300
     n: ClassVar[int] = 1
-    spread: ClassVar[float] = 4.0
+    spread: ClassVar[float] = 8.0
     needs_scenarios: ClassVar[bool] = False
     pull: Float[Array, ""]
 
@@ -185,7 +185,7 @@ def _estimate(task: Task, wiring: Wiring, state: _State) -> _Estimate:
 
 def _is_short(steps: int, work: int) -> bool:
     """Whether a search can afford to sweep through all these steps for each gradient."""
-    return steps <= 3 * _SWEEPS or steps * work <= _WORK // 4
+    return steps <= 3 * _SWEEPS or steps * work <= _WORK // 8
 
 
 def _without_end(chain: Chain, weight: Float[Array, ""], tracked: _Tracked, is_first: Array) -> _Estimate:

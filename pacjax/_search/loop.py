@@ -16,14 +16,13 @@ from pacjax._measures.aim import aim_of
 from pacjax._models.capabilities import require_one_reward
 from pacjax._models.interface import AbstractModel, as_model
 from pacjax._models.replay import fed_by
-from pacjax._sampling.hashing import seed_of
 from pacjax._sampling.scenarios import Scenarios
 from pacjax._search.choice import Contest, Winner
 from pacjax._search.defaults import default_method
 from pacjax._search.form import Form, Parameters, form_of
 from pacjax._search.goals import AbstractGoal, Position, goal_of
 from pacjax._search.horizons import Horizons, is_self_limiting
-from pacjax._search.noise import normals
+from pacjax._search.noise import normals, seed_from
 from pacjax._search.protocol import AbstractMethod, Task
 from pacjax._search.supply import Parts, Seed, Steps, Stream
 from pacjax._simulate.load import metric_names
@@ -172,7 +171,7 @@ class Search(eqx.Module):
         Returns:
             The first state.
         """
-        return self.first_state(seed_of(as_key(key)), np.arange(self.restarts, dtype=np.int32))
+        return self.first_state(seed_from(as_key(key)), np.arange(self.restarts, dtype=np.int32))
 
     def first_state(self, seed: Seed, restarts: Int[Array, " R"]) -> SearchState:
         """Begin some of the restarts.

@@ -5,24 +5,32 @@ import math
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float, Key, UInt32
+from jaxtyping import Array, ArrayLike, Float, Key, PRNGKeyArray, UInt32
 
 from pacjax._base.backend import stage
-from pacjax._base.checks import namespace, real_dtype
-from pacjax._base.compiling import compiled
-from pacjax._sampling.hashing import hash_pair
+from pacjax._base.checks import Numbers, is_traced, module_of, real_dtype, to_device
+from pacjax._base.host import hosted
+from pacjax._sampling.hashing import hash_pair, seed_of, threefry
 
 
-def folded(seed: UInt32[Array, "2"], *counters: ArrayLike) -> UInt32[Array, "... 2"]:
+def seed_from(key: PRNGKeyArray) -> UInt32[Array, "2"]:
+    """`seed_of`, which for the usual kind of key compiles nothing."""
+    is_usual = jax.random.key_impl(key) == "threefry2x32" and jax.threefry_partitionable.value
+    if is_traced(key) or not is_usual:
+        return seed_of(key)
+    first, second = folded(jax.random.key_data(key), np.arange(2)).T
+    return to_device(first ^ second)
+
+
+@hosted
+def folded(seed: UInt32[Numbers, "2"], *counters: ArrayLike) -> UInt32[Numbers, "... 2"]:
     """`jax.random.fold_in` of each counter in turn, on a key's words. The last counter may be an array."""
+    xp = module_of(seed, counters)
+    hashed = threefry if xp is np else hash_pair
     for counter in counters:
-        seed = _folded(seed, namespace(counter).asarray(counter).astype(np.uint32))
+        words = xp.asarray(counter).astype(np.uint32)
+        seed = xp.stack(hashed(seed, xp.zeros_like(words), words), -1)
     return seed
-
-
-@compiled
-def _folded(seed: UInt32[Array, "2"], counter: UInt32[Array, "*counters"]) -> UInt32[Array, "*counters 2"]:
-    return jnp.stack(hash_pair(seed, jnp.zeros_like(counter), counter), -1)
 
 
 def normals(keys: Key[Array, " restarts"], shapes: list[tuple[int, ...]]) -> list[Float[Array, "restarts ..."]]:

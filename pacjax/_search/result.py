@@ -5,7 +5,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from pacjax._base import report
-from pacjax._base.checks import Numbers, require
+from pacjax._base.checks import Numbers, namespace, require
 from pacjax._guarantees import claims
 from pacjax._guarantees.certificate import Certificate
 from pacjax._measures.aim import is_mean_return
@@ -20,6 +20,8 @@ _NONE_FEASIBLE = (
     "The search found no policy that meets its constraints. The result's summary tells which one is missed, "
     "and `.nearest` is the policy that came nearest."
 )
+_ROUNDING = 1e-5
+"""The share of the optimum by which two exact values of one policy may differ."""
 
 
 class SearchResult(report.AbstractReport):
@@ -39,12 +41,17 @@ class SearchResult(report.AbstractReport):
         method: the name of the method.
         horizon: the steps that simulated values count; `None` if both values are exact.
         improved: whether the policy beat the start. If not, it is the start. Meeting the constraints comes first.
+        exact: whether `training_value` was computed from tables, and not simulated.
+        optimum: a lower and an upper bound on the best value of any policy, of whatever kind. They meet for an MDP.
+            It is `None` without tables or if they are very large, for other measures or constraints, and under `jit`.
 
     Example:
         >>> bandit = pj.MDP(np.ones((1, 2, 1)), [[0.0, 1.0]], 0.0)
         >>> found = pj.search(bandit, pj.policies.Deterministic([0]), key)
         >>> print(found.policy.actions, found.improved, found.history.shape)
         [1] True (1, 300)
+        >>> print(found.optimum, found.shortfall)
+        [1. 1.] 0.0
     """
 
     nearest: AbstractPolicy
@@ -61,6 +68,8 @@ class SearchResult(report.AbstractReport):
     measure: AbstractMeasure = Mean()
     constraints: tuple[HeldOutConstraint, ...] = ()
     metrics: dict[str, Estimate] = eqx.field(default_factory=dict)
+    optimum: Float[Numbers, "*stack 2"] | None = None
+    exact: bool = eqx.field(static=True, default=False)
 
     __repr__ = report.AbstractReport.__repr__
 
@@ -92,6 +101,18 @@ class SearchResult(report.AbstractReport):
         excess = self.training_value - self.held_out_value
         return -excess if self.cost else excess
 
+    @property
+    def shortfall(self) -> Float[Numbers, "*stack"] | None:
+        """The most by which it falls short of `optimum`. Unless `exact`, this goes by its value on new scenarios."""
+        return None if self.optimum is None else self._shortfalls().max(-1)
+
+    def _shortfalls(self) -> Float[Numbers, "*stack 2"]:
+        """From each bound on the optimum."""
+        value = self.training_value if self.exact else self.held_out_value
+        xp = namespace(self.optimum, value)
+        excess = xp.asarray(self.optimum) - xp.asarray(value)[..., None]
+        return xp.maximum(-excess if self.cost else excess, 0)
+
     def _stack_shape(self) -> tuple[int, ...]:
         return self.history.shape[:-2]
 
@@ -99,7 +120,11 @@ class SearchResult(report.AbstractReport):
         """What was searched, the policy, its values, how it meets each constraint, and the certified interval."""
         if self._stack_shape():
             return "\n".join(f"{list(at)} {self._member(at).summary()}" for at in np.ndindex(self._stack_shape()))
-        lines = [self._outcome(), *(constraint.summary(self.quantity) for constraint in self.constraints)]
+        lines = [
+            self._outcome(),
+            *self._distance(),
+            *(constraint.summary(self.quantity) for constraint in self.constraints),
+        ]
         if self.metrics:
             means = [f"{name} {mean.value:.6g} ± {mean.stderr:.2g}" for name, mean in self.metrics.items()]
             lines.append(f"Its mean metrics there, with standard errors: {', '.join(means)}.")
@@ -127,6 +152,25 @@ class SearchResult(report.AbstractReport):
             f"and {self.held_out_value:.6g} on new scenarios."
         )
         return " ".join(sentences)
+
+    def _distance(self) -> list[str]:
+        """How far the policy is from the optimum, if anything is known of that."""
+        if self.optimum is None:
+            return []
+        lower, upper = np.asarray(self.optimum).tolist()
+        least, most = sorted(self._shortfalls().tolist())
+        if self.exact and most <= _ROUNDING * abs(lower if self.cost else upper):
+            return ["No policy does better, to within rounding."]
+        if lower == upper:
+            amount = f"{most:.2g}"
+        elif least == 0:
+            amount = f"at most {report.rounded_up(most, 2)}"
+        else:
+            amount = f"{report.rounded_down(least, 2)} to {report.rounded_up(most, 2)}"
+        estimated = "" if self.exact else ", going by its estimate on new scenarios"
+        return [
+            f"The optimum over all policies is {_bounds_text(lower, upper)}. It falls short by {amount}{estimated}."
+        ]
 
     def _guarantee(self) -> list[str]:
         if self.certificate is None:
@@ -168,6 +212,8 @@ class SearchResult(report.AbstractReport):
     def plot(self, ax: report.Axes | None = None, *, label: str | None = None) -> report.Axes:
         """Draw the best restart in training, shaded as far as the median one, and the certified interval at the end.
 
+        A dashed line marks the optimum, or the bound that no policy betters.
+
         Args:
             ax: the Matplotlib axes to draw on. The default is a new figure's.
             label: its name in the legend.
@@ -183,6 +229,8 @@ class SearchResult(report.AbstractReport):
         table = self.table()
         label = label or "best restart, shaded to the median"
         report.draw_band(ax, table["step"], table["best"], table["median"], table["best"], label=label)
+        if self.optimum is not None:
+            self._draw_optimum(ax, *np.asarray(self.optimum).tolist())
         if self.certificate is not None:
             lower, upper = limits_of(self.certificate)
             value = float(np.clip(self.held_out_value, lower, upper))
@@ -194,3 +242,19 @@ class SearchResult(report.AbstractReport):
         ax.set(xlabel="step", ylabel=report.literal(self._subject))
         ax.legend()
         return report.mark(ax, self.approximate)
+
+    def _draw_optimum(self, ax: report.Axes, lower: float, upper: float) -> None:
+        name = "optimum" if lower == upper else "bound on the optimum"
+        is_named = name in ax.get_legend_handles_labels()[1]
+        ax.axhline(lower if self.cost else upper, color="gray", linestyle="--", label=None if is_named else name)
+
+
+def _bounds_text(lower: float, upper: float) -> str:
+    if lower == upper:
+        return f"{lower:.6g}"
+    if lower == -np.inf:
+        return f"at most {report.rounded_up(upper)}"
+    if upper == np.inf:
+        return f"at least {report.rounded_down(lower)}"
+    digits = report.digits_between(lower, upper)
+    return f"in [{report.rounded_down(lower, digits)}, {report.rounded_up(upper, digits)}]"

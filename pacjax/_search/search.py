@@ -9,12 +9,14 @@ from pacjax._base.checks import ArrayInput, Numbers, is_traced, require, to_devi
 from pacjax._base.compiling import one_call
 from pacjax._guarantees.arguments import as_delta, as_method, as_source, require_independent
 from pacjax._models.interface import AbstractModel
-from pacjax._sampling.hashing import seed_of
 from pacjax._sampling.scenarios import Scenarios
 from pacjax._search.choice import Winner
 from pacjax._search.cross_entropy import CrossEntropy
+from pacjax._search.horizons import is_self_limiting
 from pacjax._search.judging import Judge
 from pacjax._search.loop import Search
+from pacjax._search.noise import seed_from
+from pacjax._search.optimum import Bounds, optimum_of
 from pacjax._search.protocol import Task
 from pacjax._search.result import SearchResult
 from pacjax._search.supply import Seed
@@ -46,7 +48,7 @@ def search(
 ) -> SearchResult:
     """Search for a good policy of the same kind as `policy`, and certify its value.
 
-    Restarts run in one compiled loop. Each one's last policy, its greedy form and the start are then compared on
+    Restarts run side by side. Each one's last policy, its greedy form and the start are then compared on
     separate scenarios, or by exact values. The winner is certified on a third, independent set. None of the three is
     among those that `evaluate`, `certify` or `select` get from the same key. Under constraints the winner is placed
     just inside the limits, and the third set tells whether it meets them.
@@ -74,7 +76,8 @@ def search(
         progress: show a bar in calls that take more than two seconds.
 
     Returns:
-        The best policy, its certificate, how it meets each constraint, and the history of the search.
+        The best policy, its certificate, how it meets each constraint, and the history of the search. For a model with
+        tables, also how far it is from the optimum.
 
     Raises:
         TypeError: if the policy has no parameters, players' rewards differ, or the method cannot move this policy or
@@ -91,7 +94,7 @@ def search(
     key, in_place_of_key = as_source(key)
     if in_place_of_key is not None and scenarios is not None:
         raise TypeError("Give the scenarios once: in the place of the key, or as scenarios=.")
-    seed = seed_of(key)
+    seed = seed_from(key)
     delta = as_delta(delta)
     method, bound = _method_and_bound(method, bound)
     plan_with = functools.partial(
@@ -130,6 +133,8 @@ def search(
         measure=plan.goal.measures[0],
         constraints=judged.constraints,
         metrics=judged.metrics,
+        optimum=None if is_traced((model, winner)) else _optimum(plan),
+        exact=not plan.method.needs_scenarios,
     )
 
 
@@ -140,11 +145,18 @@ def _training_value(plan: Search, seed: Seed, winner: Winner) -> Float[Numbers, 
     return plan.goal.value(plan.method.value, plan.model, winner.policy, last_trained_on)
 
 
+def _optimum(plan: Search) -> Bounds | None:
+    """Solvers know only the best mean return, and no constraint."""
+    if not plan.goal.needs_only_values or plan.goal.sign(plan.model) != plan.model.sign:
+        return None
+    return optimum_of(plan.model, None if is_self_limiting(plan.model) else plan._counted_steps)
+
+
 def _method_and_bound(method: object, bound: object) -> tuple[object, AbstractBound | None]:
     """The other verbs take their bound as `method`, so this one accepts it there too."""
     if isinstance(method, AbstractBound) and bound is None:
         return None, method
-    return method, as_method(bound)
+    return method, as_method(bound, "bound")
 
 
 def _train(plan_with: Callable[..., Search], method: object, seed: Seed, progress: bool) -> tuple[Search, Training]:

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from jaxtyping import Array, ArrayLike, Int, Key, PRNGKeyArray, UInt32
 
-from pacjax._base.checks import Numbers, as_count, is_traced
+from pacjax._base.checks import Numbers, as_count, is_traced, to_device
 from pacjax._base.functions import assemble
 from pacjax._sampling.scenarios import Scenarios
 from pacjax._sampling.sources import AbstractSource, Threefry
@@ -41,7 +41,8 @@ class Stream(enum.IntEnum):
 
     def key(self, seed: Seed, *counters: ArrayLike) -> Key[Array, "..."]:
         """A key for these counters, or an array of keys if the last is an array."""
-        return jax.random.wrap_key_data(folded(seed, np.uint32(self.value), *counters), impl="threefry2x32")
+        words = folded(seed, self.value, *counters)
+        return jax.random.wrap_key_data(to_device(words), impl="threefry2x32")
 
 
 class Supply(NamedTuple):

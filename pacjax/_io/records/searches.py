@@ -10,9 +10,17 @@ KINDS = (
         "search result",
         SearchResult,
         "policy certificate training_value held_out_value history method quantity cost uncertified horizon improved "
-        "measure constraints metrics",
+        "measure constraints metrics optimum exact",
         attributes={"policy": "nearest"},
-        absent={"horizon": None, "improved": None, "measure": Mean(), "constraints": (), "metrics": {}},
+        absent={
+            "horizon": None,
+            "improved": None,
+            "measure": Mean(),
+            "constraints": (),
+            "metrics": {},
+            "optimum": None,
+            "exact": False,
+        },
         version=2,  # An older release would take the nearest policy for a feasible one.
     ),
     direct("held-out constraint", HeldOutConstraint, "constraint value stderr certificate uncertified"),
