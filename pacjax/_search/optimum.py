@@ -21,8 +21,8 @@ _MOST_WORK = 2**29
 """The outcomes that a solver may visit, in all its sweeps."""
 _MOST_SWEEPS_OF_AN_MDP = 512
 """Without a last step, policy iteration takes no longer than about so many."""
-_ROUNDS = 8
-_WORK_OF_A_ROUND = 16
+_ROUNDS = 10
+_WORK_OF_A_ROUND = 4
 """In units of the work of the first bounds."""
 _LEAST_SWEEP = 2**11
 """A sweep on the host costs as much as these outcomes, however few it has."""
@@ -52,7 +52,8 @@ def _seeing(model: AbstractModel, tables: AbstractTabular, horizon: int | None) 
 def _hidden(model: AbstractModel, tables: AbstractTabular, horizon: int | None) -> Bounds | None:
     complement = 1 - float(model.objective.discount)
     sweeps = min(counted_steps(model.objective, horizon) or math.inf, 10 / complement if complement else math.inf)
-    work = sweeps * (_LEAST_SWEEP + tables.dynamics.successor.size * tables.sensor.signal.shape[-1])
+    outcomes = np.count_nonzero(np.asarray(tables.dynamics.probability)) * tables.sensor.signal.shape[-1]
+    work = sweeps * (_LEAST_SWEEP + outcomes)
     if work > _MOST_WORK:
         return None
     dynamics = replaced(tables.dynamics, own_objective=model.objective)

@@ -153,7 +153,7 @@ def test_a_team_is_bounded_by_one_player_who_sees_all(key):
     if not path.exists():
         pytest.skip("needs the public files")
     game = pj.load(path).with_discount(1.0).with_time_limit(3)
-    team = pj.policies.Profile(*(pj.policies.sample(game.player(seat), key, 1, nodes=2)[0] for seat in range(2)))
+    team = pj.policies.Profile(*(pj.policies.sample(game.player(seat), key, 1, nodes=3)[0] for seat in range(2)))
     found = pj.search(game, team, key, restarts=16, steps=100)
     assert found.training_value == pytest.approx(2.99, abs=1e-3)  # the published optimum
     assert found.optimum[0] == -np.inf and 2.99 - 1e-5 <= found.optimum[1] <= 3
