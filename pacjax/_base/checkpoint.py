@@ -6,6 +6,7 @@ import dataclasses
 import hashlib
 import logging
 import os
+import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -13,6 +14,7 @@ from pathlib import Path
 import equinox as eqx
 import jax
 import numpy as np
+from jax.experimental import multihost_utils
 from jaxtyping import PyTree
 
 from pacjax._base import archive, jaxprs
@@ -48,6 +50,8 @@ def checkpoint(folder: str | os.PathLike[str], *, every: float = 5.0) -> Iterato
     another number of cores or devices. Calls from other threads are saved too. Calls under `jit`, very short ones, and
     those whose simulator calls back to Python are not. A save that fails is logged, and the call goes on.
 
+    With several hosts, open it on each. The first host alone reads and writes, so they need no shared folder.
+
     Args:
         folder: made if it does not exist. Nothing in it is deleted.
         every: the seconds between saves. Large results are saved less often, to spend under a tenth of the time.
@@ -56,7 +60,7 @@ def checkpoint(folder: str | os.PathLike[str], *, every: float = 5.0) -> Iterato
         A context manager.
 
     Raises:
-        ValueError: if `every` is negative, or there are several processes.
+        ValueError: if `every` is negative.
         OSError: if the folder cannot be made.
 
     Example:
@@ -65,8 +69,6 @@ def checkpoint(folder: str | os.PathLike[str], *, every: float = 5.0) -> Iterato
         >>> float(result.value)
         2.0
     """
-    if jax.process_count() > 1:
-        raise ValueError("Checkpoints are for one process, and jax.distributed has started several.")
     seconds = float(within("every", every, lambda x: x >= 0, "at least 0"))
     Path(folder).mkdir(parents=True, exist_ok=True)
     settings = Settings(Path(folder).resolve(), seconds)
@@ -82,10 +84,11 @@ def checkpoint(folder: str | os.PathLike[str], *, every: float = 5.0) -> Iterato
 class Log:
     """The file of one call. It holds numbered pytrees under a few names."""
 
-    def __init__(self, path: Path, every: float) -> None:
+    def __init__(self, path: Path, every: float, *, spans_hosts: bool) -> None:
         self._path = path
         self._every = every
-        self._saved = archive.read(path, _KIND) if os.path.exists(path) else {}
+        self._is_keeper = not spans_hosts or jax.process_index() == 0
+        self._saved = _read_by_first_host(path) if spans_hosts else _read(path)
         self._next_save = time.monotonic() + every
         self._has_failed = False
 
@@ -108,6 +111,8 @@ class Log:
         return [part.reshape(shape) for part, shape in zip(parts, shapes.tolist(), strict=True)]
 
     def save(self, **named: dict[int, PyTree]) -> None:
+        if not self._is_keeper:
+            return
         start = time.monotonic()
         arrays = {}
         for name, trees in named.items():
@@ -128,7 +133,25 @@ class Log:
         self._next_save = now + max(self._every, 10 * (now - start))
 
 
-def log_of(programs: Sequence[OnEach], inputs: PyTree, layout: str) -> Log | None:
+def _read(path: Path) -> dict[str, np.ndarray]:
+    return archive.read(path, _KIND) if os.path.exists(path) else {}
+
+
+def _read_by_first_host(path: Path) -> dict[str, np.ndarray]:
+    """Hosts must resume from the same point, or they would wait for each other in different calls."""
+    has_file = jax.process_index() == 0 and os.path.exists(path)
+    contents = np.fromfile(path, np.uint8) if has_file else np.zeros(0, np.uint8)
+    size = int(multihost_utils.broadcast_one_to_all(np.uint32(contents.size)))
+    if not size:
+        return {}
+    contents = multihost_utils.broadcast_one_to_all(contents if has_file else np.zeros(size, np.uint8))
+    with tempfile.TemporaryDirectory() as folder:
+        copy = Path(folder, path.name)
+        contents.astype(np.uint8).tofile(copy)
+        return _read(path if has_file else copy)
+
+
+def log_of(programs: Sequence[OnEach], inputs: PyTree, layout: str, *, spans_hosts: bool) -> Log | None:
     """The file for a call, named by all that decides its result; `None` if it is not to be saved."""
     settings = active()
     if settings is None:
@@ -143,4 +166,4 @@ def log_of(programs: Sequence[OnEach], inputs: PyTree, layout: str) -> Log | Non
         arrays += jaxprs.constants_in(program.jaxpr)  # The text leaves large ones out.
     for array in arrays:
         digest.update(jaxprs.array_bytes(array))
-    return Log(settings.folder / f"{digest.hexdigest()[:32]}.npz", settings.every)
+    return Log(settings.folder / f"{digest.hexdigest()[:32]}.npz", settings.every, spans_hosts=spans_hosts)

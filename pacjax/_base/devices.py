@@ -1,7 +1,8 @@
 """Run one function on every device, each with its own arguments."""
 
+import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import equinox as eqx
 import jax
@@ -18,11 +19,12 @@ from pacjax._base.checks import is_key, is_traced, to_device
 from pacjax._base.compiling import prepare
 from pacjax._base.splitting import split
 
+T = TypeVar("T")
+
 _LINEAR_ALGEBRA = {x for x in vars(jax.lax.linalg).values() if isinstance(x, Primitive)}
 CPU_OPTIONS = {"xla_cpu_prefer_vector_width": 512}
 """XLA keeps to 256-bit vectors unless told otherwise. A processor that has none wider is not affected."""
 
-_EACH = PartitionSpec("pacjax")
 _ALL = PartitionSpec()
 
 
@@ -34,7 +36,9 @@ class Team(NamedTuple):
 
     @classmethod
     def available(cls) -> "Team":
-        """The devices of all processes, unless `jax.default_device` names one."""
+        """Those of the caller's mesh if one is set. Else those of all processes, unless `jax.default_device` is set."""
+        if mesh_axes():
+            return cls(mesh=jax.sharding.get_mesh(), threads=1)
         if jax.device_count() == 1 or default_device() is not None:
             return cls(mesh=None, threads=cores() if on_cpu() else 1)
         return cls(mesh=Mesh(np.array(jax.devices()), "pacjax"), threads=1)
@@ -60,11 +64,10 @@ class Team(NamedTuple):
 
     def deal(self, tree: PyTree) -> PyTree:
         """One entry of the first axis for each device."""
-        return self._put(tree, _EACH)
+        return tree if self.mesh is None else self._put(tree, _each(self.mesh))
 
     def _put(self, tree: PyTree, how: PartitionSpec) -> PyTree:
-        if self.mesh is None:
-            return tree
+        assert self.mesh is not None
         sharding = NamedSharding(self.mesh, how)
 
         def put(leaf: Any) -> Any:
@@ -142,8 +145,39 @@ def _on_each(function: Callable[..., PyTree], mesh: Mesh | None, shared: PyTree,
 
     if mesh is None:
         return _with_empty(on_one(shared_arrays, own_arrays), empty_results[0], 1)
-    on_all = jax.shard_map(on_one, mesh=mesh, in_specs=(_ALL, _EACH), out_specs=_EACH, check_vma=False)
+    on_all = jax.shard_map(on_one, mesh=mesh, in_specs=(_ALL, _each(mesh)), out_specs=_each(mesh), check_vma=False)
     return _with_empty(on_all(shared_arrays, own_arrays), empty_results[0], mesh.size)
+
+
+def _each(mesh: Mesh) -> PartitionSpec:
+    return PartitionSpec(mesh.axis_names)
+
+
+def mesh_axes() -> dict[str, int]:
+    """The sizes of the axes of the caller's mesh, but for those that a `shard_map` has already taken."""
+    mesh = jax.sharding.get_abstract_mesh()
+    free = {name: size for name, size in mesh.shape.items() if name not in mesh.manual_axes}
+    return free if math.prod(free.values()) > 1 else {}
+
+
+def across_mesh(function: Callable[[T], PyTree], argument: T) -> PyTree:
+    """Inside a trace, call a function on every device of `mesh_axes`. Each gets the whole argument.
+
+    All must return the same.
+    """
+    mesh = jax.sharding.get_abstract_mesh()
+    arrays, rest = _without_empty(argument)
+    if mesh.explicit_axes:
+        arrays = jax.sharding.reshard(arrays, _ALL)
+    other_results = []
+
+    def on_one(arrays: PyTree) -> PyTree:
+        result, others = _without_empty(function(_with_empty(arrays, rest)))
+        other_results.append(others)
+        return result
+
+    on_all = jax.shard_map(on_one, in_specs=_ALL, out_specs=_ALL, axis_names=set(mesh_axes()), check_vma=False)
+    return _with_empty(on_all(arrays), other_results[0])
 
 
 def _without_empty(tree: PyTree) -> tuple[PyTree, PyTree]:

@@ -1,18 +1,20 @@
 """Run the items of a job: in one program under `jit`, else on every core or device, with progress and checkpoints."""
 
+import math
 from concurrent import futures
 from functools import partial
 from typing import TypeAlias
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PyTree
 
 from pacjax._base import checkpoint
-from pacjax._base.backend import call_work, on_cpu
+from pacjax._base.backend import call_work, ceil_div, on_cpu
 from pacjax._base.checks import Fault, is_traced, raise_faults, real_dtype
 from pacjax._base.compiling import compiled, one_call
-from pacjax._base.devices import Team
+from pacjax._base.devices import Team, across_mesh, mesh_axes
 from pacjax._base.jobs import AbstractJob, AbstractStagedJob, Plan, map_range
 from pacjax._base.progress import Bar, bar
 from pacjax._base.tasks import AbstractTasks, StagedTasks, WholeTasks
@@ -47,7 +49,7 @@ def _outside_a_trace(job: AbstractJob, progress: bool) -> Finished | None:
             return finished
         make_tasks = partial(_planned_tasks, job)
     elif _is_short(job):
-        return _at_once(make_tasks(_ALONE))
+        return _at_once(make_tasks(Team.available() if mesh_axes() else _ALONE))
 
     tasks = make_tasks(Team.available())
     if any(program.calls_lapack for program in tasks.programs):
@@ -102,7 +104,7 @@ def _at_once(tasks: AbstractTasks) -> Finished | None:
 
 
 def _run_tasks(tasks: AbstractTasks, progress: bool) -> None:
-    log = None if checkpoint.active() is None else checkpoint.log_of(tasks.programs, tasks.inputs, tasks.layout)
+    log = checkpoint.log_of(tasks.programs, tasks.inputs, tasks.layout, spans_hosts=tasks.team.spans_hosts)
     if log is not None:
         tasks.restore(log)
     missing = [number for number in range(tasks.count) if not tasks.is_done(number)]
@@ -144,8 +146,23 @@ def _watch(workers: set[futures.Future[None]], tasks: AbstractTasks, meter: Bar,
 
 
 def _all_items(job: AbstractJob) -> Finished:
+    axes = mesh_axes()
+    if axes:
+        return across_mesh(partial(_shared_items, axes), job)
     plan = job.plan(0)
     return job.finish(plan, map_range(lambda index: job.item(plan, index), plan.items))
+
+
+def _shared_items(axes: dict[str, int], job: AbstractJob) -> Finished:
+    """On one device of the caller's mesh: compute its share of the items, and finish the job with those of all."""
+    devices = math.prod(axes.values())
+    plan = job.plan(devices)
+    share = ceil_div(plan.items, devices)
+    first = share * jax.lax.axis_index(tuple(axes))
+    # A device with too few items repeats the last one.
+    own = map_range(lambda number: job.item(plan, jnp.minimum(first + number, plan.items - 1)), share)
+    items = jax.tree.map(lambda x: jax.lax.all_gather(x, tuple(axes), tiled=True)[: plan.items], own)
+    return job.finish(plan, items)
 
 
 _in_one_program = compiled(_all_items)

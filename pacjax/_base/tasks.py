@@ -140,6 +140,7 @@ class StagedTasks(AbstractPlannedTasks):
         super().__init__(job, plan, team, size=1)
         self._states: dict[int, PyTree] = {}
         self._shares: dict[int, float] = {}
+        self._is_logged_across_hosts = False
         zeros = self._for_each_device(0)
         self._begin = OnEach(_begin, team, self.shared, zeros)
         self.programs = [self._begin]
@@ -165,7 +166,8 @@ class StagedTasks(AbstractPlannedTasks):
             start = time.monotonic()
             state, share = self._advance(index, state, self._for_each_device(rounds))
             self._shares[number] = float(np.min(self.team.collect(share)))
-            self._states[number] = state
+            # A checkpoint is written by one host, which must therefore hold the states of all.
+            self._states[number] = self.team.collect(state) if self._is_logged_across_hosts else state
             rounds = self._next_rounds(rounds, seconds=time.monotonic() - start)
         self.results[number] = self.team.collect(self._end(state))
         del self._shares[number], self._states[number]
@@ -180,6 +182,7 @@ class StagedTasks(AbstractPlannedTasks):
 
     def restore(self, log: Log) -> None:
         super().restore(log)
+        self._is_logged_across_hosts = self.team.spans_hosts
         self._states = log.restore("states", like=self._begin.blank_result)
 
     def save(self, log: Log) -> None:

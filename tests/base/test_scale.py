@@ -1,14 +1,11 @@
 """Several devices and hosts, checkpoints and interruptions. Each needs processes of its own."""
 
-import os
 import signal
-import socket
-import subprocess
-import sys
 import time
 
 import numpy as np
 import pytest
+from processes import finish, spare_address, start
 
 pytestmark = pytest.mark.slow
 
@@ -29,8 +26,11 @@ search = pj.Search(model, policies[0], restarts=5, steps=4)
 rules = pj.policies.Function(lambda a, s: s > a, np.arange(5), batch_ndim=1)
 prices = np.arange(5000.0)
 shop = pj.Simulator(lambda u: 0, lambda s, a, u: (s + a, u * jax.numpy.asarray(prices)[s]))
+with jax.set_mesh(jax.make_mesh((jax.device_count(),), ("all",))):
+    inside = jax.jit(lambda: pj.returns(model, rules, pj.Scenarios(jax.random.key(0), 5001, 12)))()
 np.savez(
     sys.argv[1],
+    inside=inside,
     closed=pj.returns(shop, lambda s: 1, pj.Scenarios(key, 101, 12)),
     rules=pj.returns(model, rules, pj.Scenarios(key, 101, 12)),
     upper=pj.certify(model, policies, key, 101, horizon=12).upper,
@@ -49,38 +49,15 @@ np.save(sys.argv[1] + ".npy", result.returns)
 """
 
 
-def start(script, *arguments, devices=1):
-    settings = os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": str(devices)}
-    settings = {name: value for name, value in settings.items() if not name.lower().endswith("_proxy")}
-    return subprocess.Popen(
-        [sys.executable, "-X", "faulthandler", "-c", script, *map(str, arguments)],
-        env=settings,
-        stderr=subprocess.PIPE,
-        text=True,
-    )
-
-
-def finish(*processes):
-    try:
-        for process in processes:
-            errors = process.communicate(timeout=200)[1]
-            assert process.returncode == 0, errors
-    finally:
-        for process in processes:
-            process.kill()
-
-
 def test_one_device_three_devices_and_two_hosts_agree(tmp_path):
-    with socket.socket() as spare:
-        spare.bind(("127.0.0.1", 0))
-        address = f"127.0.0.1:{spare.getsockname()[1]}"
+    address = spare_address()
     finish(start(VERBS, tmp_path / "one"), start(VERBS, tmp_path / "three", devices=3))
     finish(*(start(VERBS, tmp_path / f"host{rank}", address, rank) for rank in range(2)))
     alone = np.load(tmp_path / "one.npz")
     for name, count in ("three", 3), ("host0", 2), ("host1", 2):
         other = np.load(tmp_path / f"{name}.npz")
         assert other["teams"].tolist() == [count]
-        for exact in "rules", "closed", "explored":
+        for exact in "inside", "rules", "closed", "explored":
             np.testing.assert_allclose(other[exact], alone[exact], rtol=1e-6)
         for rounded in "upper", "curve", "search":
             np.testing.assert_allclose(other[rounded], alone[rounded], rtol=1e-3)
@@ -103,6 +80,56 @@ def test_a_killed_exploration_resumes_within_its_one_run(tmp_path):
     finish(start(LONG, tmp_path / "cut", 1500), whole)
     np.testing.assert_array_equal(np.load(tmp_path / "cut.npy"), np.load(tmp_path / "whole.npy"))
     assert list((tmp_path / "cut").glob("*.npz")) == [saved]
+
+
+HOSTS = """
+import sys, jax, numpy as np
+folder, address, rank, is_cut = sys.argv[1:]
+jax.distributed.initialize(address, 2, int(rank), coordinator_bind_address=address)
+import pacjax as pj
+from pacjax._base import schedule, tasks
+from pacjax._simulate import relay, tiling
+
+schedule.call_work = tiling.call_work = lambda: 2**10
+model, key = pj.domains.river_swim(), jax.random.key(0)
+policies = pj.policies.Tabular(np.random.default_rng(0).dirichlet([1, 3], (7, 6)))
+verbs = {
+    "value": lambda: pj.evaluate(model, policies, pj.Scenarios(key, 5000, 12)).value,
+    "explored": lambda: pj.explore(model, pj.MedianPAC(4, 1, 100.0, 1.0), key, 30, 100, 2).returns,
+}
+calls, most = [], np.inf
+
+def counting(function):
+    def counted(*arguments, **keywords):
+        if len(calls) >= most:
+            raise KeyboardInterrupt
+        calls.append(None)
+        return function(*arguments, **keywords)
+    return counted
+
+relay.Relay.run = counting(relay.Relay.run)
+tasks.StagedTasks._next_rounds = counting(tasks.StagedTasks._next_rounds)
+for name, verb in verbs.items():
+    calls.clear()
+    most = np.inf
+    whole, whole_calls = verb(), len(calls)
+    calls.clear()
+    most = whole_calls - 2 if is_cut == "cut" else np.inf
+    try:
+        with pj.checkpoint(folder):
+            resumed = verb()
+    except KeyboardInterrupt:
+        continue
+    assert is_cut == "resumed" and 0 < len(calls) < whole_calls, (name, len(calls), whole_calls)
+    np.testing.assert_array_equal(resumed, whole)
+"""
+
+
+def test_two_hosts_resume_from_the_first_ones_folder(tmp_path):
+    for stage in "cut", "resumed":
+        address = spare_address()
+        finish(*(start(HOSTS, tmp_path / f"host{rank}", address, rank, stage) for rank in range(2)))
+    assert [len(list((tmp_path / f"host{rank}").iterdir())) for rank in range(2)] == [2, 0]
 
 
 def test_ctrl_c_ends_a_run_that_would_take_an_hour(tmp_path):
