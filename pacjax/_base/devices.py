@@ -160,15 +160,24 @@ def mesh_axes() -> dict[str, int]:
     return free if math.prod(free.values()) > 1 else {}
 
 
+def replicated(tree: T) -> T:
+    """With every array whole on each device, if its type says that it is cut along the caller's mesh."""
+    if not jax.sharding.get_abstract_mesh().explicit_axes:
+        return tree
+
+    def whole(leaf: object) -> object:
+        is_cut = isinstance(leaf, jax.Array) and any(jax.typeof(leaf).sharding.spec)
+        return jax.sharding.reshard(leaf, _ALL) if is_cut else leaf
+
+    return jax.tree.map(whole, tree)
+
+
 def across_mesh(function: Callable[[T], PyTree], argument: T) -> PyTree:
     """Inside a trace, call a function on every device of `mesh_axes`. Each gets the whole argument.
 
     All must return the same.
     """
-    mesh = jax.sharding.get_abstract_mesh()
-    arrays, rest = _without_empty(argument)
-    if mesh.explicit_axes:
-        arrays = jax.sharding.reshard(arrays, _ALL)
+    arrays, rest = _without_empty(replicated(argument))
     other_results = []
 
     def on_one(arrays: PyTree) -> PyTree:

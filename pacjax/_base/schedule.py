@@ -1,9 +1,10 @@
 """Run the items of a job: in one program under `jit`, else on every core or device, with progress and checkpoints."""
 
 import math
+from collections.abc import Callable
 from concurrent import futures
 from functools import partial
-from typing import TypeAlias
+from typing import TypeAlias, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +12,7 @@ import numpy as np
 from jaxtyping import PyTree
 
 from pacjax._base import checkpoint
-from pacjax._base.backend import call_work, ceil_div, on_cpu
+from pacjax._base.backend import call_work, ceil_div, cores, on_cpu
 from pacjax._base.checks import Fault, is_traced, raise_faults, real_dtype
 from pacjax._base.compiling import compiled, one_call
 from pacjax._base.devices import Team, across_mesh, mesh_axes
@@ -19,6 +20,7 @@ from pacjax._base.jobs import AbstractJob, AbstractStagedJob, Plan, map_range
 from pacjax._base.progress import Bar, bar
 from pacjax._base.tasks import AbstractTasks, StagedTasks, WholeTasks
 
+T = TypeVar("T")
 Finished: TypeAlias = tuple[PyTree, list[Fault]]
 
 _SHORT_JOB = 2**22
@@ -31,11 +33,11 @@ _ALONE = Team(mesh=None, threads=1)
 @one_call
 def run(job: AbstractJob, *, progress: bool) -> PyTree:
     """The job's result. Its faults are raised."""
-    finished = None if _is_inside_a_trace(job) else _outside_a_trace(job, progress)
+    finished = None if is_inside_a_trace(job) else _outside_a_trace(job, progress)
     return raise_faults(*(finished or _in_one_program(job)))
 
 
-def _is_inside_a_trace(job: AbstractJob) -> bool:
+def is_inside_a_trace(job: AbstractJob) -> bool:
     # Under a caller's `jit`, even an operation on a constant gives a tracer.
     return is_traced(job) or is_traced(jax.device_put(0))
 
@@ -111,19 +113,16 @@ def _run_tasks(tasks: AbstractTasks, progress: bool) -> None:
     if not missing:
         return
     waiting = iter(missing)
-    has_x64 = real_dtype() == np.float64
 
     def work() -> None:
-        # A thread does not inherit this setting, and would narrow NumPy's arrays as it passed them in.
-        with jax.enable_x64(has_x64):
-            for number in waiting:
-                if tasks.stop.is_set():
-                    return
-                tasks.run(number)
+        for number in waiting:
+            if tasks.stop.is_set():
+                return
+            tasks.run(number)
 
     pool = futures.ThreadPoolExecutor(tasks.team.threads)
     try:
-        workers = {pool.submit(work) for _ in range(tasks.team.threads)}
+        workers = {pool.submit(_with_this_precision(work)) for _ in range(tasks.team.threads)}
         with bar(progress, steady=True) as meter:
             _watch(workers, tasks, meter, log)
     finally:
@@ -131,6 +130,25 @@ def _run_tasks(tasks: AbstractTasks, progress: bool) -> None:
         pool.shutdown()
         if log is not None:
             tasks.save(log)
+
+
+def on_threads(function: Callable[[int], T], numbers: range) -> list[T]:
+    """Map with a thread for each core. It pays for a function that spends its time inside NumPy."""
+    if len(numbers) == 1:
+        return [function(numbers[0])]
+    with futures.ThreadPoolExecutor(cores()) as pool:
+        return list(pool.map(_with_this_precision(function), numbers))
+
+
+def _with_this_precision(function: Callable[..., T]) -> Callable[..., T]:
+    """For another thread, which does not inherit `enable_x64` and would narrow the arrays that it gives to JAX."""
+    has_x64 = real_dtype() == np.float64
+
+    def call(*arguments: object) -> T:
+        with jax.enable_x64(has_x64):
+            return function(*arguments)
+
+    return call
 
 
 def _watch(workers: set[futures.Future[None]], tasks: AbstractTasks, meter: Bar, log: checkpoint.Log | None) -> None:

@@ -40,7 +40,7 @@ def evaluate(
         policies: a batch of policies, or a function from an observation to an action.
         scenarios: how many to simulate, and for how long.
         measures: any of `pacjax.measures` to estimate as well. For one that is not a mean, the totals of a few
-            policies are held at a time: some eight million on each core, or one policy's if those are more.
+            policies are held at a time: some eight million, or one policy's if those are more.
         progress: show a bar in calls that take more than two seconds.
 
     Returns:

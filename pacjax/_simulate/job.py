@@ -8,7 +8,6 @@ from typing import NamedTuple
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Int, Integer, PyTree
 
 from pacjax._base.checks import Fault, Numbers, is_traced, to_host
@@ -26,7 +25,7 @@ from pacjax._simulate.load import Load, traits_of
 from pacjax._simulate.loop import faults_of
 from pacjax._simulate.outputs import AbstractOutput
 from pacjax._simulate.relay import Relay, Scope
-from pacjax._simulate.tiling import Tiling, cover, tile_policies, untile_policies
+from pacjax._simulate.tiling import Tiling, cover, in_batch, tile_policies, untile_policies
 from pacjax.policies._interface import AbstractPolicy
 
 
@@ -41,7 +40,7 @@ class Simulation(AbstractJob):
 
     Attributes:
         first: the number of the first scenario. The output still counts them from 0.
-        members: outside `jit`, run only these places of the flattened batch. Results have one axis for them.
+        members: run only these places of the flattened batch. Results have one axis for them.
         repetitions: each entry names an independent set of scenarios, derived for `purpose`, and results gain a first
             axis for them.
         shape: outside `jit`, the tile to use in place of the one that suits this job alone.
@@ -54,7 +53,7 @@ class Simulation(AbstractJob):
     purpose: int = eqx.field(static=True, default=REPETITION)
     repetitions: Int[Numbers, " R"] | None = None
     first: int | Integer[Numbers, ""] = 0
-    members: Integer[np.ndarray, " rows"] | None = None
+    members: Integer[Numbers, " rows"] | None = None
     shape: shapes.Shape | None = eqx.field(static=True, default=None)
 
     def __check_init__(self) -> None:
@@ -104,7 +103,7 @@ class Simulation(AbstractJob):
 
     def own_tasks(self) -> Callable[[Team], Relay] | None:
         course = self._course(Clock.on_host(self.model, self.scenarios.steps), is_fixed=False)
-        scope = Scope(self.members, int(self.first), to_host(self.repetitions), self.shape)
+        scope = Scope(to_host(self.members), int(self.first), to_host(self.repetitions), self.shape)
         return partial(Relay, course, self.policies, self.load, self.output, scope)
 
     # As one program, for a caller's `jit`.
@@ -112,6 +111,10 @@ class Simulation(AbstractJob):
     @property
     def _may_be_differentiated(self) -> bool:
         return not self.model._specialise(self.policies).draws_from_tables
+
+    @property
+    def _chosen(self) -> AbstractPolicy:
+        return self.policies if self.members is None else self.policies.reshape(-1)[self.members]
 
     def plan(self, streams: int) -> Tiling:
         load = self.load
@@ -124,7 +127,9 @@ class Simulation(AbstractJob):
         """The summary of one group of policies on one span of tiles, and the first fault of each kind and policy."""
         item = _Item(*jnp.unravel_index(index, plan.counts))
         shape = plan.shape
-        members, positions = tile_policies(self.policies, item.group, shape.policies)
+        members, positions = tile_policies(self._chosen, item.group, shape.policies)
+        if self.members is not None:
+            positions = jnp.asarray(self.members, jnp.int32)[positions]
         repetition = item.repetition if self.repetitions is None else jnp.asarray(self.repetitions)[item.repetition]
         clock = Clock.in_program(self.model, self.scenarios.steps)
         course = self._course(clock, is_fixed=self._may_be_differentiated)
@@ -151,8 +156,11 @@ class Simulation(AbstractJob):
             return self.output.final(self.output.join(spans))
 
         parts, faults = jax.tree.map(by_policy, items)
-        results = untile_policies(jax.vmap(jax.vmap(of_group))(parts), self.policies, axis=1)
+        results = untile_policies(jax.vmap(jax.vmap(of_group))(parts), self._chosen, axis=1)
         if self.repetitions is None:
             results = jax.tree.map(lambda x: x[0], results)
         first_faults = [fault.first(axis=3).first(axis=0) for fault in faults]  # over spans, then repetitions
-        return results, untile_policies(first_faults, self.policies)
+        first_faults = untile_policies(first_faults, self._chosen)
+        if self.members is None:
+            return results, first_faults
+        return results, [in_batch(fault, self.members, self.policies.batch_shape) for fault in first_faults]

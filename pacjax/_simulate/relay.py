@@ -1,6 +1,7 @@
 """A simulation outside `jit`. The host hands its tiles to one program, which therefore knows none of its sizes."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import equinox as eqx
@@ -9,8 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int, Integer, PyTree, UInt32
 
-from pacjax._base.backend import ceil_div, on_cpu, scattered
-from pacjax._base.checks import Fault, Numbers, to_device, to_host
+from pacjax._base.backend import ceil_div, on_cpu
+from pacjax._base.checks import Fault, Numbers, module_of, to_device, to_host
 from pacjax._base.devices import OnEach, Team
 from pacjax._base.jobs import stack_range
 from pacjax._base.tasks import AbstractTasks
@@ -19,7 +20,7 @@ from pacjax._simulate.course import Course, Group
 from pacjax._simulate.load import Load
 from pacjax._simulate.loop import Outcome, faults_of
 from pacjax._simulate.outputs import AbstractOutput
-from pacjax._simulate.tiling import MOST_SUMMARIES, tiles_in_a_call
+from pacjax._simulate.tiling import MOST_SUMMARIES, in_batch, tiles_in_a_call
 from pacjax.policies._interface import AbstractPolicy, is_shared, map_batched, split_batched
 
 _PADDING = np.uint32(2**32 - 1)
@@ -190,7 +191,7 @@ class Relay(AbstractTasks):
         indices = span.start + np.arange(count, dtype=np.uint32)
         digest = _digest(self._output, outcome, indices, span.group.positions[:wanted])
         # A view would keep the whole table alive.
-        return jax.tree.map(np.array, digest)
+        return jax.tree.map(lambda x: x.copy(), digest)
 
     def _joined(self, digests: list[_Digest]) -> _Digest:
         """The digests of consecutive scenarios as one."""
@@ -199,7 +200,7 @@ class Relay(AbstractTasks):
         kept, faults = zip(*digests, strict=True)
         first_faults = [fault.first(1) for fault in _stacked(faults, axis=1)]
         if self._output.summary_size is None:
-            return _Digest(jax.tree.map(lambda *parts: np.concatenate(parts, 1), *kept), first_faults)
+            return _Digest(_concatenated(kept, axis=1), first_faults)
         return _Digest(self._output.join(_stacked(kept, axis=1)), first_faults)
 
     def is_done(self, number: int) -> bool:
@@ -219,7 +220,7 @@ class Relay(AbstractTasks):
             self._joined([self.results.pop(first + stretch) for stretch in range(stretches)])
             for first in range(0, self._items, stretches)
         ]
-        kept, faults = groups[0] if len(groups) == 1 else jax.tree.map(lambda *parts: np.concatenate(parts), *groups)
+        kept, faults = _concatenated(groups, axis=0)
         groups.clear()
         batch_shape = self._batch_shape if self._scope.members is None else (self._load.policies,)
         leading = batch_shape if self._scope.repetitions is None else (repetitions, *batch_shape)
@@ -230,13 +231,8 @@ class Relay(AbstractTasks):
         """A fault of each repetition and policy, as the first of each policy at its place in the user's batch."""
         load = self._load
         by_repetition = jax.tree.map(lambda x: x.reshape(load.repetitions, load.policies, *x.shape[1:]), fault)
-        size = math.prod(self._batch_shape)
-        members = np.arange(size) if self._scope.members is None else self._scope.members
-
-        def placed(x: np.ndarray) -> np.ndarray:
-            return scattered(x, members, size).reshape(self._batch_shape + x.shape[1:])
-
-        return jax.tree.map(placed, by_repetition.first(0))
+        members = np.arange(load.policies) if self._scope.members is None else self._scope.members
+        return in_batch(by_repetition.first(0), members, self._batch_shape)
 
 
 def _rows_held(load: Load, shape: shapes.Shape) -> int:
@@ -292,3 +288,10 @@ def _without_policies(spans: _Span) -> _Span:
 
 def _stacked(trees: tuple[PyTree, ...], axis: int) -> PyTree:
     return jax.tree.map(lambda *parts: np.stack(parts, axis), *trees)
+
+
+def _concatenated(trees: Sequence[PyTree], axis: int) -> PyTree:
+    if len(trees) == 1:
+        return trees[0]
+    # A recorded state may hold keys, which NumPy cannot.
+    return jax.tree.map(lambda *parts: module_of(parts).concatenate(parts, axis), *trees)

@@ -1,26 +1,24 @@
 """Reduce each policy's whole row of totals, as a quantile needs, while holding only a few rows at a time."""
 
-import dataclasses
 from collections.abc import Callable
 from typing import ClassVar, TypeAlias
 
 import equinox as eqx
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Int, PyTree
+from jaxtyping import Array, Int, Integer, PyTree
 
 from pacjax._base import schedule
 from pacjax._base.backend import ceil_div, even_size, on_cpu
-from pacjax._base.checks import Fault, is_traced, module_of
+from pacjax._base.checks import Numbers, is_traced, module_of, to_host
 from pacjax._base.compiling import compiled
 from pacjax._base.functions import replaced
-from pacjax._base.jobs import AbstractJob, Groups, map_range
+from pacjax._base.jobs import map_range
+from pacjax._base.progress import bar
 from pacjax._objectives.totals import Totals
 from pacjax._simulate.job import Simulation
 from pacjax._simulate.lanes import Keep
 from pacjax._simulate.outputs import AbstractOutput
-from pacjax._simulate.tiling import Tiling, tile_policies, untile_policies
 
 Reduce: TypeAlias = Callable[[Totals], PyTree]
 """A pytree that takes the totals of some policies, with axes (policies, *players, scenarios), in NumPy or JAX.
@@ -29,12 +27,10 @@ Its arrays have those policies as their first axis, and each policy's entries de
 """
 
 _CACHE_ENTRIES = 2**17
-_REDUCING_WORK = 32
-"""What it costs to reduce one total, in simulated steps."""
 
 
 def entries_held() -> int:
-    """How many totals of one kind a thread or a device holds at once, unless a single row is longer."""
+    """How many totals of one kind are held at once, unless a single row is longer."""
     return 2**23 if on_cpu() else 2**27
 
 
@@ -67,10 +63,31 @@ class Table(AbstractOutput):
 def over_rows(reduce: Reduce, simulation: Simulation, *, progress: bool) -> PyTree:
     """Reduce the `Table` that a simulation gives. The results start with the axes of the batch."""
     policies = simulation.policies
-    if policies.size > 1 and policies.size * simulation.scenarios.n > entries_held():
-        return schedule.run(_Rows(simulation, reduce), progress=progress)
-    # One table is simulated on every core, whatever its shape.
-    return reduced(reduce, schedule.run(simulation, progress=progress), policies.batch_shape)
+    size = even_size(policies.size, entries_held() // simulation.scenarios.n)
+    if size == policies.size:
+        return reduced(reduce, schedule.run(simulation, progress=progress), policies.batch_shape)
+
+    def of_group(members: Integer[Numbers, " size"]) -> PyTree:
+        totals = schedule.run(replaced(simulation, members=members), progress=False)
+        return reduced(reduce, totals, (size,))
+
+    # Spare places repeat the last policy.
+    groups = np.minimum(np.arange(ceil_div(policies.size, size) * size), policies.size - 1).reshape(-1, size)
+    if schedule.is_inside_a_trace(simulation):
+        by_group = jax.lax.map(of_group, groups)
+    else:
+        by_group = _one_by_one(of_group, groups, progress)
+    rows = jax.tree.map(lambda x: x.reshape(groups.size, *x.shape[2:])[: policies.size], by_group)
+    return _unflattened(rows, policies.batch_shape)
+
+
+def _one_by_one(function: Callable[[np.ndarray], PyTree], groups: np.ndarray, progress: bool) -> PyTree:
+    results = []
+    with bar(progress) as meter:
+        for group in groups:
+            results.append(to_host(function(group)))
+            meter.update(1 / len(groups))
+    return jax.tree.map(lambda *each: module_of(each).stack(each), *results)
 
 
 def reduced(reduce: Reduce, totals: Totals, batch_shape: tuple[int, ...]) -> PyTree:
@@ -83,7 +100,7 @@ def reduced(reduce: Reduce, totals: Totals, batch_shape: tuple[int, ...]) -> PyT
     def of_rows(first: int) -> PyTree:
         return reduce(jax.tree.map(lambda x: x[first : first + step], flat))
 
-    parts = map(of_rows, range(0, len(flat.returns), step))
+    parts = schedule.on_threads(of_rows, range(0, len(flat.returns), step))
     return _unflattened(jax.tree.map(lambda *each: np.concatenate(each), *parts), batch_shape)
 
 
@@ -115,39 +132,3 @@ def _flattened(tree: PyTree, batch_shape: tuple[int, ...]) -> PyTree:
 
 def _unflattened(tree: PyTree, batch_shape: tuple[int, ...]) -> PyTree:
     return jax.tree.map(lambda x: x.reshape(batch_shape + x.shape[1:]), tree)
-
-
-@dataclasses.dataclass(frozen=True)
-class _Plan(Groups):
-    tiling: Tiling
-
-
-class _Rows(AbstractJob):
-    """An item runs one group of policies on every scenario, and reduces their rows."""
-
-    simulation: Simulation
-    reduce: Reduce
-
-    @property
-    def work(self) -> int:
-        totals = self.simulation.policies.size * self.simulation.scenarios.n
-        return self.simulation.work + _REDUCING_WORK * totals
-
-    def plan(self, streams: int) -> _Plan:
-        policies = self.simulation.policies
-        held = Groups.of(policies.size, entries_held() // self.simulation.scenarios.n, streams)
-        few, _ = tile_policies(policies, jnp.int32(0), held.size)
-        tiling = replaced(self.simulation, policies=few).plan(streams)
-        groups = ceil_div(policies.size, tiling.shape.policies)
-        *_, spans = tiling.counts
-        return _Plan(groups, tiling.shape.policies, dataclasses.replace(tiling, counts=(1, groups, spans)))
-
-    def item(self, plan: _Plan, index: Int[Array, ""]) -> tuple[PyTree, list[Fault]]:
-        *_, spans = plan.tiling.counts
-        by_span = map_range(lambda span: self.simulation.item(plan.tiling, index * spans + span), spans)
-        parts, faults = jax.tree.map(lambda x: jnp.moveaxis(x, 0, 1), by_span)
-        output = self.simulation.output
-        return _in_chunks(self.reduce, output.final(output.join(parts))), [fault.first(1) for fault in faults]
-
-    def finish(self, plan: _Plan, items: PyTree) -> tuple[PyTree, list[Fault]]:
-        return untile_policies(items, self.simulation.policies)

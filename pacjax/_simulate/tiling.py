@@ -5,9 +5,11 @@ import math
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Int, PyTree
+import numpy as np
+from jaxtyping import Array, Int, Integer, PyTree
 
-from pacjax._base.backend import call_work, ceil_div, rows
+from pacjax._base.backend import call_work, ceil_div, rows, scattered
+from pacjax._base.checks import Fault, Numbers, module_of
 from pacjax._simulate.load import Load
 from pacjax._simulate.shapes import Shape
 from pacjax.policies._interface import AbstractPolicy, map_batched
@@ -69,3 +71,17 @@ def untile_policies(groups: PyTree, policies: AbstractPolicy, axis: int = 0) -> 
         return members.reshape(*x.shape[:axis], *policies.batch_shape, *x.shape[axis + 2 :])
 
     return jax.tree.map(untile, groups)
+
+
+def in_batch(fault: Fault, members: Integer[Numbers, " rows"], batch_shape: tuple[int, ...]) -> Fault:
+    """The faults of some members of a batch at their places in it, so that an error names the user's policy."""
+
+    def placed(x: Numbers) -> Numbers:
+        size = math.prod(batch_shape)
+        if module_of(x, members) is np:
+            whole = scattered(np.asarray(x), np.asarray(members), size)
+        else:
+            whole = jnp.zeros((size, *x.shape[1:]), x.dtype).at[members].set(x)
+        return whole.reshape(batch_shape + x.shape[1:])
+
+    return jax.tree.map(placed, fault)

@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, PyTree
 
 from pacjax._base.checks import Fault, as_count, as_jax, as_switch, is_traced, real_dtype
+from pacjax._base.devices import replicated
 from pacjax._base.functions import Pure, as_parameters, call
 from pacjax._sampling.forms import Form, as_form, draws_of, handed
 from pacjax.policies._indices import as_action, one_hot
@@ -253,7 +254,7 @@ def as_policy(policy: object) -> AbstractPolicy:
     """A policy as it is; a function or module as a `Function`."""
     if isinstance(policy, AbstractPolicy):
         _check_widths(policy)
-        return policy
+        return replicated(policy)
     if callable(policy):
         return Function(policy)
     raise TypeError(
