@@ -4,19 +4,21 @@ import abc
 import functools
 from collections.abc import Callable
 from dataclasses import replace
-from typing import TypeVar, overload
+from typing import Any, Self, TypeVar, overload
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
 from pacjax._base import archive
+from pacjax._base.backend import ceil_div
 from pacjax._base.checks import (
     ArrayInput,
     Fault,
     as_array,
+    as_count,
     as_key,
     is_traced,
     raise_faults,
@@ -25,17 +27,18 @@ from pacjax._base.checks import (
     to_host,
 )
 from pacjax._base.compiling import compiled
-from pacjax._base.functions import overrides
+from pacjax._base.functions import overrides, replaced
 from pacjax._base.jobs import AbstractStagedJob
 from pacjax._base.splitting import is_ours
 from pacjax._explore import record, transitions
+from pacjax._explore.holding import Held
 from pacjax._explore.learner import AbstractSpace, Learner, Sample
 from pacjax._explore.problem import Problem
 from pacjax._explore.protocol import AbstractAgent, word_of
 from pacjax._explore.rule import Rule
 from pacjax._explore.runs import Runs
 from pacjax._explore.sweep import members
-from pacjax._explore.tabular import tabular_space
+from pacjax._explore.tabular import tabular_depth, tabular_space
 from pacjax._explore.trial import Trial
 from pacjax._models.interface import AbstractModel
 from pacjax._objectives.discount import Discount
@@ -48,6 +51,18 @@ METHODS = "init", "act", "update", "fit", "plan", "backup"
 """What users call on an agent."""
 _PROTOCOL = "init", "act", "update", "start_episode", "end_episode", "policy"
 """What the general loop of `explore` calls."""
+_OTHER_FACTS = {
+    "episode_length",
+    "episodes",
+    "time_limit",
+    "observation",
+    "mask",
+    "reward_range",
+    "branching",
+    "successors",
+    "key",
+}
+"""Those that `explore` offers to `init`, and that some or all of these agents have no use for."""
 _NO_ACTION = -1
 
 
@@ -71,7 +86,10 @@ class AgentState(eqx.Module):
 
     @property
     def q(self) -> Float[Array, "..."]:
-        """The optimistic action values, of shape `(S, A)` with `-inf` for masked actions; with units, one a unit."""
+        """The optimistic action values, of shape `(S, A)` with `-inf` for masked actions; with units, one a unit.
+
+        With a horizon they are those of an episode's first step.
+        """
         return self._view(lambda learner: learner.space.table(learner.q))
 
     @property
@@ -81,8 +99,8 @@ class AgentState(eqx.Module):
 
     @property
     def policy(self) -> AbstractPolicy:
-        """The greedy policy, which splits ties evenly."""
-        return self._view(lambda learner: learner.space.greedy(learner))
+        """The greedy policy, which splits ties evenly. With a horizon it has a stage for each step."""
+        return self._view(Learner.policy)
 
     def save(self, path: archive.FilePath) -> None:
         """Write the state to one file, which replaces an older one only once it is complete.
@@ -130,23 +148,32 @@ class AbstractOptimist(AbstractAgent):
     @abc.abstractmethod
     def _space(self, rule: Rule, problem: Problem, lanes: int) -> AbstractSpace: ...
 
-    def act(self, state: AgentState, observation: PyTree, key: ArrayInput) -> Int[Array, ""]:
+    @abc.abstractmethod
+    def _for_any_k(self, problem: Problem) -> Self:
+        """The same agent with room to spare, so that other numbers of samples can use the same program."""
+
+    @property
+    def _hold(self) -> int:
+        return 1
+
+    def act(self, state: AgentState, observation: PyTree, key: ArrayInput, step: ArrayInput = None) -> Int[Array, ""]:
         """Choose a greedy action.
 
         Args:
             state: from `init`, `update` or `fit`.
             observation: where the agent is.
             key: a JAX random key, which breaks ties uniformly.
+            step: the step's number within the episode, from 0. It is needed only with a horizon or held actions.
 
         Returns:
             The action.
 
         Raises:
-            TypeError: if the observation is not of the kind that the agent takes.
+            TypeError: if the observation is not of the kind that the agent takes, or `step` is needed.
             ValueError: if it is out of range.
         """
         observation = transitions.read_observation(observation)
-        action = _act(state.learner, observation, as_key(key))
+        action = _act(state.learner, observation, as_key(key), transitions.read_step(state.learner, step))
         # A call that succeeds returns one array and no faults, which is quicker.
         if is_traced(action) or int(action) == _NO_ACTION:
             return raise_faults(action, _observation_faults(state.learner, observation))
@@ -162,6 +189,7 @@ class AbstractOptimist(AbstractAgent):
         terminated: ArrayInput = False,
         *,
         plan: bool = True,
+        step: ArrayInput = None,
     ) -> AgentState:
         """Learn from one transition.
 
@@ -174,6 +202,7 @@ class AbstractOptimist(AbstractAgent):
             terminated: whether the episode ended there. A time limit is not a termination.
             plan: if false, the sample is kept but the values stay as they are until the next call of `plan`, which is
                 how to delay updates.
+            step: as it was given to `act`. It is needed only with held actions.
 
         Returns:
             The new state.
@@ -185,6 +214,8 @@ class AbstractOptimist(AbstractAgent):
         if plan:
             _refuse_bypassed(self, "update", "plan", "backup")
         sample = transitions.read_sample(observation, action, reward, next_observation, terminated)
+        if state.learner.held is not None:
+            sample = sample._replace(step=transitions.read_step(state.learner, step))
         return _checked(_update(state.learner, sample, bool(plan)))
 
     def policy(self, state: AgentState) -> AbstractPolicy:
@@ -224,9 +255,11 @@ class AbstractOptimist(AbstractAgent):
             The new state.
 
         Raises:
-            TypeError: if an argument is of the wrong kind, such as floats for actions.
+            TypeError: if an argument is of the wrong kind, such as floats for actions, or if actions are held.
             ValueError: if the lengths differ, an entry is out of range, or value iteration does not converge.
         """
+        if state.learner.held is not None:
+            raise TypeError("fit takes each transition for a sample, but this agent holds its actions. Use update.")
         _refuse_bypassed(self, "fit", "update")
         if plan:
             _refuse_bypassed(self, "fit", "plan", "backup")
@@ -237,6 +270,8 @@ class AbstractOptimist(AbstractAgent):
 
     def plan(self, state: AgentState) -> AgentState:
         """Repeat the optimistic backup, in one compiled loop, until no value moves by more than `epsilon_a`.
+
+        With a horizon it is one backup for each step, from the last to the first.
 
         Args:
             state: one whose samples were added with `plan=False`.
@@ -265,16 +300,36 @@ class AbstractOptimist(AbstractAgent):
         """
         return _backup(state.learner, None if q is None else jnp.asarray(as_array("q", q), real_dtype()))
 
-    def _start(self, problem: Problem) -> AgentState:
+    def _start(self, problem: Problem, horizon: ArrayInput, agents: int = 1, **other_facts: object) -> AgentState:
+        for name in other_facts.keys() - _OTHER_FACTS:
+            raise TypeError(f"init got an unexpected keyword argument {name!r}.")
         if self.batch_shape:
             raise ValueError(f"This agent is a sweep of shape {self.batch_shape}, which only explore can run.")
-        return AgentState(_one_learner(self, _discounted(problem)))
+        if horizon is not None:
+            problem = replace(problem, horizon=as_count("horizon", horizon))
+        return AgentState(_one_learner(self, self._suited(problem, agents)))
+
+    def _suited(self, problem: Problem, agents: int) -> Problem:
+        """The problem, if this agent can learn it."""
+        if agents > 1 and self._hold > 1:
+            raise ValueError("Concurrent agents cannot hold their actions: make hold or agents 1.")
+        if problem.horizon is not None:
+            return problem
+        message = (
+            "Optimistic value iteration needs a discount below 1, or else a horizon. Give init the steps of an episode "
+            "as horizon=. explore finds them itself, unless a discount of 1 is traced."
+        )
+        return require(problem, to_host(problem.discount) < 1, message)
 
     def _learners(self, problem: Problem, setting: Int[Array, " L"]) -> Learner:
         """Fresh learners, each for one member of the flattened sweep."""
-        lanes = members(self, setting)
-        rule = lanes._rule(problem.discount)
-        return Learner.start(rule, lanes._space(rule, problem, len(setting)), len(setting))
+        lanes = len(setting)
+        hold = self._hold
+        agents = members(self, setting)
+        rule = agents._rule(problem.discount**hold)
+        stages = None if problem.horizon is None else ceil_div(problem.horizon, hold)
+        held = None if hold == 1 else Held.none_yet(problem.example, problem.discount, hold, lanes)
+        return Learner.start(rule, agents._space(rule, problem, lanes), lanes, stages=stages, held=held)
 
     def _specialise(self, trial: Trial) -> AbstractStagedJob | None:
         if trial.problem.num_actions is None:
@@ -286,61 +341,80 @@ class AbstractOptimist(AbstractAgent):
         if trial.mdp is not None and trial.mdp.mask is not None and not has_table:
             message = "Approximation units do not support masks: state {}, action {} is masked."
             trial = require(trial, trial.mdp.mask, message)
-        return Runs(replace(trial, problem=_discounted(trial.problem)), self, has_table)
+        problem = self._suited(trial.problem, trial.episodes.agents)
+        return Runs(replace(trial, problem=problem), self._for_any_k(problem), has_table)
 
 
 class AbstractTabularAgent(AbstractOptimist):
     """An agent whose observations are the integers from 0 up, with a value for each and each action."""
 
+    depth: eqx.AbstractVar[int]
+
     def _space(self, rule: Rule, problem: Problem, lanes: int) -> AbstractSpace:
-        if problem.mask is None or not is_index(problem.example):
-            raise TypeError("A tabular agent needs integer observations and num_states. See ContinuousMedianPAC.")
-        return tabular_space(rule, problem.mask, problem.successors, lanes)
+        return tabular_space(rule, _mask_of(problem), problem.successors, lanes)
+
+    def _for_any_k(self, problem: Problem) -> Self:
+        return replaced(self, depth=tabular_depth(self.depth, len(_mask_of(problem)), problem.successors))
 
     @overload
-    def init(self, num_states: AbstractModel, /) -> AgentState: ...
+    def init(self, num_states: AbstractModel, /, *, horizon: ArrayInput = None) -> AgentState: ...
 
     @overload
     def init(
-        self, num_states: int, num_actions: int, discount: ArrayInput, *, mask: ArrayInput = None
+        self,
+        num_states: int,
+        num_actions: int,
+        discount: ArrayInput,
+        *,
+        mask: ArrayInput = None,
+        horizon: ArrayInput = None,
+        **facts: Any,
     ) -> AgentState: ...
 
     def init(
-        self, num_states: object, num_actions: object = None, discount: ArrayInput = None, *, mask: ArrayInput = None
+        self,
+        num_states: object,
+        num_actions: object = None,
+        discount: ArrayInput = None,
+        *,
+        mask: ArrayInput = None,
+        horizon: ArrayInput = None,
+        **facts: Any,
     ) -> AgentState:
         """Start learning: `init(num_states, num_actions, discount)`, or `init(model)` alone.
 
         From a model's tables the agent takes the sizes, discount and mask, and the lists of possible successors, which
-        only let it store counts in place of samples. It learns the same either way: the values of episodes with no
-        time limit.
+        only let it store counts in place of samples. It learns the same either way.
 
         Args:
             num_states: the number of observations; or a model with tables.
             num_actions: the number of actions.
-            discount: below 1.
+            discount: in [0, 1].
             mask: `(S, A)` flags for the actions that exist.
+            horizon: the steps of an episode, for an agent that is to keep values for each step. A discount of 1 needs
+                it, and takes a model's time limit by default. Without it, values are those of endless episodes.
+            facts: the others that `explore` offers to any agent, so that a subclass can pass them on.
 
         Returns:
             The state before any sample.
 
         Raises:
             TypeError: if the arguments are neither of the two forms.
-            ValueError: if the discount is 1, or the agent is a sweep.
+            ValueError: if the discount is 1 and there is no horizon, or the agent is a sweep.
         """
         stands_alone = num_actions is None and discount is None and mask is None
         if stands_alone and not np.isscalar(num_states):
-            return self._start(Problem.of_model(num_states))
+            return self._start(Problem.of_model(num_states), horizon, **facts)
         if num_actions is None or discount is None:
             raise TypeError("Call init(num_states, num_actions, discount), or init(model) alone.")
-        return self._start(Problem.of_sizes(np.int32(0), num_states, num_actions, Discount.of(discount), mask))
+        problem = Problem.of_sizes(np.int32(0), num_states, num_actions, Discount.of(discount), mask)
+        return self._start(replace(problem, successors=facts.get("successors")), horizon, **facts)
 
 
-def _discounted(problem: Problem) -> Problem:
-    message = (
-        "Optimistic value iteration needs a discount below 1, even under a time limit, since an agent's values do not "
-        "depend on the time. A model's with_discount gives it one. For Windowed, give it to the model inside."
-    )
-    return require(problem, to_host(problem.discount) < 1, message)
+def _mask_of(problem: Problem) -> Bool[Array, "S A"]:
+    if problem.mask is None or not is_index(problem.example):
+        raise TypeError("A tabular agent needs integer observations and num_states. See ContinuousMedianPAC.")
+    return problem.mask
 
 
 def _overridden(agent: AbstractOptimist, *methods: str) -> list[str]:
@@ -414,9 +488,9 @@ def _observation_faults(learner: Learner, observation: PyTree) -> list[Fault]:
 
 
 @_on_learner()
-def _act(learner: Learner, observation: PyTree, key: PRNGKeyArray) -> Int[Array, ""]:
+def _act(learner: Learner, observation: PyTree, key: PRNGKeyArray, step: Int[Array, ""] | None) -> Int[Array, ""]:
     is_faulty = jnp.stack([fault.found for fault in _observation_faults(learner, observation)]).any()
-    action = learner.choose(_with_lane(observation), word_of(key))[0]
+    action = learner.choose(_with_lane(observation), _with_lane(step), word_of(key))[0]
     return jnp.where(is_faulty, _NO_ACTION, action)
 
 

@@ -1,6 +1,7 @@
 """Median-PAC, and the baselines that it is compared with."""
 
 from collections.abc import Callable
+from typing import Any, Self
 
 import equinox as eqx
 import jax
@@ -8,11 +9,22 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int, PyTree
 
-from pacjax._base.checks import ArrayInput, as_array, as_count, as_real, as_switch, is_traced, real_dtype, require
-from pacjax._base.functions import Pure
+from pacjax._base.checks import (
+    ArrayInput,
+    as_array,
+    as_count,
+    as_real,
+    as_switch,
+    is_traced,
+    namespace,
+    owned,
+    real_dtype,
+    require,
+)
+from pacjax._base.functions import Pure, replaced
 from pacjax._explore.agent import METHODS, AbstractOptimist, AbstractTabularAgent, AgentState, refuse_overrides
 from pacjax._explore.problem import Problem
-from pacjax._explore.rule import Rule
+from pacjax._explore.rule import DEEPEST, Rule, room_for
 from pacjax._explore.units import Centres, Units
 from pacjax._objectives.discount import Discount
 from pacjax.policies._interface import Shared
@@ -27,10 +39,13 @@ class MedianPAC(AbstractTabularAgent):
     where m is the median over `k_m` blocks of the mean of `r + discount * max_a Q(s', a)`. Rewards
     may be unbounded, and values negative. The first five settings, but for `k_m`, may be arrays: a sweep for `explore`.
 
+    With a discount of 1, which the paper does not treat, it keeps values for each step of an episode. They come from
+    the same backup and the same samples, applied once for each step from the last to the first.
+
     Args:
         k: the most samples in use for one state and action.
         k_m: the number of blocks.
-        q_max: an upper bound on the value of any state and action.
+        q_max: an upper bound on the value of any state and action, at any step.
         epsilon_a: value iteration stops once no value moves by more than this.
         epsilon_b: the size of the bonus; by default `epsilon_a * sqrt(k)`.
         accumulate: if false, samples are used in fresh batches of `k_m`, `2 k_m`, ... `k`. If true, as in
@@ -78,12 +93,13 @@ class MedianPAC(AbstractTabularAgent):
         self.max_iterations = as_count("max_iterations", max_iterations)
         sizes = _as_sizes("k", k)
         _check_batches(sizes, self.k_m, self.accumulate)
-        self.k = jnp.asarray(sizes, jnp.int32)
+        self.k = owned(sizes, np.int32)
         self.depth = int(sizes.max()) // self.k_m
         self.q_max = _as_q_max(q_max)
         self.epsilon_a = _as_tolerance(epsilon_a, self.q_max)
         if epsilon_b is None:
-            epsilon_b = jnp.multiply(*jnp.broadcast_arrays(self.epsilon_a, np.sqrt(sizes)))
+            xp = namespace(self.epsilon_a)
+            epsilon_b = xp.multiply(*xp.broadcast_arrays(self.epsilon_a, np.sqrt(sizes).astype(real_dtype())))
         self.epsilon_b = _as_size("epsilon_b", epsilon_b)
 
     def _rule(self, discount: Float[Array, ""]) -> Rule:
@@ -130,7 +146,7 @@ class RMax(AbstractTabularAgent):
 
     def __init__(self, m: ArrayInput, q_max: ArrayInput, epsilon_a: ArrayInput = 0.01) -> None:
         sizes = _as_sizes("m", m)
-        self.m = jnp.asarray(sizes, jnp.int32)
+        self.m = owned(sizes, np.int32)
         self.depth = int(sizes.max())
         self.q_max = _as_q_max(q_max)
         self.epsilon_a = _as_tolerance(epsilon_a, self.q_max)
@@ -176,7 +192,7 @@ class MBIEEB(AbstractTabularAgent):
 
     def __init__(self, m: ArrayInput, beta: ArrayInput, q_max: ArrayInput, epsilon_a: ArrayInput = 0.01) -> None:
         sizes = _as_sizes("m", m)
-        self.m = jnp.asarray(sizes, jnp.int32)
+        self.m = owned(sizes, np.int32)
         self.depth = int(sizes.max())
         self.beta = _as_size("beta", beta)
         self.q_max = _as_q_max(q_max)
@@ -202,6 +218,8 @@ class RandomWalk(AbstractTabularAgent):
         [[0.5 0.  0.5]]
     """
 
+    depth: int = eqx.field(static=True, repr=False, default=1, init=False)
+
     def _rule(self, discount: Float[Array, ""]) -> Rule:
         # It takes up no samples, so all its values stay tied at zero.
         zero = jnp.zeros_like(discount)
@@ -218,12 +236,17 @@ class ContinuousMedianPAC(AbstractOptimist):
     take the unit with the least bonus plus gap, and are worth its value plus the gap, at most `q_max`.
     No guarantee is claimed for this variant.
 
+    A sample must lead out of its unit, or values cannot tell one action from another. Where a step is short beside the
+    radius, as in most control problems, set `hold` so that the state moves about two radii in that many steps.
+
     Args:
         agent: the `MedianPAC` whose settings each unit follows.
         distance: `distance(state, action, other_state, other_action)`, a pure JAX function or a callable module. It is
             in units of value: it should bound how much their backups differ. It may be infinite.
         radius: the distance within which samples are pooled.
         max_units: the capacity. Exhausting it raises.
+        hold: the steps for which each action is held. They make one sample, with their discounted sum for its reward.
+            Above 1, `act` and `update` need `step`. The greedy policy still chooses at every step.
 
     Attributes:
         distance: the function. Each other argument is an attribute too.
@@ -245,9 +268,16 @@ class ContinuousMedianPAC(AbstractOptimist):
     radius: Float[Array, "..."]
     distance: Pure
     max_units: int = eqx.field(static=True)
+    hold: int = eqx.field(static=True)
 
     def __init__(
-        self, agent: MedianPAC, distance: Callable[..., ArrayLike], radius: ArrayInput, max_units: ArrayInput = 256
+        self,
+        agent: MedianPAC,
+        distance: Callable[..., ArrayLike],
+        radius: ArrayInput,
+        max_units: ArrayInput = 256,
+        *,
+        hold: ArrayInput = 1,
     ) -> None:
         if not isinstance(agent, MedianPAC):
             raise TypeError(f"agent must be a MedianPAC, not {type(agent).__name__}.")
@@ -256,22 +286,46 @@ class ContinuousMedianPAC(AbstractOptimist):
         self.radius = _as_size("radius", radius)
         self.distance = Pure("distance", distance)
         self.max_units = as_count("max_units", max_units)
+        self.hold = as_count("hold", hold)
 
-    def init(self, observation: PyTree, num_actions: ArrayInput, discount: ArrayInput) -> AgentState:
-        """Start learning.
+    def init(
+        self,
+        num_states: PyTree = None,
+        num_actions: ArrayInput = None,
+        discount: ArrayInput = None,
+        *,
+        observation: PyTree = None,
+        horizon: ArrayInput = None,
+        **facts: Any,
+    ) -> AgentState:
+        """Start learning: `init(observation, num_actions, discount)`.
 
         Args:
-            observation: any one, to show their shapes and types.
+            num_states: the observation, unless that is given by name. Units need no number of states.
             num_actions: the number of actions.
-            discount: below 1.
+            discount: in [0, 1].
+            observation: any one, to show their shapes and types.
+            horizon: the steps of an episode, for an agent that is to keep values for each. A discount of 1 needs it.
+            facts: the others that `explore` offers to any agent, so that a subclass can pass them on.
 
         Returns:
             The state before any sample.
 
         Raises:
-            ValueError: if the discount is 1, or the agent is a sweep.
+            TypeError: if the observation, `num_actions` or `discount` is missing.
+            ValueError: if the discount is 1 and there is no horizon, or the agent is a sweep.
         """
-        return self._start(Problem.of_sizes(observation, None, num_actions, Discount.of(discount)))
+        example = num_states if observation is None else observation
+        if example is None or num_actions is None or discount is None:
+            raise TypeError("Call init(observation, num_actions, discount), with None for none of them.")
+        return self._start(Problem.of_sizes(example, None, num_actions, Discount.of(discount)), horizon, **facts)
+
+    @property
+    def _hold(self) -> int:
+        return self.hold
+
+    def _for_any_k(self, problem: Problem) -> Self:
+        return replaced(self, agent=replaced(self.agent, depth=room_for(self.agent.depth)))
 
     def _rule(self, discount: Float[Array, ""]) -> Rule:
         return self.agent._rule(discount)
@@ -312,7 +366,7 @@ def _as_sizes(name: str, value: ArrayInput) -> Int[np.ndarray, "..."]:
     if is_traced(value):
         raise TypeError(f"{name} fixes array shapes, so it cannot be traced. To sweep it, pass a list.")
     sizes = np.asarray(as_array(name, value))
-    return np.reshape([as_count(name, size, most=2**30) for size in sizes.flat], sizes.shape)
+    return np.reshape([as_count(name, size, most=DEEPEST) for size in sizes.flat], sizes.shape)
 
 
 def _check_batches(sizes: Int[np.ndarray, "..."], k_m: int, accumulate: bool) -> None:
@@ -336,6 +390,7 @@ def _as_q_max(q_max: ArrayInput) -> Float[Array, "..."]:
 def _as_tolerance(epsilon_a: ArrayInput, q_max: Float[Array, "..."]) -> Float[Array, "..."]:
     """Value iteration could not reach a tolerance finer than the rounding of its values."""
     tolerance = as_real("epsilon_a", epsilon_a, lambda x: x > 0, "positive")
-    resolution = np.finfo(real_dtype()).eps * abs(q_max)
+    xp = namespace(tolerance, q_max)
+    resolution = np.finfo(real_dtype()).eps * abs(xp.asarray(q_max))
     message = f"epsilon_a is finer than {real_dtype()} can resolve at q_max. Raise it, or enable jax_enable_x64."
-    return require(tolerance, jnp.greater_equal(*jnp.broadcast_arrays(tolerance, resolution)), message)
+    return require(tolerance, xp.greater_equal(*xp.broadcast_arrays(tolerance, resolution)), message)

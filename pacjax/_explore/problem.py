@@ -5,8 +5,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
-from pacjax._base.checks import ArrayInput, as_count, module_of, owned, require, to_device
-from pacjax._base.functions import as_parameters
+from pacjax._base.checks import ArrayInput, as_count, is_traced, module_of, owned, require, to_device
+from pacjax._base.functions import as_parameters, replaced
 from pacjax._base.host import hosted
 from pacjax._models.built_in import AbstractWrapper
 from pacjax._models.capabilities import bounds_of, tables_of
@@ -64,7 +64,11 @@ class Problem(eqx.Module):
     @classmethod
     def of_model(cls, model: object) -> "Problem":
         """From a user's model, which must have tables."""
-        return cls.of_tables(tables_of(model, "init(model)"), discount_of(as_model(model)))
+        tables = tables_of(model, "init(model)")
+        discount = discount_of(as_model(model))
+        is_undiscounted = not is_traced(discount.value) and float(discount) == 1
+        horizon = as_model(model).objective.time_limit if is_undiscounted else None
+        return replaced(cls.of_tables(tables, discount), horizon=horizon)
 
     @classmethod
     def of_tables(cls, tables: AbstractTabular, discount: Discount) -> "Problem":

@@ -61,6 +61,7 @@ def _settings(learner: Learner) -> dict[str, Array | int]:
         "rule.epsilon_a": rule.epsilon_a,
         "rule.epsilon_b": rule.epsilon_b,
         "rule.discount": rule.discount,
+        **({} if learner.held is None else {"held.steps": learner.held.steps, "held.discount": learner.held.discount}),
         **_settings_of_space(learner.space),
     }
 
@@ -89,6 +90,11 @@ def _learnt(learner: Learner) -> dict[str, Array]:
     }
     if learner.lost is not None:
         arrays["lost"] = learner.lost
+    if learner.stages is not None:
+        arrays["stages"] = learner.stages
+    if learner.held is not None:
+        arrays |= _observations("held.observation", learner.held.observation)
+        arrays |= {"held.action": learner.held.action, "held.reward": learner.held.reward}
     return arrays
 
 

@@ -6,6 +6,11 @@ import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
+PLAIN_SUM_UP_TO = 256
+"""The longest block whose rewards are added up without compensation."""
+DEEPEST = 2**30
+"""The most samples for one state and action."""
+
 
 class Slot(NamedTuple):
     """Where a sample goes in its batch."""
@@ -25,7 +30,7 @@ class Rule(eqx.Module):
         epsilon_b: the bonus for a single sample.
         discount: rounded, which moves no value by as much as stopping at `epsilon_a` may.
         k_m: the number of blocks.
-        depth: the most samples in one block.
+        depth: at least the most samples in one block.
         fresh: whether each batch is new and twice as large, or extends the one before.
         capped: whether values are held at or below `q_max`.
         max_iterations: the most sweeps in one value iteration.
@@ -63,3 +68,8 @@ class Rule(eqx.Module):
     def bonus(self, used: Int[Array, "..."]) -> Float[Array, "..."]:
         """What is added to a value that rests on `used` samples."""
         return self.epsilon_b / jnp.sqrt(used.astype(self.epsilon_b.dtype))
+
+
+def room_for(depth: int) -> int:
+    """The next power of two. Where samples are stored, settings of about one depth then share their shapes."""
+    return 1 << (depth - 1).bit_length()

@@ -62,7 +62,7 @@ class Runs(AbstractRuns):
     """A trial's runs.
 
     Attributes:
-        has_table: whether the agent's policy follows from its table of values.
+        has_table: whether the agent has a value for each state and action, from which its policy follows.
     """
 
     trial: Trial
@@ -76,7 +76,7 @@ class Runs(AbstractRuns):
     def plan(self, streams: int) -> Plan:
         learner = eqx.filter_eval_shape(lambda: self.agent._learners(self.trial.problem, jnp.zeros(1, jnp.int32)))
         lanes = self.lanes_for(nbytes(learner), streams)
-        turns = _SWEEPS * learner.space.sweep_work // (4 * _TURN_WORK)
+        turns = _SWEEPS * learner.sweep_work // (4 * _TURN_WORK)
         return Plan(items=ceil_div(self.total_runs, lanes), lanes=lanes, turns=min(max(2, turns), 256))
 
     def begin(self, plan: Plan, index: Int[Array, ""]) -> Stage:
@@ -122,12 +122,8 @@ class Runs(AbstractRuns):
 
     def _greedy(self, learner: Learner) -> Greedy:
         assert self.trial.mdp is not None
-
-        def values_in(state: Int[Array, ""]) -> Float[Array, "L A"]:
-            return learner.space.action_values(learner, jnp.full(learner.stale.shape, state)).T
-
-        q = jax.vmap(values_in, out_axes=1)(jnp.arange(self.trial.mdp.num_states, dtype=jnp.int32))
-        return self.trial.greedy(even_ties(q))
+        states = self.trial.mdp.num_states
+        return self.trial.greedy(even_ties(learner.by_step(lambda learner: learner.space.in_states(learner, states))))
 
     def share_done(self, state: Stage) -> Float[Array, ""]:
         episodes = state.lanes.walk.episode.min() / self.trial.episodes.count
@@ -145,7 +141,7 @@ class Runs(AbstractRuns):
             scores=self.trial.scores(walk.scores),
             greedy_value=greedy_value,
             q=learner.space.table(learner.q),
-            policy=None if self.has_table else learner.space.greedy(learner),
+            policy=None if self.has_table and learner.stages is None else learner.policy(),
         )
         return outcome, faults
 

@@ -12,7 +12,7 @@ from pacjax._base.backend import fold_rows, rows, stage, take
 from pacjax._base.checks import Fault, find, in_range, real_dtype
 from pacjax._explore.cells import Cells
 from pacjax._explore.learner import AbstractSpace, Failures, Learner, Sample
-from pacjax._explore.rule import Rule, Slot
+from pacjax._explore.rule import DEEPEST, PLAIN_SUM_UP_TO, Rule, Slot, room_for
 from pacjax.policies._tables import Tabular
 
 _COUNTS_FOR_A_SAMPLE = 4
@@ -31,7 +31,7 @@ def tabular_space(
     """
     states, actions = mask.shape
     cells = states * actions
-    width = states + 1 if successors is None else successors.shape[-1]
+    width = _width(states, successors)
     most_counts = _COUNTS_FOR_A_SAMPLE * rule.depth
     if min(width, most_counts) * rule.k_m * cells * lanes >= 2**31:
         raise ValueError(f"{rule.depth * rule.k_m:,} samples for each of {cells:,} state-actions are too many.")
@@ -47,6 +47,19 @@ def tabular_space(
         counts=jnp.zeros(shape, jnp.int32),
         weights=jnp.zeros(shape, real_dtype()),
     )
+
+
+def tabular_depth(depth: int, states: int, successors: Int[Array, "S A B"] | None) -> int:
+    """A depth that gives the same kind of space as this one, and that many others share, and with it a program."""
+    deepest_listed = (_width(states, successors) - 1) // _COUNTS_FOR_A_SAMPLE
+    if depth <= deepest_listed:
+        return min(room_for(depth), deepest_listed)
+    # Counts take the same room however deep they go.
+    return PLAIN_SUM_UP_TO if depth <= PLAIN_SUM_UP_TO else DEEPEST
+
+
+def _width(states: int, successors: Int[Array, "S A B"] | None) -> int:
+    return states + 1 if successors is None else successors.shape[-1]
 
 
 def even_ties(q: Float[Array, "... A"]) -> Float[Array, "... A"]:
@@ -78,8 +91,18 @@ class AbstractTable(AbstractSpace):
     def overlap(self) -> int:
         return 1
 
-    def action_values(self, learner: Learner, observation: PyTree) -> Float[Array, "A L"]:
-        return Cells(self._by_action(learner.q), observation.astype(jnp.int32)).get()
+    def action_values(
+        self, learner: Learner, observation: PyTree, stage: Int[Array, " L"] | None = None
+    ) -> Float[Array, "A L"]:
+        state = observation.astype(jnp.int32)
+        if learner.stages is None or stage is None:
+            return Cells(self._by_action(learner.q), state).get()
+        actions = jnp.arange(len(self.mask), dtype=jnp.int32)[:, None]
+        by_stage = learner.stages.reshape(len(learner.stages), *self.mask.shape, -1)
+        return Cells(by_stage, state, stage[None], actions).get()
+
+    def in_states(self, learner: Learner, states: int) -> Float[Array, "L S A"]:
+        return self.table(learner.q)
 
     def check_layout(self, observations: PyTree) -> None:
         if not (eqx.is_array(observations) and observations.ndim == 1 and observations.dtype.kind in "biu"):
@@ -161,7 +184,7 @@ class Counted(AbstractTable):
         return replace(self, weights=weights, counts=counts)
 
     def look_ahead(self, learner: Learner) -> Float[Array, "k_m N L"]:
-        later = stage(rows(self._state_values(learner.q), self.successors))
+        later = rows(self._state_values(learner.q), self.successors)
         return fold_rows(jnp.add, self.weights * later[:, None])
 
 

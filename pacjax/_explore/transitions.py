@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Array, PyTree
 
 from pacjax._base.checks import ArrayInput, Numbers, as_array, as_jax, real_dtype, within
-from pacjax._explore.learner import Sample
+from pacjax._explore.learner import Learner, Sample
 
 _ORDER = "The order is (observation, action, reward, next observation, terminated)."
 
@@ -19,6 +19,21 @@ _ORDER = "The order is (observation, action, reward, next observation, terminate
 def read_observation(observation: PyTree) -> PyTree:
     """The same pytree, with an array for each number."""
     return jax.tree.map(lambda part: _unwrapped("An observation", as_array("An observation", part)), observation)
+
+
+def read_step(learner: Learner, step: ArrayInput) -> Numbers | None:
+    """The number of a step within its episode, if this learner has any use for it."""
+    if not learner.counts_steps:
+        return None
+    if step is None:
+        raise TypeError(
+            "With a horizon or held actions, what the agent does depends on the step within the episode. "
+            "Pass its number, from 0, as step=."
+        )
+    number = as_array("step", step, "iu")
+    if number.ndim:
+        raise ValueError(f"step must be one integer, not an array of shape {number.shape}.")
+    return within("step", number, lambda x: (x >= 0) & (x <= 2**31 - 1), "at least 0").astype(np.int32)
 
 
 def read_sample(

@@ -177,9 +177,19 @@ class Units(AbstractSpace):
     def table(self, by_cell: Array) -> Array:
         return by_cell.T
 
-    def action_values(self, learner: Learner, observation: PyTree) -> Float[Array, "A L"]:
+    def action_values(
+        self, learner: Learner, observation: PyTree, stage: Int[Array, " L"] | None = None
+    ) -> Float[Array, "A L"]:
+        if learner.stages is not None and stage is not None:
+            learner = replace(learner, q=jnp.take_along_axis(learner.stages, stage[None, None], 0, mode="clip")[0])
         policy = self.greedy(learner)
         return jax.vmap(UnitPolicy.action_values, (_lane_axes(policy), 0), out_axes=1)(policy, observation)
+
+    def in_states(self, learner: Learner, states: int) -> Float[Array, "L S A"]:
+        def values_in(state: Int[Array, ""]) -> Float[Array, "L A"]:
+            return self.action_values(learner, jnp.full(learner.stale.shape, state)).T
+
+        return jax.vmap(values_in, out_axes=1)(jnp.arange(states, dtype=jnp.int32))
 
     def check_layout(self, observations: PyTree) -> None:
         given = _layout(observations, leading_axes=1)

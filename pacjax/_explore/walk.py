@@ -11,7 +11,7 @@ from pacjax._base.backend import stage
 from pacjax._base.checks import real_dtype
 from pacjax._explore.cells import Cells
 from pacjax._explore.episodes import STARTS, STEPS, Episodes, Tally, example_state, where_lanes
-from pacjax._explore.learner import Failures, Learner, Sample, noting
+from pacjax._explore.learner import Failures, Learner, Sample, if_any, noting
 from pacjax._models.interface import Step
 from pacjax._models.steps import NOT_A_FLAG
 from pacjax._sampling import hashing
@@ -73,7 +73,7 @@ class Walker:
 
         tie_noise, noise = hashing.noise(self.step_seed, self.run, walk.clock, 1, model.draws)
         observation = self.episodes.observe(state)
-        action = learner.choose(observation, tie_noise[0])
+        action = learner.choose(observation, walk.tally.tick, tie_noise[0])
         step, failures = self._step(state, action, noise)
         done = jnp.zeros_like(acts) if step.done is None else step.done
         sample = Sample(
@@ -82,6 +82,7 @@ class Walker:
             reward=self.episodes.objective.sign * step.reward,
             next_observation=self.episodes.observe(step.state),
             done=done,
+            step=walk.tally.tick,
         )
 
         moved = acts & (jnp.arange(agents)[:, None] == agent)
@@ -95,7 +96,7 @@ class Walker:
             failures=noting(walk.failures, failures, acts),
         )
         ended = stage(ticked & ((walk.tally.tick == self.episodes.length) | ~walk.alive.any(0)))
-        return learner.record(sample, acts), self._restarted(walk, ended)
+        return learner.record(sample, acts), if_any(ended, lambda walk: self._restarted(walk, ended), walk)
 
     def _step(self, state: PyTree, action: Int[Array, " L"], noise: UInt32[Array, "draws L"]) -> tuple[Step, Failures]:
         """The model's step in every lane, and what is wrong with it."""

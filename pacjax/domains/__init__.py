@@ -5,7 +5,7 @@ from pacjax.domains._hidden import fishery, tiger
 from pacjax.domains._operations import admission_rule, inventory, queue_admission, reorder_rule
 from pacjax.domains._overlays import with_corruption, with_noise
 from pacjax.domains._perishable import perishable, perishable_rule
-from pacjax.domains._simulators import noisy_corridor
+from pacjax.domains._simulators import mountain_car, noisy_corridor
 from pacjax.domains._tabular import garnet, jackpot_gridworld, lottery, noisy_chain, river_swim
 
 __all__ = [
@@ -16,6 +16,7 @@ __all__ = [
     "inventory",
     "jackpot_gridworld",
     "lottery",
+    "mountain_car",
     "noisy_chain",
     "noisy_corridor",
     "perishable",

@@ -312,7 +312,7 @@ def test_settings_broadcast_where_rank_promotion_is_refused():
         (lambda: pj.MedianPAC(4, 2, 1e6, 1e-3), "finer than float32"),
         (lambda: pj.MedianPAC(4, 2, np.inf, 1), "q_max must be finite"),
         (lambda: pj.MedianPAC(4, 2, 1.0, 0.1).init(2, 2, 1.0), "discount below 1"),
-        (lambda: AGENT.init(pj.domains.lottery(discount=1).with_time_limit(5)), "even under a time limit"),
+        (lambda: AGENT.init(pj.domains.lottery(discount=1)), "or else a horizon"),
         (lambda: pj.MedianPAC([4, 8], 2, 1.0, 0.1).init(2, 2, 0.5), "only explore"),
     ],
 )

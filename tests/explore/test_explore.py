@@ -323,7 +323,6 @@ def test_a_simulators_slips_are_named(key):
     ("model", "options", "error", "match"),
     [
         (lambda: GRID, {"num_actions": 3}, ValueError, "tables make it 4"),
-        (lambda: GRID.with_discount(1).with_time_limit(5), {}, ValueError, "discount below 1"),
         (lambda: pj.AverageReward(GRID), {}, TypeError, "AverageReward"),
         (pj.domains.fishery, {}, TypeError, "cannot play a game"),
         (pj.domains.inventory, {}, TypeError, "needs num_actions"),

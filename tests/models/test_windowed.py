@@ -81,8 +81,6 @@ def test_what_has_no_mean_over_the_window_is_refused(key):
         pj.Windowed(clock(), 0)
     with pytest.raises(ValueError, match="warm_up must be between 0"):
         pj.Windowed(clock(), 5, -1)
-    with pytest.raises(ValueError, match=r"discount below 1.*the model inside"):
-        pj.explore(pj.Windowed(TASK.model(), 5), pj.RandomWalk(), key)
     with pytest.raises(ValueError, match="needs a horizon of 8, not 5"):
         pj.explore(pj.Windowed(TASK.model().with_discount(0.5), 5, 3), pj.RandomWalk(), key, episode_length=5)
 
