@@ -27,7 +27,7 @@ class Series:
 
     def _shape_for(self, load: Load) -> shapes.Shape:
         def cost(shape: shapes.Shape) -> float:
-            has_trick = shape.crowd or shape.is_light or shape.packing != Packing.NEVER
+            has_trick = shape.crowd or shape.packing != Packing.NEVER
             return shapes.work(load, shape) / (_GAIN_OF_A_TRICK if has_trick else 1)
 
         if not self._shapes:
