@@ -63,7 +63,7 @@ class Course(eqx.Module):
             model, policies = refuse_gradient((model, policies), NO_GRADIENT)
         fast = model._specialise(policies)
         policies, faults = _fastest_form(policies, fast, self.keep)
-        stepper = fast.for_crowd(shape.policies) if shape.crowd else None
+        stepper = fast.for_crowd(shape.crowd) if shape.crowd else None
         blocks = Blocks(model, self.source, self.clock, self.keep, self.recorded, shape.block)
         loop = Loop(blocks, stepper or model, fast, shape)
         seeds = self._seeds(repetition, group.positions)

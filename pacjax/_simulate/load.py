@@ -89,7 +89,7 @@ def _traits(model: AbstractModel, shapes: PyTree, rest: PyTree, keep: Keep) -> T
     step = _Step()
     if keep or not (looks_up and fast.is_lookup):
         step = _measured(model, policy, lane, keep, may_rewrite=on_cpu() and not fast.draws_from_tables)
-    crowds = [2**power for power in range(14) if fast.for_crowd(2**power) is not None]
+    crowds = [2**power for power in range(11) if fast.for_crowd(2**power) is not None]
     return Traits(
         step_work=step.work,
         operations=step.operations,

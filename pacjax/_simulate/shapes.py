@@ -32,6 +32,9 @@ ACCELERATOR = Budget(lanes=2**21, least_lanes=2**20, scenarios=2**10, cache=2**2
 _TOLERANCE = 1.25
 """How many times the work of a fitted tile a standard one may take, besides a few milliseconds."""
 _NARROW = 16
+_USUAL_CROWD = 2**8
+_CROWD_WIDTH = 2**7
+_CROWD_STRIP = 2**4
 _HEAVY_STEP = 8
 _LONG_ENOUGH_TO_PACK = 64
 _WORTH_PACKING = 2**30
@@ -51,8 +54,8 @@ class Shape:
     strip: int
     """How many of the policies step together. It divides their number, and strips that only pad are skipped."""
     block: int = BLOCK
-    crowd: bool = False
-    """Whether to step the model's form for many policies on one scenario."""
+    crowd: int = 0
+    """If not 0, the tile steps the model's form for so many policies on one scenario."""
     packing: Packing = Packing.NEVER
     unrolls: bool = False
     """Whether several steps are written out in one turn of the loop, which takes longer to compile."""
@@ -68,7 +71,8 @@ def reusable(load: Load) -> Shape:
     slack = call_work() // 4
     allowed = _TOLERANCE * work(load, own) + slack
     if own.crowd and load.work > slack:
-        return own
+        shape = _crowd_shape(load, policies=2 * own.crowd, scenarios=_CROWD_WIDTH, block=BLOCK)
+        return shape if work(load, shape) <= allowed else own
     for shape in _standard(load):
         if _fits_in_memory(load, shape) and work(load, shape) <= allowed:
             return _packed(load, shape)
@@ -80,9 +84,9 @@ def fitted(load: Load) -> Shape:
     limits = budget()
     lanes = max(1, min(limits.lanes, limits.memory // _lane_bytes(load)))
     block = min(_block(load), load.steps)
-    crowd = even_size(load.policies, min(lanes, 2 * CPU.cache // load.lane.policy_bytes))
-    if load.common and load.lane.least_crowd is not None and crowd >= load.lane.least_crowd:
-        return Shape(crowd, _even_width(load, lanes // crowd), crowd, block, crowd=True, unrolls=not on_cpu())
+    if _is_crowd(load):
+        policies = even_size(load.policies, 2 * _crowd(load))
+        return _crowd_shape(load, policies, _even_width(load, _CROWD_WIDTH), block)
     if _is_kernel(load):
         return _packed(load, _fitted_kernel(load, block))
     members = _members(load, lanes, limits)
@@ -154,6 +158,28 @@ def _lane_bytes(load: Load) -> int:
 def _fits_in_memory(load: Load, shape: Shape) -> bool:
     lanes = shape.policies * shape.scenarios * _lane_bytes(load)
     return max(lanes, shape.scenarios * _noise_bytes(load)) <= budget().memory
+
+
+def _crowd(load: Load) -> int:
+    """How many policies the model's form is chosen for. A tile has room for twice as many, so few are left over."""
+    return max(_USUAL_CROWD, load.lane.least_crowd or 0)
+
+
+def _is_crowd(load: Load) -> bool:
+    """Whether enough policies meet each scenario to share its draws, and enough scenarios fill the vectors."""
+    lane = load.lane
+    if lane.least_crowd is None or not load.common or lane.record_bytes or not (lane.looks_up and on_cpu()):
+        return False
+    if lane.can_end and load.steps >= _LONG_ENOUGH_TO_PACK:  # Packing gains more, and packed lanes share nothing.
+        return False
+    is_large = load.policies >= max(lane.least_crowd, _USUAL_CROWD // 2) and load.n >= _CROWD_WIDTH // 2
+    return is_large and 2 * _crowd(load) * lane.policy_bytes <= budget().memory
+
+
+def _crowd_shape(load: Load, policies: int, scenarios: int, block: int) -> Shape:
+    strips = ceil_div(policies, _CROWD_STRIP)
+    strip = ceil_div(policies, strips)
+    return Shape(strips * strip, scenarios, strip, block, crowd=_crowd(load))
 
 
 def _is_kernel(load: Load) -> bool:

@@ -8,6 +8,9 @@ import pytest
 import pacjax as pj
 from pacjax._base.backend import on_cpu, take_across
 from pacjax._sampling import crowd, distribution
+from pacjax._simulate import shapes
+from pacjax._simulate.lanes import Keep
+from pacjax._simulate.load import Load, traits_of
 
 pytestmark = pytest.mark.skipif(not on_cpu(), reason="these forms are for CPUs")
 
@@ -126,10 +129,15 @@ def test_a_long_job_of_many_policies_gives_the_returns_of_a_few(key, kind):
     policies = pj.policies.sample(model, key, 300)
     if kind == "endings":
         policies = pj.policies.Deterministic(np.argmax(policies.probabilities, -1))
-    assert model._specialise(policies).for_crowd(300) is not None
-    scenarios = pj.Scenarios(key, 700, 70)
-    among_all = pj.returns(model, policies, scenarios)[-3:]
-    np.testing.assert_allclose(among_all, pj.returns(model, policies[-3:], scenarios), rtol=2e-6, atol=2e-6)
+    scenarios = pj.Scenarios(key, 700, 50)
+    load = Load(traits_of(model, policies, Keep.NOTHING), repetitions=1, policies=300, n=700, steps=50, common=True)
+    assert shapes.reusable(load).crowd
+    few = pj.returns(model, policies[-3:], scenarios)
+    np.testing.assert_allclose(pj.returns(model, policies, scenarios)[-3:], few, rtol=2e-6, atol=2e-6)
+    if kind == "plain":
+        keys = jax.random.wrap_key_data(jax.random.key_data(key)[None])
+        mapped = jax.jit(jax.vmap(lambda key: pj.returns(model, policies, pj.Scenarios(key, 700, 50))))(keys)
+        np.testing.assert_allclose(mapped[0, -3:], few, rtol=2e-6, atol=2e-6)
 
 
 @pytest.mark.parametrize("width", [5, pytest.param(70, marks=slow)])
