@@ -10,7 +10,6 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, Key
 
 from pacjax._base.checks import ArrayInput, as_count, as_real
-from pacjax._base.compiling import compiled
 from pacjax._search.form import Form, Parameters
 from pacjax._search.noise import normals
 from pacjax._search.protocol import AbstractMethod, Budget, Task
@@ -96,21 +95,14 @@ class CrossEntropy(AbstractMethod):
     ) -> tuple[Parameters, _State, Float[Array, " restarts"]]:
         trials = self._populations(keys, parameters, state.spreads)
         gains = task.gain(self.value, trials, (len(keys), self.population))
-        means, state = self._refitted(trials, gains, state, steps)
+        means, state = jax.vmap(functools.partial(self._refit, steps=steps))(trials, gains, state)
         return means, state, gains[:, 0]
 
-    @compiled
     def _populations(self, keys: Key[Array, " restarts"], means: Parameters, spreads: Parameters) -> Parameters:
         """Each restart's trials, of which the first is its mean itself."""
         noises = normals(keys, [(self.population, *mean.shape[1:]) for mean in means])
         parts = zip(means, spreads, noises, strict=True)
         return [mean[:, None] + spread[:, None] * noise.at[:, 0].set(0) for mean, spread, noise in parts]
-
-    @compiled
-    def _refitted(
-        self, trials: Parameters, gains: Float[Array, "restarts population"], state: _State, steps: Steps
-    ) -> tuple[Parameters, _State]:
-        return jax.vmap(functools.partial(self._refit, steps=steps))(trials, gains, state)
 
     def _refit(
         self, trials: Parameters, gains: Float[Array, " population"], state: _State, *, steps: Steps

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PyTree
 
-from pacjax._base.checks import is_traced, real_dtype, require, to_host
+from pacjax._base.checks import is_traced, real_dtype, require
 from pacjax._base.compiling import compiled
 from pacjax._measures.aim import Aim, is_mean_return
 from pacjax._measures.interface import Constraint
@@ -119,19 +119,20 @@ class MeanReturn(AbstractGoal):
     def gain(
         self, estimator: Estimator, model: AbstractModel, policies: AbstractPolicy, scenarios: Scenarios | None
     ) -> Float[Array, "*batch"]:
-        batch = policies.batch_shape
-        values = to_host(estimator.value(model, policies, scenarios))
-        if values.ndim > len(batch) and model.tables() is None:  # Tables were checked before the search began.
-            values = require(
-                values, ~(values.max(-1) > values.min(-1)), "Players with different rewards have no best profile."
-            )
-        return self.sign(model) * shared_value(values, batch)
+        return self.sign(model) * team_value(model, estimator.value(model, policies, scenarios), policies.batch_shape)
 
     def value(self, value: Valuer, model: AbstractModel, policy: AbstractPolicy, scenarios: Scenarios | None) -> Array:
         return shared_value(value(model, policy, scenarios), ())
 
     def choose(self, contest: Contest, value: Valuer, trained: Parameters, state: PyTree) -> Winner:
         return best_value(contest, trained, value, self.sign(contest.model))
+
+
+def team_value(model: AbstractModel, values: Float[Array, "..."], batch: tuple[int, ...]) -> Float[Array, "*batch"]:
+    """`shared_value`, once it is known that the players do share it."""
+    if values.ndim > len(batch) and model.tables() is None:  # Tables were checked before the search began.
+        values = require(values, ~(jnp.ptp(values, -1) > 0), "Players with different rewards have no best profile.")
+    return jnp.asarray(shared_value(values, batch))
 
 
 class AbstractMeasured(AbstractGoal):

@@ -6,7 +6,6 @@ from typing import ClassVar, NamedTuple
 import equinox as eqx
 from jaxtyping import Array, Float, Key, PyTree
 
-from pacjax._base.compiling import compiled
 from pacjax._models.interface import AbstractModel
 from pacjax._sampling.scenarios import Scenarios
 from pacjax._search.estimates import Estimator, Valuer
@@ -53,12 +52,7 @@ class Task(NamedTuple):
         return self._gain(Estimator(value), parameters, batch)
 
     def _gain(self, estimator: Estimator, parameters: Parameters, batch: tuple[int, ...]) -> Float[Array, "*batch"]:
-        return self.goal.gain(estimator, self.model, _built(self.form, parameters, batch), self.scenarios)
-
-
-@compiled
-def _built(form: Form, parameters: Parameters, batch: tuple[int, ...]) -> AbstractPolicy:
-    return form.build(parameters, batch)
+        return self.goal.gain(estimator, self.model, self.form.build(parameters, batch), self.scenarios)
 
 
 class Budget(NamedTuple):
@@ -113,7 +107,7 @@ class AbstractMethod(eqx.Module):
     spread: ClassVar[float] = 1.0
     needs_scenarios: ClassVar[bool] = True
     _only_evaluates: ClassVar[bool] = False
-    """Whether `update` is a few small programs around `task.gain`, and so is quick outside `jit` too."""
+    """Whether `update` meets the scenarios only in `task.gain`, and takes no gradient of that."""
 
     @abc.abstractmethod
     def init(self, form: Form, parameters: Parameters, steps: Steps) -> PyTree:

@@ -50,6 +50,11 @@ class Supply(NamedTuple):
 
     source: AbstractSource = Threefry()
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether its scenarios are independent, and without end."""
+        return self.source.entry is None and self.source.replicates is None
+
     def first(self, key: PRNGKeyArray, n: int, horizon: int) -> Scenarios:
         """`n` scenarios, or all the records if there are fewer."""
         return assemble(Scenarios, key=key, n=self.at_most(n), horizon=horizon, common=True, source=self.source)

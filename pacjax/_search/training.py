@@ -1,29 +1,34 @@
-"""Running all the steps of a search: as a job, or where that would mostly be compiling, one step at a time."""
+"""The job that runs all the steps of a search."""
 
 from typing import NamedTuple
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
-from pacjax._base import checkpoint, schedule
+from pacjax._base import schedule
 from pacjax._base.backend import on_cpu
-from pacjax._base.checks import Fault, indexed, is_traced, module_of, real_dtype, to_device, to_host
+from pacjax._base.checks import Fault, Numbers, indexed, real_dtype
 from pacjax._base.functions import replaced
 from pacjax._base.jobs import AbstractStagedJob, Groups
-from pacjax._base.progress import bar
 from pacjax._base.splitting import is_ours
+from pacjax._models.interface import AbstractModel
+from pacjax._sampling.scenarios import Scenarios
+from pacjax._search.estimates import Estimator
 from pacjax._search.form import Parameters
+from pacjax._search.goals import MeanReturn, team_value
 from pacjax._search.loop import Search, SearchState
 from pacjax._search.supply import Seed, Steps
+from pacjax._simulate.job import Simulation
+from pacjax._simulate.lanes import Keep
+from pacjax._simulate.outputs import Everything
+from pacjax.policies._interface import AbstractPolicy
 
 _LEAST_ROOM = 512
 """The history of every search with fewer steps has this length while it runs, so that they share their programs."""
-_MOST_SINGLE_STEPS = 256
-"""A step by itself costs about a millisecond more. Over more steps than these, one compiled loop repays itself."""
-_MOST_NUMBERS_TRIED = 2**22
-"""The parameters of all the trials of one step. A job holds those of only a few restarts at a time."""
+_BATCH = 64
 
 
 class Training(NamedTuple):
@@ -36,39 +41,44 @@ class Training(NamedTuple):
 
 
 def train(search: Search, seed: Seed, progress: bool) -> Training:
-    if _suits_single_steps(search):
-        first = search.first_state(seed, np.arange(search.restarts, dtype=np.int32))
-        if not is_traced(first):
-            return _step_by_step(search, first, progress)
     training = schedule.run(Restarts(search, seed), progress=progress)
     return training._replace(history=indexed(training.history, np.s_[:, : search.steps]))
 
 
-def _suits_single_steps(search: Search) -> bool:
-    """Whether a step is little but a call of `evaluate`, whose programs serve every size and every other verb."""
-    method = search.method
-    only_evaluates = is_ours(type(method)) and method._only_evaluates and search.goal.needs_only_values
-    numbers = search.restarts * method.trials * search.form.size
-    is_small = search.steps <= _MOST_SINGLE_STEPS and numbers <= _MOST_NUMBERS_TRIED
-    return only_evaluates and is_small and checkpoint.active() is None
+class _InBatches(MeanReturn):
+    """The mean return of the first `n` scenarios. They run as many at a time as it is given, so `n` is data."""
+
+    n: Int[Numbers, ""] = eqx.field(kw_only=True)
+
+    def gain(
+        self, estimator: Estimator, model: AbstractModel, policies: AbstractPolicy, scenarios: Scenarios | None
+    ) -> Float[Array, "*batch"]:
+        return super().gain(Estimator(self._mean), model, policies, scenarios)
+
+    def _mean(self, model: AbstractModel, policies: AbstractPolicy, scenarios: Scenarios | None) -> Array:
+        assert scenarios is not None
+        output = Everything(n=scenarios.n, records=Keep.NOTHING, metrics=False)
+
+        def add(batch: Int[Array, ""], mean: Array) -> Array:
+            first = batch * scenarios.n
+            totals, _ = schedule.run(Simulation(model, policies, scenarios, output, first=first), progress=False)
+            returns = team_value(model, totals.returns, (*policies.batch_shape, scenarios.n))
+            return mean + (returns / self.n).sum(-1, where=first + jnp.arange(scenarios.n) < self.n)
+
+        zero = jnp.zeros(policies.batch_shape, real_dtype())
+        return jax.lax.fori_loop(0, (self.n - 1) // scenarios.n + 1, add, zero)
 
 
-def _step_by_step(search: Search, state: SearchState, progress: bool) -> Training:
-    history = []
-    has_moved = np.zeros(search.restarts, bool)
-    with bar(progress, steady=True) as meter:
-        for _ in range(search.steps):
-            before = to_host(state)
-            state, values = search._step(before, search._planned)
-            has_moved = has_moved | _differ(before.parameters, to_host(state.parameters))
-            history.append(values)
-            meter.update(1 / search.steps)
-    return Training(state.parameters, state.penalties, to_device(module_of(history).stack(history, 1)), has_moved)
-
-
-def _differ(before: Parameters, after: Parameters) -> Bool[Array, " restarts"]:
-    changes = [(old != new).reshape(len(old), -1).any(1) for old, new in zip(before, after, strict=True)]
-    return module_of(changes).stack(changes).any(0)
+def _of_any_size(search: Search) -> Search:
+    """The same steps, in a form that shares its programs with other `steps`, and where it can with other `n`."""
+    search = replaced(search, steps=max(_LEAST_ROOM, 2 ** (search.steps - 1).bit_length()))
+    if not search.method.needs_scenarios and is_ours(type(search.method)):
+        return replaced(search, n=1)
+    only_evaluates = search.method._only_evaluates and is_ours(type(search.method))
+    is_plain = search.goal.needs_only_values and search.parts.training.is_plain
+    if only_evaluates and is_plain and search.n > _BATCH // 2 and on_cpu():
+        return replaced(search, n=_BATCH, goal=_InBatches(search.goal.direction, n=np.int32(search.n)))
+    return search
 
 
 class _Progress(NamedTuple):
@@ -81,12 +91,12 @@ class Restarts(AbstractStagedJob):
     """All the steps of a search, for a group of restarts at a time."""
 
     search: Search
-    """Its own `steps` are only the room for the history."""
+    """Its own `steps` are only the room for the history, and its `n` may be that of one batch."""
     seed: Seed
     steps: Steps
 
     def __init__(self, search: Search, seed: Seed) -> None:
-        self.search = replaced(search, steps=max(_LEAST_ROOM, 2 ** (search.steps - 1).bit_length()))
+        self.search = _of_any_size(search)
         self.seed = seed
         self.steps = search._planned
 
@@ -111,7 +121,9 @@ class Restarts(AbstractStagedJob):
     def _step(self, progress: _Progress) -> _Progress:
         before = progress.state
         after, values = self.search._step(before, self.steps)
-        has_moved = progress.has_moved | _differ(before.parameters, after.parameters)
+        has_moved = progress.has_moved
+        for old, new in zip(before.parameters, after.parameters, strict=True):
+            has_moved |= (old != new).reshape(len(old), -1).any(1)
         return _Progress(after, progress.history.at[before.step].set(values), has_moved)
 
     def share_done(self, state: _Progress) -> Float[Array, ""]:

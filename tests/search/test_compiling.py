@@ -30,23 +30,20 @@ def stall():
 
 
 @pytest.mark.slow
-def test_step_by_step_is_the_compiled_loop(key):
+def test_scenarios_in_batches_give_the_steps_of_a_callers_loop(key):
     model, start = stall()
-    plan = pj.Search(model, start, steps=8)
+    plan = pj.Search(model, start, steps=8, n=100)
     _, history = jax.lax.scan(lambda state, _: plan.step(state), plan.init(key), length=8)
-    found = pj.search(model, start, key, steps=8)
+    found = pj.search(model, start, key, steps=8, n=100)
     np.testing.assert_allclose(found.history, history.T, rtol=1e-4)
-    np.testing.assert_allclose(
-        jax.jit(lambda: pj.search(model, start, key, steps=8).history)(), found.history, rtol=1e-4
-    )
 
 
 @pytest.mark.slow
-def test_other_steps_and_delta_compile_nothing(key, compilations):
+def test_other_sizes_and_delta_compile_nothing(key, compilations):
     river = pj.domains.river_swim(discount=0.5)
     for model, start in stall(), (river, Softmax(np.zeros((6, 2)))):
         pj.search(model, start, key, steps=10).summary()
         compilations.clear()
-        found = pj.search(model, start, key, steps=33, delta=0.01)
+        found = pj.search(model, start, key, steps=33, n=200, delta=0.01)
         assert found.history.shape[1] == 33 and found.summary()
         assert not compilations
