@@ -3,7 +3,7 @@
 import abc
 import dataclasses
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, runtime_checkable
 
 import equinox as eqx
 import jax
@@ -43,6 +43,9 @@ class Groups:
 
 class AbstractJob(eqx.Module):
     """What `schedule.run` runs. Each kind of job has its own kind of plan."""
+
+    finishes_on_host: ClassVar[bool] = False
+    """Whether `finish` also takes NumPy's arrays, which spares a long job one program."""
 
     @property
     @abc.abstractmethod

@@ -12,7 +12,7 @@ from jaxtyping import Array, Float, Int, PyTree
 
 from pacjax._base.backend import call_work, ceil_div, even_size
 from pacjax._base.checkpoint import Log
-from pacjax._base.checks import Fault
+from pacjax._base.checks import Fault, to_device, to_host
 from pacjax._base.compiling import compiled
 from pacjax._base.devices import OnEach, Team
 from pacjax._base.jobs import AbstractJob, AbstractStagedJob, Plan, map_range
@@ -99,6 +99,8 @@ class AbstractPlannedTasks(AbstractTasks):
             return by_device.reshape(len(by_device) * self.size, *by_device.shape[2:])[: self.plan.items]
 
         items = jax.tree.map(joined, *(self.results.pop(number) for number in range(self.count)))
+        if self.job.finishes_on_host:
+            return to_device(self.job.finish(self.plan, to_host(items)))
         return _finish(self.job, self.plan, items)
 
     def _first_items(self, number: int) -> Int[np.ndarray, " devices"]:

@@ -15,10 +15,6 @@ from pacjax.policies._interface import AbstractPolicy
 from pacjax.policies._tables import Deterministic, Tabular, is_markov
 
 _ROW_SUM_WITHIN = 1e-3
-BAD_POLICY = (
-    "returned NaN, an action that is out of range or masked, or rows that are no probabilities. "
-    "For action values q, return q.argmax(-1)."
-)
 
 
 class Current(NamedTuple):

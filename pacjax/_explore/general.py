@@ -11,37 +11,24 @@ from typing import Any, NamedTuple, Self
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, PyTree, UInt32
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree, UInt32
 
 from pacjax._base.backend import ceil_div, nbytes, on_cpu, stage, take
-from pacjax._base.checks import Fault, find, in_range, is_traced, real_dtype
+from pacjax._base.checks import Fault, in_range, is_traced, real_dtype
 from pacjax._explore.calls import Caller
 from pacjax._explore.cells import Cells
-from pacjax._explore.current import BAD_POLICY, Current, read_policy
-from pacjax._explore.episodes import EPISODE_KEYS, NOT_FINITE, RUN_KEYS, STARTS, STEPS, Tally, where_lanes
+from pacjax._explore.current import Current, read_policy
+from pacjax._explore.episodes import EPISODE_KEYS, RUN_KEYS, STARTS, STEPS, Tally, where_lanes
 from pacjax._explore.in_place import has_nan, updated
 from pacjax._explore.protocol import AbstractAgent, key_of
 from pacjax._explore.rehearsal import Shapes, chosen, first_state, rehearse
+from pacjax._explore.slips import Slip
 from pacjax._explore.sweep import in_lanes
 from pacjax._explore.trial import AbstractRuns, Greedy, Outcome, Trial
-from pacjax._models.steps import NOT_A_FLAG
 from pacjax._sampling import hashing
 from pacjax.policies._interface import is_shared
 
 _TICKS_IN_A_ROUND = 8
-_MESSAGES = {
-    "init": "{agent}.init returned NaN in its state.",
-    "start_episode": "{agent}.start_episode returned NaN in its state.",
-    "update": "{agent}.update returned NaN in its state.",
-    "end_episode": "{agent}.end_episode returned NaN in its state.",
-    "policy": "{agent}.policy " + BAD_POLICY,
-    "nan action": "{agent}.act returned NaN.",
-    "range": "{agent}.act returned the action {{value:.0f}}, which is out of range: actions run from 0 to {last}.",
-    "allowed": "{agent}.act returned an action that is masked, or that the model does not allow.",
-    "observation": "A state is out of range: the model showed {{value:.0f}}. Check num_states.",
-    "flag": NOT_A_FLAG,
-    "reward": NOT_FINITE,
-}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,21 +37,6 @@ class Plan:
 
     items: int
     lanes: int
-
-
-class Slip(NamedTuple):
-    """The first thing that has gone wrong in each lane. What follows from it is not the cause, and is not kept."""
-
-    code: Int[Array, " L"]
-    """The place of its message, from 1; or 0 for none."""
-    value: Int[Array, " L"]
-
-    def noting(self, kind: str, bad: Bool[Array, " L"], value: ArrayLike | None = None) -> "Slip":
-        is_first = bad & (self.code == 0)
-        return Slip(
-            code=jnp.where(is_first, list(_MESSAGES).index(kind) + 1, self.code),
-            value=self.value if value is None else jnp.where(is_first, jnp.asarray(value, jnp.int32), self.value),
-        )
 
 
 class Lanes(NamedTuple):
@@ -190,14 +162,10 @@ class GeneralRuns(AbstractRuns):
             policy=policy,
             state=lanes.learnt if self.keeps_state else None,
         )
-        return outcome, self._faults(slip) + ([] if state.greedy is None else [state.greedy.fault()])
-
-    def _faults(self, slip: Slip) -> list[Fault]:
-        first = jnp.argmax(slip.code > 0)
-        code = slip.code[first]
-        value = slip.value[first]
-        names = {"agent": self.caller.name, "last": (self.trial.problem.num_actions or 0) - 1}
-        return [find(code == place, text.format(**names), value) for place, text in enumerate(_MESSAGES.values(), 1)]
+        faults = [slip.fault(self.caller.name, self.trial.problem.num_actions)]
+        if state.greedy is not None:
+            faults.append(state.greedy.fault())
+        return outcome, faults
 
     def finish(self, plan: Plan, items: PyTree) -> tuple[Outcome, list[Fault]]:
         outcome, faults = super().finish(plan, items)

@@ -65,12 +65,18 @@ class AbstractAgent(eqx.Module):
                 num_states: the number of observations; `None` unless they are known to be the integers from 0 up.
                 num_actions: the same for actions.
                 discount: in [0, 1].
-                facts: by keyword, those of the following that this method names, or all if it takes `**facts`.
-                    `episode_length`, `episodes`, `agents` and `time_limit` are integers, and the last may be `None`.
-                    `observation` shows the shapes and types of observations. `mask` flags the actions that exist, in
-                    shape `(S, A)`, if both sizes are known. `reward_range` is `(low, high)` for a reward, or for the
-                    mean of an unbounded one, if the model tells it. `branching` is the most places that one action can
-                    lead to from one state, counting the end of an episode, if that is known. `key` is the run's own.
+                facts: by keyword, those of the following that this method names, or all if it takes `**facts`. One that
+                    is not known is `None`.
+
+                    - `episode_length`, `episodes`, `agents` and `time_limit`: Python integers.
+                    - `horizon`: with a discount of 1, the steps that a return counts.
+                    - `observation`: an example of their shapes and types.
+                    - `mask`: `(S, A)` flags for the actions that exist.
+                    - `reward_range`: `(low, high)` for a reward, or for the mean of an unbounded one.
+                    - `key`: the run's own JAX random key.
+                    - `branching` and `successors`: the most places that an action can lead to from one state, and
+                      an `(S, A, B)` list of them, with S for the end. They are for sizing storage, and an agent that
+                      plans with them has been told part of the model.
 
             Returns:
                 The state before any step.

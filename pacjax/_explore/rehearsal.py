@@ -56,6 +56,7 @@ def first_state(caller: Caller, trial: Trial, discount: Any, observation: PyTree
         "mask": problem.mask,
         "reward_range": reward_range_of(episodes.model),
         "branching": None if trial.mdp is None else min(trial.mdp.max_width, trial.mdp.num_states + 1),
+        "successors": problem.successors,
         "key": key,
     }
     try:

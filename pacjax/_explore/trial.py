@@ -1,7 +1,7 @@
 """What `explore` asks of an agent, and what every job that answers has in common."""
 
 import math
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import equinox as eqx
 import jax
@@ -92,6 +92,7 @@ class AbstractRuns(AbstractStagedJob):
 
     trial: eqx.AbstractVar[Trial]
     batch_shape: eqx.AbstractVar[tuple[int, ...]]
+    finishes_on_host: ClassVar[bool] = True
 
     @property
     def total_runs(self) -> int:
@@ -122,10 +123,14 @@ class AbstractRuns(AbstractStagedJob):
             """From the axes (item, lane) to (*sweep, run). What lanes share is the same in every item."""
             if is_shared(node):
                 return jax.tree.map(lambda x: x[0], node)
-            in_order = jax.lax.collapse(node, 0, 2)[: self.total_runs]
+            in_order = node.reshape(plan.items * plan.lanes, *node.shape[2:])[: self.total_runs]
             return in_order.reshape(*self.batch_shape, self.trial.runs, *node.shape[2:])
 
-        return jax.tree.map(by_run, outcomes, is_leaf=is_shared), [fault.first(0) for fault in faults]
+        def earliest(fault: Fault) -> Fault:
+            item = fault.found.argmax() if plan.items > 1 else 0
+            return jax.tree.map(lambda x: x[item], fault)
+
+        return jax.tree.map(by_run, outcomes, is_leaf=is_shared), list(map(earliest, faults))
 
 
 def _lanes_on_cpu(runs: int, bytes_a_lane: int, streams: int) -> int:
