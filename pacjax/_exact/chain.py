@@ -63,6 +63,11 @@ class AbstractChain(eqx.Module):
     def from_each_state(self, values: Values) -> Float[Array, "S P"]:
         """The value of an episode that begins in each of the model's states."""
 
+    def in_each_node(self, values: Float[Array, " S"]) -> Values:
+        """Values that depend on the model's state alone. In the order of the chain's states, it varies slowest."""
+        unknowns, count = self.reward.shape
+        return jnp.broadcast_to(values.repeat(unknowns // len(values))[:, None], (unknowns, count))
+
     def ahead(self, values: Values) -> Values:
         """The discounted expectation of `values` after one step."""
         return self.discount.value * self.expect(values)
@@ -137,6 +142,14 @@ def over_outcomes(
         return functools.reduce(jnp.add, [weighted(column, own[:, None]) for column in range(width)])
 
     return mdp.map_rows(of_rows)
+
+
+def sum_of_outcomes(terms: Float[Array, "R A B"]) -> Float[Array, "R A"]:
+    """The sum over each row."""
+    width = terms.shape[-1]
+    if width > _UNROLLED_WIDTH:
+        return terms.sum(-1)
+    return functools.reduce(jnp.add, [terms[..., column] for column in range(width)])
 
 
 def from_start(mdp: MDP, values: Float[Array, "S *columns"]) -> Float[Array, "*columns"]:

@@ -24,11 +24,6 @@ def below_one(discount: Discount) -> tuple[Discount, Fault]:
     return jax.tree.map(lambda part: jnp.where(fault.found, 0, part), discount), fault
 
 
-def unconverged(most: int) -> str:
-    """The message for a value that did not converge."""
-    return f"The value did not converge in max_iterations={most:,}. Raise it, or give a horizon."
-
-
 def values(chain: AbstractChain, max_iterations: int) -> tuple[Values, Flags]:
     """The values, and whether each policy's converged. They can be differentiated."""
     solver = solver_for(chain, max_iterations)

@@ -16,8 +16,9 @@ from pacjax._base.functions import replaced
 from pacjax._base.jobs import AbstractJob, Groups
 from pacjax._exact import product, scales
 from pacjax._exact.chain import DENSE_UP_TO, AbstractChain, Flags, PolicyChain, from_start
-from pacjax._exact.discounted import unconverged
 from pacjax._exact.evaluators import AbstractEvaluator
+from pacjax._exact.host import failures
+from pacjax._exact.totals import Valued
 from pacjax._models.tabular import AbstractTabular
 from pacjax._objectives.discount import Discount
 from pacjax._simulate.tiling import tile_policies, untile_policies
@@ -36,14 +37,21 @@ class Chains(NamedTuple):
 
     def values(self, evaluator: AbstractEvaluator, reward: Float[Array, "S A"]) -> tuple[Float[Array, "S P"], Flags]:
         """The value from each first state, and whether each policy's converged."""
+        found = self.valued(evaluator, reward)
+        return found.values, found.converged
+
+    def valued(self, evaluator: AbstractEvaluator, reward: Float[Array, "S A"]) -> Valued:
+        """The same, with the first states from which rewards may never stop."""
         discount, _ = evaluator.discount()
-        factor = scales.magnification(jnp.abs(reward).max())
+        factor = evaluator.magnification(reward)
 
         def chain_at(t: Int[Array, ""] | int) -> AbstractChain:
             return self.at(t, factor * reward, discount)
 
-        values, converged = evaluator.values(chain_at, self.settled)
-        return chain_at(0).from_each_state(values) / factor, converged
+        found = evaluator.values(chain_at, self.settled)
+        from_each_state = chain_at(0).from_each_state
+        endless = None if found.endless is None else from_each_state(found.endless)
+        return Valued(from_each_state(found.values) / factor, found.converged, endless)
 
 
 def chains_of(tables: AbstractTabular, fitted: AbstractPolicy) -> Chains:
@@ -127,20 +135,29 @@ class Evaluation(AbstractJob):
         group, _ = tile_policies(self.policies, index, plan.size)
         fitted, faults = over_policies(tables.fit, group)()
         chains = chains_of(tables, fitted)
-        rewards = scales.gross_rewards(tables) if self.gross else tables.player_rewards
+        rewards = scales.gross_rewards(tables) if self.gross else self.evaluator.rewards(tables)
 
         if tables.shares_reward:
-            values, converged = chains.values(self.evaluator, rewards[..., 0])
+            values, converged, endless = chains.valued(self.evaluator, rewards[..., 0])
             if tables.is_game:
                 values = jnp.repeat(values[..., None], len(tables.seats.actions), -1)
         else:
-            values, converged = jax.vmap(lambda reward: chains.values(self.evaluator, reward), -1, -1)(rewards)
+            values, converged, endless = jax.vmap(lambda reward: chains.valued(self.evaluator, reward), -1, -1)(rewards)
             converged = converged.all(-1)
+            endless = None if endless is None else endless.max(-1)
 
         values = values.swapaxes(0, 1) if self.per_state else from_start(tables.dynamics, values)
-        message = unconverged(self.evaluator.max_iterations)
-        failed = jax.vmap(lambda flag: find(~flag, message))(converged)
-        return values, [*faults, failed, jax.vmap(scales.overflow)(values)]
+        message = failures.unconverged(self.evaluator.max_iterations)
+        faults = [*faults, jax.vmap(lambda flag: find(~flag, message))(converged), jax.vmap(scales.overflow)(values)]
+        # Fair bets without end have a total of zero, whatever their gross is.
+        if endless is not None and not self.gross:
+            faults.append(jax.vmap(self._endless_fault, 1)(endless))
+        return values, faults
+
+    def _endless_fault(self, endless: Float[Array, " S"]) -> Fault:
+        counts = self.per_state or self.tables.dynamics.initial_probability > 0
+        reason = "infinite or undefined: the episode may go on for ever while rewards keep coming"
+        return find(counts & (endless > 0), failures.endless("{}", reason))
 
     def finish(self, plan: Groups, items: PyTree) -> tuple[PyTree, list[Fault]]:
         values, faults = untile_policies(items, self.policies)

@@ -3,16 +3,22 @@
 A chain that stays put half of the time has the same gain and no period, so its powers converge.
 """
 
+import functools
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+import numpy as np
+from jaxtyping import Array, Float, Int, PyTree
 
+from pacjax._base.checks import require
+from pacjax._exact.callbacks import if_any, on_host
 from pacjax._exact.chain import GAINS_DENSE_UP_TO, AbstractChain, Flags, Values
+from pacjax._exact.host.failures import UnconvergedError
 from pacjax._exact.precise import Precise
 
 _SQUARINGS = 64
+_MOST_SMOOTHING = 512
 _TOLERANCE = 16
 """In units of the floats' epsilon."""
 
@@ -21,7 +27,40 @@ def gains(chain: AbstractChain, max_iterations: int) -> tuple[Values, Flags]:
     """The gain from each state, and whether each policy's converged."""
     if len(chain.reward) <= GAINS_DENSE_UP_TO:
         return _by_squaring(chain), jnp.ones(chain.reward.shape[1], bool)
-    return _by_smoothing(chain, max_iterations)
+    smoothed, have_met = _by_smoothing(chain, min(max_iterations, _MOST_SMOOTHING))
+    fixed = jax.lax.stop_gradient(smoothed)
+
+    def by_classes() -> tuple[Values, Flags]:
+        return on_host(functools.partial(_by_classes, max_iterations=max_iterations), (fixed, have_met), chain)
+
+    found, converged = if_any(~have_met, by_classes, lambda: (fixed, have_met))
+    return _with_derivative_of(smoothed, found, have_met), converged
+
+
+def _by_classes(chain: AbstractChain, max_iterations: int) -> tuple[np.ndarray, np.ndarray]:
+    """For chains that mix slowly, or whose gains differ from state to state."""
+    from pacjax._exact.host import chains, recurrence  # SciPy's sparse solvers are slow to import.
+
+    reward = np.asarray(chain.reward)
+    converged = np.ones(reward.shape[1], bool)
+    stacked = chains.stacked(chain)
+    try:
+        return chains.as_columns(recurrence.LongRun(stacked, max_iterations).mean(stacked.reward), reward), converged
+    except UnconvergedError:
+        return np.zeros_like(reward), ~converged
+
+
+@jax.custom_jvp
+def _with_derivative_of(smoothed: Values, found: Values, have_met: Flags) -> Values:
+    return found
+
+
+@_with_derivative_of.defjvp
+def _(primals: PyTree, tangents: PyTree) -> tuple[Values, Values]:
+    _, found, have_met = primals
+    change, _, _ = tangents
+    message = f"Beyond {GAINS_DENSE_UP_TO} states, a gain has a derivative only if the chain mixes fast."
+    return found, change * require(jnp.ones_like(found), have_met, message)
 
 
 def _by_squaring(chain: AbstractChain) -> Values:

@@ -51,7 +51,7 @@ def policy_iteration(problem: Problem, max_iterations: int, *, differentiable: b
     values = end.values
     if differentiable:
         # The optimal policy is locally constant, so the optimum has the derivative of that policy's value.
-        chain = _chain(problem, end.actions)
+        chain = chain_of(problem, end.actions)
         solver = discounted.solver_for(chain, max_iterations)
         values = discounted.differentiable(chain, solver, Precise.of(values[:, None]))[:, 0]
     optimum = Optimum(actions=end.actions, values=values, q=problem.q(values))
@@ -65,7 +65,7 @@ def _improve(problem: Problem, max_iterations: int) -> _Round:
         # News of a distant reward needs more sweeps than an ordinary model does in all.
         sweeps = _SWEEPS * 2 ** jnp.clip(state.number - 3, 0, 6)
         actions = _look_ahead(problem, state.advantages, sweeps)
-        chain = _chain(problem, actions)
+        chain = chain_of(problem, actions)
         solved, converged = discounted.solver_for(chain, max_iterations).solve(chain.reward)
         precise = Precise(solved.rounded[:, 0], solved.rest[:, 0])
         values = precise.rounded
@@ -128,7 +128,8 @@ def _look_ahead(problem: Problem, advantages: ActionValues, sweeps: Int[Array, "
     return greedy(scores(to_gain))
 
 
-def _chain(problem: Problem, actions: Int[Array, " S"]) -> PolicyChain:
+def chain_of(problem: Problem, actions: Int[Array, " S"]) -> PolicyChain:
+    """The chain of one deterministic policy."""
     reward = of_actions(problem.reward, actions)[:, None]
     always = jnp.ones_like(reward)[None]
     return PolicyChain(problem.mdp.restricted_to(actions), always, reward, problem.discount)

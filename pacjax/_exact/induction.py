@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int
 
-from pacjax._exact.finite import FEW_STEPS, Span, is_leap
+from pacjax._exact.finite import Count, Span, is_leap
 from pacjax._exact.optimum import ActionValues, Optimum, Problem, StateValues, greedy
 from pacjax._exact.precise import Precise
 
@@ -20,19 +20,27 @@ class _Stage(NamedTuple):
     """The values one step after these."""
 
 
-def backward_induction(problem: Problem, span: Span) -> Optimum:
-    """The best action for each step and state, and the values at the first step before the span's divisor."""
+def backward_induction(
+    problem: Problem, span: Span, later: Precise, stop: Count, length: int
+) -> tuple[Optimum, Precise]:
+    """Up to `length` steps before step `stop`: the best actions of each in turn, and the values at the first.
 
-    def at(t: Int[Array, ""] | int) -> Problem:
-        return problem.paid_if(t >= span.first_paid) if span.first_paid else problem
+    Rows of the table of actions that are left over hold zeros. The span's divisor is not applied.
+    """
+    steps = min(stop, length) if isinstance(stop, int) else jnp.minimum(stop, length)
 
-    def back(stage: _Stage, t: Int[Array, ""]) -> tuple[_Stage, Int[Array, " S"]]:
-        values, scores = _step_back(at(t), stage.values, span.steps)
-        return _Stage(values, later=stage.values.rounded), greedy(scores)
+    def at(t: Count) -> Problem:
+        return problem.paid_if(t >= span.first_paid) if span.has_unpaid else problem
 
-    zero = jnp.zeros_like(problem.reward[:, 0])
-    first, actions = jax.lax.scan(back, _Stage(Precise.of(zero), zero), jnp.arange(span.steps), reverse=True)
-    return Optimum(actions=actions, values=first.values.rounded, q=at(0).q(first.later))
+    def back(done: Count, state: tuple[_Stage, Array]) -> tuple[_Stage, Array]:
+        stage, actions = state
+        values, scores = _step_back(at(stop - 1 - done), stage.values, span)
+        actions = jax.lax.dynamic_update_index_in_dim(actions, greedy(scores), steps - 1 - done, 0)
+        return _Stage(values, later=stage.values.rounded), actions
+
+    blank = jnp.zeros((length, len(later.rounded)), jnp.int32)
+    first, actions = jax.lax.fori_loop(0, steps, back, (_Stage(later, later.rounded), blank))
+    return Optimum(actions=actions, values=first.values.rounded, q=at(stop - steps).q(first.later)), first.values
 
 
 class _Progress(NamedTuple):
@@ -41,18 +49,18 @@ class _Progress(NamedTuple):
     is_settled: Bool[Array, ""]
 
 
-def optimal_values(problem: Problem, span: Span) -> StateValues:
-    """The values of `backward_induction` alone. It keeps no actions."""
-    values = _values_before(problem, jnp.zeros_like(problem.reward[:, 0]), span.steps - span.first_paid)
-    return _values_before(problem.paid_if(False), values, span.first_paid) if span.first_paid else values
+def optimal_values(problem: Problem, span: Span, last: StateValues) -> StateValues:
+    """The values of `backward_induction` alone, over the whole span. It keeps no actions."""
+    values = _values_before(problem, last, span.steps - span.first_paid, span)
+    return _values_before(problem.paid_if(False), values, span.first_paid, span) if span.has_unpaid else values
 
 
-def _values_before(problem: Problem, last: StateValues, steps: int) -> StateValues:
+def _values_before(problem: Problem, last: StateValues, steps: Count, span: Span) -> StateValues:
     """The optimal values this many steps before `last`. It stops once further steps would change nothing."""
     eps = jnp.finfo(problem.reward.dtype).eps
 
     def back(done: Array, stage: _Stage) -> _Stage:
-        values, _ = _step_back(problem, stage.values, steps)
+        values, _ = _step_back(problem, stage.values, span)
         return _Stage(values, later=stage.values.rounded)
 
     def stretch(state: _Progress) -> _Progress:
@@ -68,9 +76,9 @@ def _values_before(problem: Problem, last: StateValues, steps: int) -> StateValu
     return jax.lax.while_loop(lambda state: (state.done < steps) & ~state.is_settled, stretch, start).values.rounded
 
 
-def _step_back(problem: Problem, later: Precise, steps: int) -> tuple[Precise, ActionValues]:
-    """The optimal values one step earlier, and scores that rank each state's actions. `steps` is the whole horizon."""
-    if steps <= FEW_STEPS:
+def _step_back(problem: Problem, later: Precise, span: Span) -> tuple[Precise, ActionValues]:
+    """The optimal values one step earlier, and scores that rank each state's actions."""
+    if not span.is_long:
         q = problem.q(later.rounded)
         return Precise.of(q.max(-1)), q
 

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from pacjax._base.checks import Fault, Numbers, find, is_traced, namespace, real_dtype
+from pacjax._base.checks import Fault, Numbers, find, is_traced, module_of, namespace, real_dtype
 from pacjax._models.tabular import AbstractTabular
 from pacjax.rewards import Random
 
@@ -32,10 +32,10 @@ def magnification(largest: Float[Array, "*shape"], to: float = 1.0) -> Float[Arr
     return jnp.clip(mantissa / largest * to, 1, 2.0**120)
 
 
-def overflow(values: Float[Array, "..."]) -> Fault:
+def overflow(values: Float[Numbers, "..."]) -> Fault:
     """The fault if any of these values is not finite."""
-    message = f"Some state's value overflows {real_dtype()}. Scale the rewards down, or mask forbidden actions."
-    return find(~jnp.isfinite(values).all(), message)
+    message = f"Some state's value overflows {values.dtype}. Scale the rewards down, or mask forbidden actions."
+    return find(~module_of(values).isfinite(values).all(), message)
 
 
 def gross_rewards(tables: AbstractTabular) -> Float[Array, "S A kinds"]:

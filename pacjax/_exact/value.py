@@ -1,25 +1,34 @@
 """`exact_value`: policy evaluation by dynamic programming, and what other verbs need of it."""
 
+from typing import cast
+
 import jax
+import numpy as np
 from jaxtyping import Array, Float
 
 from pacjax._base import schedule
-from pacjax._base.checks import as_count, raise_faults
+from pacjax._base.checks import ArrayInput, as_count, as_real, is_traced, raise_faults, to_device, to_host
 from pacjax._base.compiling import compiled
+from pacjax._base.functions import replaced
+from pacjax._base.splitting import split
 from pacjax._exact import scales
 from pacjax._exact.chain import DENSE_UP_TO, Flags, PolicyChain, from_start
-from pacjax._exact.discounted import unconverged as unconverged
 from pacjax._exact.evaluation import Chains, Evaluation, dimensions, gross_values
-from pacjax._exact.evaluators import evaluator_for
+from pacjax._exact.evaluators import Endless, Finite, evaluator_for, evaluator_over, span_of
+from pacjax._exact.finite import Span
+from pacjax._exact.host import small
+from pacjax._exact.host.failures import unconverged as unconverged
 from pacjax._models.average import ENDS
 from pacjax._models.capabilities import tables_of
 from pacjax._models.interface import AbstractModel
 from pacjax._models.mdp import MDP
+from pacjax._models.tabular import AbstractTabular
 from pacjax._objectives.interface import AbstractObjective
 from pacjax._objectives.mean import AbstractMean
 from pacjax._simulate.verbs import Policies
 from pacjax.policies._functions import as_policy
-from pacjax.policies._interface import AbstractPolicy
+from pacjax.policies._interface import AbstractPolicy, behaves_as
+from pacjax.policies._tables import Deterministic, Tabular
 
 MAX_ITERATIONS = 100_000
 _TYPICAL_SWEEPS = 400
@@ -31,6 +40,7 @@ def exact_value(
     horizon: int | None = None,
     *,
     per_state: bool = False,
+    terminal_values: ArrayInput = None,
     max_iterations: int = MAX_ITERATIONS,
     progress: bool = True,
 ) -> Float[Array, "..."]:
@@ -43,13 +53,15 @@ def exact_value(
 
     Args:
         model: a model with tables. Its time limit, if it has one, ends the return. For `AverageReward` and no horizon
-            the result is the gain. Beyond 512 states that converges only if the gain is the same from every state.
-            For `Windowed` it is the expected mean over the window.
+            the result is the gain. For `Windowed` it is the expected mean over the window.
         policies: a batch of policies with finite memory. For those with memory, or a hidden state, the system is over
             pairs of a state and a node.
-        horizon: the most rewards to count. `None` counts all, which needs a discount below 1 or a time limit.
+        horizon: the most rewards to count. `None` counts all. With a discount of 1 that is the total until the
+            episode ends, or comes to rest where nothing is paid.
         per_state: give the value from each first state, on an axis after the batch.
-        max_iterations: the most terms of the power series, which is used beyond 128 states.
+        terminal_values: with a horizon or a time limit, what each state is worth to an episode that is cut off there,
+            of shape `(S,)`. It is discounted as one more reward would be.
+        max_iterations: the most steps of an iteration, which is used beyond 128 states.
         progress: show a bar in calls that take more than two seconds.
 
     Returns:
@@ -66,8 +78,18 @@ def exact_value(
         >>> [round(value) for value in pj.exact_value(river, left_and_right).tolist()]
         [93, 8027]
     """
-    job = _evaluation(model, policies, horizon, per_state=per_state, max_iterations=max_iterations)
-    values = schedule.run(job, progress=progress)
+    tables = tables_of(model, "exact_value")
+    objective = model.objective
+    span = _span(tables, objective, horizon)
+    terminal = as_terminal_values(terminal_values, tables, objective, horizon)
+    evaluator = evaluator_over(objective, span, as_count("max_iterations", max_iterations), any_discount=True)
+    if terminal is not None and isinstance(evaluator, Finite):
+        evaluator = replaced(evaluator, terminal=terminal)
+    job = Evaluation(tables, as_policy(policies), evaluator, per_state=bool(per_state))
+
+    values = _if_small(job)
+    if values is None:
+        values = schedule.run(_for_any_horizon(job), progress=progress)
     spread = scales.spread_of(job.tables)
     if spread.is_safe:
         return values
@@ -79,21 +101,83 @@ def exact_value(
 
 def unguarded_value(model: AbstractModel, policies: Policies, horizon: int | None = None) -> Float[Array, "..."]:
     """`exact_value` without the check for rewards that cancel, which on traced tables compiles the solver twice."""
-    job = _evaluation(model, policies, horizon, per_state=False, max_iterations=MAX_ITERATIONS)
-    return schedule.run(job, progress=False)
-
-
-def _evaluation(
-    model: AbstractModel, policies: Policies, horizon: int | None, *, per_state: bool, max_iterations: int
-) -> Evaluation:
     tables = tables_of(model, "exact_value")
-    objective = model.objective
+    evaluator = evaluator_over(model.objective, _span(tables, model.objective, horizon), MAX_ITERATIONS)
+    return schedule.run(Evaluation(tables, as_policy(policies), evaluator, per_state=False), progress=False)
+
+
+def _span(tables: AbstractTabular, objective: AbstractObjective, horizon: int | None) -> Span | None:
+    require_endless_if_averaged(tables, objective)
+    return span_of(objective, None if horizon is None else as_count("horizon", horizon, least=0))
+
+
+def require_endless_if_averaged(tables: AbstractTabular, objective: AbstractObjective) -> None:
+    """Refuse the long-run average of episodes that can end."""
     if isinstance(objective, AbstractMean) and objective.time_limit is None and tables.dynamics.terminates:
         raise ValueError(ENDS)
-    if horizon is not None:
-        horizon = as_count("horizon", horizon, least=0)
-    evaluator = evaluator_for(objective, horizon, as_count("max_iterations", max_iterations))
-    return Evaluation(tables, as_policy(policies), evaluator, per_state=bool(per_state))
+
+
+def as_terminal_values(
+    given: ArrayInput, tables: AbstractTabular, objective: AbstractObjective, horizon: int | None
+) -> Float[Array, " S"] | None:
+    """A user's terminal values, checked."""
+    if given is None:
+        return None
+    if isinstance(objective, AbstractMean):
+        raise ValueError(f"terminal_values add to a sum of rewards, and this model's return is a {objective.quantity}.")
+    if horizon is None and objective.time_limit is None:
+        raise ValueError("terminal_values follow the last step, so they need a horizon or a time limit.")
+    if not tables.shares_reward:
+        raise ValueError("terminal_values are one for each state, and this game's players have different rewards.")
+    values = as_real("terminal_values", given, lambda x: abs(x) < np.inf, "finite")
+    states = tables.dynamics.num_states
+    if values.shape != (states,):
+        raise ValueError(f"terminal_values must have shape (S,) = ({states},), not {values.shape}.")
+    return values
+
+
+def _for_any_horizon(job: Evaluation) -> Evaluation:
+    """The job with its horizon as data, unless a derivative may be wanted. A user's function can hide a tracer."""
+    parts = split(job.policies)
+    if not isinstance(job.evaluator, Finite) or is_traced(job) or parts.bodies or parts.is_opaque:
+        return job
+    return replaced(job, evaluator=replaced(job.evaluator, span=job.evaluator.span.as_data()))
+
+
+def _if_small(job: Evaluation) -> Float[Array, "..."] | None:
+    """The values of a few tables on a small MDP, with nothing compiled. Whatever is amiss is left for the job."""
+    evaluator = job.evaluator
+    is_plain = job.tables.shows_state and behaves_as(job.policies, Tabular, Deterministic)
+    if not is_plain or not isinstance(evaluator, Endless | Finite) or is_traced(job):
+        return None
+    span, terminal = (evaluator.span, evaluator.terminal) if isinstance(evaluator, Finite) else (None, None)
+    discount = evaluator.objective.discount
+    if not small.suits(job.tables.dynamics, discount, span, job.policies.size):
+        return None
+    mdp = to_host(job.tables.dynamics)
+    probabilities = _as_probabilities(to_host(job.policies), mdp)
+    if probabilities is None:
+        return None
+
+    values = small.Small.of(mdp, discount).values(probabilities, span, to_host(terminal)).T
+    if not job.per_state:
+        values = values @ np.asarray(mdp.initial_probability)
+    with np.errstate(over="ignore"):
+        values = values.reshape(job.policies.batch_shape + values.shape[1:]).astype(mdp.probability.dtype)
+    return to_device(values) if np.isfinite(values).all() else None
+
+
+def _as_probabilities(policies: AbstractPolicy, mdp: MDP) -> Float[np.ndarray, "P S A"] | None:
+    """`None` if the policies do not fit the model."""
+    if isinstance(policies, Deterministic):
+        table = np.equal.outer(policies.actions, np.arange(mdp.num_actions)).astype(np.float64)
+    else:
+        table = np.asarray(cast(Tabular, policies).probabilities)
+    available = np.asarray(mdp.available)
+    if table.shape[-2:] != available.shape:
+        return None
+    table = table.reshape(-1, *available.shape)
+    return table if table.any(-1).all() and not table[:, ~available].any() else None
 
 
 def has_exact_value(model: AbstractModel, policies: AbstractPolicy) -> bool:

@@ -38,6 +38,12 @@ def mdp_of(model: object, purpose: str) -> MDP:
     return tables.dynamics
 
 
+def hides_state(model: object, purpose: str) -> bool:
+    """Whether the model has the tables of one player who cannot see the state."""
+    tables = tables_of(model, purpose)
+    return not tables.shows_state and not tables.is_game
+
+
 def game_of(model: object, purpose: str) -> MarkovGame:
     """The tables of a model of several players."""
     tables = as_model(model).tables()

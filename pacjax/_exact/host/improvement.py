@@ -16,6 +16,7 @@ from pacjax._exact.host.linear import Equations
 from pacjax._exact.host.lookahead import Lookahead
 from pacjax._exact.host.process import NO_ROW, Policy, Process, RowFlags, RowFloats, StateFloats
 from pacjax._exact.host.recurrence import LongRun
+from pacjax._models.mdp import MDP
 
 NOISE = 2.0**-46
 """The share of a value by which its evaluation may be off."""
@@ -30,6 +31,10 @@ class Settings(NamedTuple):
     max_iterations: int
     eps: float
     """That of the floats in which the model's tables are held."""
+
+    @classmethod
+    def of(cls, mdp: MDP, max_iterations: int) -> "Settings":
+        return cls(max_iterations, float(np.finfo(mdp.probability.dtype).eps))
 
 
 class Improved(NamedTuple):
@@ -101,7 +106,7 @@ def passed_up(
 ) -> RowFloats:
     """By how much each row is surely better than the policy's, for `scores` that were computed from `values`."""
     noise = NOISE * process.magnitude(values) + np.finfo(float).tiny / NOISE
-    advantages = scores - scores[policy][process.state] - (tolerance + noise)
+    advantages = (scores - noise - tolerance) - (scores + noise)[policy][process.state]
     advantages[policy] = 0
     return advantages
 

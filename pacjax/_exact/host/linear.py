@@ -149,7 +149,7 @@ class _Factors:
         parts = (matrix.data, matrix.indices.astype(np.intc), matrix.indptr.astype(np.intc))
         self.transposed = linalg.splu(
             sparse.csc_array(parts, matrix.shape),
-            "COLAMD" if order is None else "NATURAL",
+            _ordering(chain) if order is None else "NATURAL",
             diag_pivot_thresh=0,
             relax=1,
             panel_size=1,
@@ -166,6 +166,12 @@ class _Factors:
         result = np.empty_like(right)
         result[self.order] = self.transposed.solve(right[self.order], transpose)
         return result
+
+
+def _ordering(chain: Process) -> str:
+    """Minimum degree halves the factors of a grid, but takes quadratic time over a state with many neighbours."""
+    most_neighbours = max(np.diff(chain.moves.indptr).max(), np.bincount(chain.moves.indices, minlength=1).max())
+    return "MMD_AT_PLUS_A" if most_neighbours <= 16 else "COLAMD"
 
 
 def _is_thin(chain: Process, place: Indices) -> bool:
@@ -188,9 +194,7 @@ def _banded_places(chain: Process) -> Indices:
     return csgraph.reverse_cuthill_mckee(sparse.csr_array(is_plain @ links @ is_plain), symmetric_mode=True).argsort()
 
 
-def _approach(
-    jumps: sparse.sparray, residual: StateFloats, reduction: float, steps: int
-) -> tuple[StateFloats, bool]:
+def _approach(jumps: sparse.sparray, residual: StateFloats, reduction: float, steps: int) -> tuple[StateFloats, bool]:
     """A step toward `step = residual + jumps @ step`, and whether it leaves only this share of the residual."""
     scale = np.abs(residual).max()
     right = residual / scale

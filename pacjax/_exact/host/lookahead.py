@@ -33,7 +33,9 @@ class Lookahead:
         self.process = process
         self.stay = 1 / (process.leaving + _IMPATIENCE)
         moves = process.moves
-        self.moves = sparse.csr_array((moves.data * self.stay[process.move_rows], moves.indices, moves.indptr), moves.shape)
+        self.moves = sparse.csr_array(
+            (moves.data * self.stay[process.move_rows], moves.indices, moves.indptr), moves.shape
+        )
         self.blocks = [_Block(slice(None), process.state, self.moves)]
         count = 1 if depth is None else min(int(depth.max()), len(process.state) // _ROWS_IN_A_BLOCK, 2**15 - 1)
         if depth is not None and count > 1:

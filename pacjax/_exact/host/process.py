@@ -8,11 +8,10 @@ import numpy as np
 from jaxtyping import Bool, Float, Integer
 from scipy import sparse
 
-from pacjax._base.checks import Numbers
+from pacjax._base.checks import to_host
+from pacjax._exact.host.tables import Tables, in_full
 from pacjax._models.mdp import MDP
-from pacjax._models.tables import STATE_BITS, per_outcome
 from pacjax._objectives.interface import AbstractObjective
-from pacjax.rewards import Random
 
 StateFloats = Float[np.ndarray, " S"]
 StateFlags = Bool[np.ndarray, " S"]
@@ -42,13 +41,12 @@ class Outcomes(NamedTuple):
 
     @classmethod
     def of_mdp(cls, mdp: MDP) -> "Outcomes":
-        """A row for each state and action, whether it is masked or not."""
-        means = mdp.rewards.mean if isinstance(mdp.rewards, Random) else mdp.rewards
+        """A row for each state and action, whether it is masked or not. The model's arrays must be NumPy's."""
         states = mdp.num_states
-        main = _of_tables(mdp.successor, mdp.probability, per_outcome(np.asarray(means)), states)
+        main = _as_sparse(Tables.of_mdp(mdp), states)
         if mdp.wide is None:
             return main
-        wide = _of_tables(mdp.wide.successor, mdp.wide.moves.probability, mdp.wide.rewards, states)
+        wide = _as_sparse(Tables.read(mdp.wide.successor, mdp.wide.moves.probability, mdp.wide.rewards, states), states)
         order = np.arange(len(main.reward))
         order[np.asarray(mdp.wide.row)] = len(order) + np.arange(len(wide.reward))
         return main.followed_by(wide).at(order)
@@ -69,29 +67,11 @@ class Outcomes(NamedTuple):
         return self._replace(moves=discount * self.moves, ending=complement + discount * self.ending)
 
 
-def _of_tables(successor: Numbers, probability: Numbers, reward: Numbers, states: int) -> Outcomes:
-    """From tables whose last axis runs over a row's outcomes."""
-    width = successor.shape[-1]
-    packed = np.asarray(successor).reshape(-1, width)
-    chances = np.array(probability, np.float64).reshape(-1, width)
-    ones = np.ones(width)  # A product sums short rows far faster than `sum` does.
-    chances /= (chances @ ones)[:, None]
-
-    paid = np.broadcast_to(np.asarray(reward), successor.shape).reshape(-1, width)
-    mean = np.einsum("rb,rb->r", chances, paid)
-    gross = np.einsum("rb,rb->r", chances, np.abs(paid))
-    # A fair bet must not become a steady gain because its odds were rounded.
-    is_fair = np.abs(mean) <= 2 * np.finfo(paid.dtype).eps * gross
-    mean[is_fair] = 0
-    gross[is_fair] = 0
-
-    ends = packed < 0
-    ending = (chances * ends) @ ones
-    chances[ends] = 0
-    # The outcome that stands for a wide row leads past the last state.
-    targets = np.minimum(packed.ravel() & STATE_BITS, states - 1)
-    starts = np.arange(0, chances.size + 1, width, dtype=targets.dtype)
-    return Outcomes(sparse.csr_array((chances.ravel(), targets, starts), (len(packed), states)), ending, mean, gross)
+def _as_sparse(tables: Tables, states: int) -> Outcomes:
+    rows, width = tables.targets.shape
+    starts = np.arange(0, rows * width + 1, width, dtype=tables.targets.dtype)
+    moves = sparse.csr_array((tables.chances.ravel(), tables.targets.ravel(), starts), (rows, states))
+    return Outcomes(moves, tables.ending, tables.reward, tables.gross)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -125,12 +105,12 @@ class Process:
     @classmethod
     def of_mdp(cls, mdp: MDP, objective: AbstractObjective) -> "Process":
         """The available actions, with the objective's sign and discount."""
-        outcomes = Outcomes.of_mdp(mdp)
+        outcomes = Outcomes.of_mdp(to_host(mdp))
         rows = np.arange(len(outcomes.reward))
         if mdp.mask is not None:
             rows = np.flatnonzero(np.asarray(mdp.mask))
             outcomes = outcomes.at(rows)
-        outcomes = outcomes.discounted(*objective_discount(objective))
+        outcomes = outcomes.discounted(*in_full(objective.discount))
         state, action = np.divmod(rows, mdp.num_actions)
         return cls.of(state, action, outcomes._replace(reward=objective.sign * outcomes.reward))
 
@@ -225,6 +205,12 @@ class Process:
         """The value of each row if `values` follow it, less that of its state."""
         return self.reward + self.drift(values)
 
+    def action_values(self, values: StateFloats) -> RowFloats:
+        """The value of each row if `values` follow it. Unlike an advantage, it is accurate however small it is."""
+        staying = 1 - self.leaving
+        staying[staying < 2.0**-40] = 0  # That little is the rounding of the sum.
+        return self.reward + self.moves @ values + staying * values[self.state]
+
     def best(self, scores: RowFloats) -> StateFloats:
         """The highest score in each state."""
         highest = np.full(self.num_states, -np.inf)
@@ -247,10 +233,3 @@ class Process:
         table = np.full((self.num_states, actions), -np.inf)
         table[self.state, self.action] = scores
         return table
-
-
-def objective_discount(objective: AbstractObjective) -> tuple[float, float]:
-    """The discount and its distance from 1, each to its full precision."""
-    value = float(objective.discount.value)
-    residue = float(objective.discount.residue)
-    return value + residue, (1 - value) - residue

@@ -1,0 +1,1 @@
+"""One solver for each objective. Each takes a `Task`, and gives a `Solution`."""

@@ -1,0 +1,140 @@
+"""Modified policy iteration on relative values, for episodes that never end and chains that mix fast.
+
+The optimal gain lies between the least and the largest of the states' best advantages, whatever the values are
+(Odoni; with a discount, MacQueen). Where chains mix fast, a few sweeps bring those together. This is one short
+program, so it is tried before the general solvers, and it gives up as soon as it stops making way.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from pacjax._base.checks import to_host
+from pacjax._base.compiling import compiled
+from pacjax._exact.chain import action_expectation, sum_of_outcomes
+from pacjax._exact.host.tables import in_full
+from pacjax._exact.optimum import ActionValues, StateValues, greedy, of_actions
+from pacjax._models.mdp import MDP, Rows
+from pacjax._objectives.discount import Discount
+
+_SWEEPS = 8
+_MOST_ROUNDS = 64
+MOST_SWEEPS = _SWEEPS * _MOST_ROUNDS
+_GRACE = 4
+"""After this many rounds, each must narrow the range by a third."""
+_FLOOR = 8
+"""In units of the floats' epsilon."""
+_ACCURACY = 256
+"""The widest range that is accepted, relative to the gain, in the same units."""
+
+
+class Settled(NamedTuple):
+    """Values up to a constant, in which more is better."""
+
+    actions: Int[np.ndarray, " S"]
+    relative: Float[np.ndarray, " S"]
+    """With a discount of 1, their long-run mean is zero."""
+    levels: Float[np.ndarray, "S A"]
+    """Each action's reward and discounted change of `relative`. Masked actions have `-inf`."""
+    lower: Float[np.ndarray, ""]
+    """A bound on the gain of the policy, or with a discount on `(1 - discount) * (values - relative)`."""
+    upper: Float[np.ndarray, ""]
+    """One on the optimum's."""
+
+
+def settle(mdp: MDP, sign: int, discount: Discount | None) -> Settled | None:
+    """The optimum, for the gain if there is no discount; `None` if the sweeps do not suffice."""
+    eps = float(np.finfo(mdp.probability.dtype).eps)
+    with jax.enable_x64(True):  # For the last step, which makes the bounds proofs.
+        found = to_host(_settle(mdp, np.asarray(sign, mdp.probability.dtype), discount))
+    size = np.abs(found.lower)
+    if discount is not None:
+        size = np.abs(found.lower + in_full(discount)[1] * found.relative).min()
+    is_accurate = found.upper - found.lower <= _ACCURACY * eps * size
+    # Nearer to the least float than this, the sweeps have lost digits.
+    return found if is_accurate and size > np.finfo(mdp.probability.dtype).tiny / eps**2 else None
+
+
+class _Round(NamedTuple):
+    number: Int[Array, ""]
+    actions: Int[Array, " S"]
+    relative: StateValues
+    width: Float[Array, ""]
+    goes_on: Array
+
+
+@compiled
+def _settle(mdp: MDP, sign: Float[Array, ""], discount: Discount | None) -> Settled:
+    reward = jnp.where(mdp.available, sign * mdp.expected_reward, -jnp.inf)
+    weight = 1 if discount is None else discount.value
+    eps = jnp.finfo(reward.dtype).eps
+
+    def expect(model: MDP, values: StateValues) -> ActionValues:
+        return action_expectation(model, values[:, None])[..., 0]
+
+    def advance(state: _Round) -> _Round:
+        q = reward + weight * expect(mdp, state.relative)
+        actions = greedy(q)
+        best = q.max(-1)
+        levels = best - state.relative
+        width = levels.max() - levels.min()
+        # Less their mean, the values stay near zero, where they have the most digits.
+        paid = of_actions(reward, actions) - levels.mean()
+        chain = mdp.restricted_to(actions)
+        is_settled = width <= _FLOOR * eps * jnp.abs(best).max()
+        makes_way = (state.number < _GRACE) | (3 * width < 2 * state.width)
+        goes_on = ~is_settled & makes_way & (state.number < _MOST_ROUNDS)
+        relative = jax.lax.fori_loop(
+            0, _SWEEPS * goes_on, lambda _, values: paid + weight * expect(chain, values)[:, 0], best - best.mean()
+        )
+        return _Round(state.number + 1, actions, relative, width, goes_on)
+
+    zero = jnp.zeros_like(reward[:, 0])
+    start = _Round(jnp.int32(0), zero.astype(jnp.int32), zero, jnp.asarray(jnp.inf, zero.dtype), jnp.asarray(True))
+    end = jax.lax.while_loop(lambda state: state.goes_on, advance, start)
+    relative = end.relative.astype(jnp.float64)
+
+    levels, room = mdp.map_rows(lambda rows: _levels(rows, relative, sign, discount))
+    levels = jnp.where(mdp.available, levels, -jnp.inf)
+    if discount is None:
+        relative -= _long_run_mean(mdp.restricted_to(end.actions), end.relative)
+    lower = of_actions(levels - room, end.actions).min() + 0 * relative[0]  # With no mean, nothing is accepted.
+    return Settled(end.actions, relative, levels, lower, (levels + room).max())
+
+
+def _levels(
+    rows: Rows, relative: StateValues, sign: Float[Array, ""], discount: Discount | None
+) -> tuple[Float[Array, "R A"], Float[Array, "R A"]]:
+    """In float64, with the most by which rounding, of the tables or here, has moved each."""
+    own = relative[rows.state]
+    chances = rows.probability.astype(jnp.float64)
+    change = relative[rows.next_state] - own[:, None, None]
+    reward = sign * rows.reward
+    if discount is not None:
+        change = change - discount.complement * (change + own[:, None, None])
+    total = sum_of_outcomes(chances)
+    levels = sum_of_outcomes(chances * (reward + change)) / total
+    rounding = 3 * jnp.finfo(reward.dtype).eps + (chances.shape[-1] + 4) * jnp.finfo(jnp.float64).eps
+    return levels, rounding * sum_of_outcomes(chances * (jnp.abs(reward) + jnp.abs(change)))
+
+
+def _long_run_mean(chain: MDP, values: StateValues) -> Float[Array, ""]:
+    """The limit of the expected values; NaN unless that is soon the same from every state."""
+    allowed = 4 * _FLOOR * jnp.finfo(values.dtype).eps * jnp.abs(values).max()
+
+    def is_level(later: StateValues) -> Array:
+        return later.max() - later.min() <= allowed
+
+    def advance(state: tuple[Array, StateValues]) -> tuple[Array, StateValues]:
+        count, later = state
+        return count + 1, action_expectation(chain, later[:, None])[:, 0, 0]
+
+    def goes_on(state: tuple[Array, StateValues]) -> Array:
+        count, later = state
+        return (count < MOST_SWEEPS) & ~is_level(later)
+
+    _, later = jax.lax.while_loop(goes_on, advance, (jnp.int32(0), values))
+    return jnp.where(is_level(later), later.mean(), jnp.nan)
