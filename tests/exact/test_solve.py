@@ -110,12 +110,10 @@ def test_what_has_no_optimum_is_reported():
     with pytest.raises(ValueError, match=r"discount of 1.*give a horizon"):
         pj.solve(ring(SMALL, 1.0))
     with pytest.raises(ValueError, match="did not converge"):
-        pj.solve(ring(LARGE, 0.9999999))
-    with pytest.raises(TypeError, match="not AverageReward"):
-        pj.solve(pj.AverageReward(ring(SMALL, 1.0)))
+        pj.solve(ring(12_000, 0.99), max_iterations=50)
 
 
 @slow
 def test_what_has_no_optimum_is_reported_under_jit():
     assert_refused("discount of 1.*give a horizon", pj.solve, ring(5, 1.0))
-    assert_refused("did not converge", lambda model: pj.solve(model, max_iterations=50), ring(300, 0.99))
+    assert_refused("did not converge", lambda model: pj.solve(model, max_iterations=50), ring(12_000, 0.99))

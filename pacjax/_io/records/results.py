@@ -21,7 +21,12 @@ KINDS = (
         "states observations actions rewards alive returns metrics metric_totals",
         absent={"metrics": {}, "metric_totals": {}},
     ),
-    direct("solution", Solution, "value policy q state_values quantity", absent={"quantity": None}),
+    direct(
+        "solution",
+        Solution,
+        "value policy q state_values quantity lower upper state_lower state_upper bias",
+        absent=dict.fromkeys(["quantity", "lower", "upper", "state_lower", "state_upper", "bias"]),
+    ),
     direct("identification", Identification, "policy index epsilon mismatch differences"),
     direct(
         "error curve",
