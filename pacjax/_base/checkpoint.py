@@ -162,7 +162,7 @@ def log_of(programs: Sequence[OnEach], inputs: PyTree, layout: str, *, spans_hos
     digest = hashlib.sha256(layout.encode())
     arrays = jax.tree.leaves(eqx.filter(inputs, eqx.is_array))
     for program in programs:
-        digest.update(program.lowered.as_text().encode())
+        digest.update(program.lowered().as_text().encode())
         arrays += jaxprs.constants_in(program.jaxpr)  # The text leaves large ones out.
     for array in arrays:
         digest.update(jaxprs.array_bytes(array))

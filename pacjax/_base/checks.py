@@ -13,6 +13,8 @@ from jax.core import Tracer
 from jax.custom_batching import custom_vmap
 from jaxtyping import Array, ArrayLike, Bool, DTypeLike, Float, Int, PRNGKeyArray, PyTree
 
+from pacjax._base.mesh import replicated
+
 T = TypeVar("T")
 
 # A JAX or NumPy array. Concrete input stays in NumPy while it is checked, which keeps its precision.
@@ -98,7 +100,7 @@ def as_array(name: str, value: ArrayInput, kinds: str = "biuf") -> Any:
     if kind not in kinds:
         wanted = "numbers" if "f" in kinds else "integers"
         raise TypeError(f"{name} must hold {wanted}, not {value.dtype}.")
-    return value
+    return replicated(value)
 
 
 def as_jax(name: str, value: ArrayInput) -> Array:

@@ -289,7 +289,7 @@ def _settings() -> _Token:
         return _token()
 
 
-class _Recent(Generic[T]):
+class Recent(Generic[T]):
     """A cache that forgets what was used longest ago."""
 
     def __init__(self, capacity: int) -> None:
@@ -311,6 +311,6 @@ class _Recent(Generic[T]):
                 self.entries.popitem(last=False)
 
 
-_traces = _Recent[Trace](1024)
-_programs = _Recent[Any](128)
+_traces = Recent[Trace](1024)
+_programs = Recent[Any](128)
 _remembered: contextvars.ContextVar[dict[Hashable, _Remembered] | None] = contextvars.ContextVar("verb", default=None)

@@ -1,6 +1,5 @@
 """Run one function on every device, each with its own arguments."""
 
-import math
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
@@ -11,12 +10,14 @@ import numpy as np
 from jax.experimental import multihost_utils
 from jax.extend.core import Primitive
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jax.stages import Compiled, Lowered
 from jaxtyping import PyTree
 
 from pacjax._base import jaxprs
 from pacjax._base.backend import cores, default_device, on_cpu
 from pacjax._base.checks import is_key, is_traced, to_device
-from pacjax._base.compiling import prepare
+from pacjax._base.compiling import Recent, prepare
+from pacjax._base.mesh import mesh_axes, replicated
 from pacjax._base.splitting import split
 
 T = TypeVar("T")
@@ -26,6 +27,8 @@ CPU_OPTIONS = {"xla_cpu_prefer_vector_width": 512}
 """XLA keeps to 256-bit vectors unless told otherwise. A processor that has none wider is not affected."""
 
 _ALL = PartitionSpec()
+
+_executables = Recent[Compiled](128)
 
 
 class Team(NamedTuple):
@@ -124,9 +127,17 @@ class OnEach:
 
     def compile(self) -> "OnEach":
         self._constants = self._team.share(to_device(self._trace.constants))
-        self.lowered = self._trace.program.lower(self._constants, self._example.arrays)
-        self._executable = self.lowered.compile(CPU_OPTIONS if on_cpu() else None)
+        arrays = [*self._constants, *self._example.arrays]
+        key = (self._trace.program, *(array.sharding for array in arrays if isinstance(array, jax.Array)))
+        executable = _executables.get(key)
+        if executable is None:
+            executable = self.lowered().compile(CPU_OPTIONS if on_cpu() else None)
+            _executables.put(key, executable)
+        self._executable = executable
         return self
+
+    def lowered(self) -> Lowered:
+        return self._trace.program.lower(self._constants, self._example.arrays)
 
     def __call__(self, *own: PyTree) -> PyTree:
         arrays = [*self._shared_arrays, *split(own).arrays]
@@ -151,25 +162,6 @@ def _on_each(function: Callable[..., PyTree], mesh: Mesh | None, shared: PyTree,
 
 def _each(mesh: Mesh) -> PartitionSpec:
     return PartitionSpec(mesh.axis_names)
-
-
-def mesh_axes() -> dict[str, int]:
-    """The sizes of the axes of the caller's mesh, but for those that a `shard_map` has already taken."""
-    mesh = jax.sharding.get_abstract_mesh()
-    free = {name: size for name, size in mesh.shape.items() if name not in mesh.manual_axes}
-    return free if math.prod(free.values()) > 1 else {}
-
-
-def replicated(tree: T) -> T:
-    """With every array whole on each device, if its type says that it is cut along the caller's mesh."""
-    if not jax.sharding.get_abstract_mesh().explicit_axes:
-        return tree
-
-    def whole(leaf: object) -> object:
-        is_cut = isinstance(leaf, jax.Array) and any(jax.typeof(leaf).sharding.spec)
-        return jax.sharding.reshard(leaf, _ALL) if is_cut else leaf
-
-    return jax.tree.map(whole, tree)
 
 
 def across_mesh(function: Callable[[T], PyTree], argument: T) -> PyTree:

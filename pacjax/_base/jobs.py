@@ -3,7 +3,7 @@
 import abc
 import dataclasses
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, ClassVar, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, runtime_checkable
 
 import equinox as eqx
 import jax
@@ -41,6 +41,11 @@ class Groups:
         return cls(ceil_div(count, size), size)
 
 
+class OwnTasks(NamedTuple):
+    make: "Callable[[Team], AbstractTasks]"
+    work: int
+
+
 class AbstractJob(eqx.Module):
     """What `schedule.run` runs. Each kind of job has its own kind of plan."""
 
@@ -64,7 +69,7 @@ class AbstractJob(eqx.Module):
     def finish(self, plan: Any, items: PyTree) -> tuple[PyTree, list[Fault]]:
         """The job's result, from the items' results stacked on a first axis."""
 
-    def own_tasks(self) -> "Callable[[Team], AbstractTasks] | None":
+    def own_tasks(self) -> OwnTasks | None:
         """How to run it outside `jit`, if it has a way that compiles less than the plan and its items."""
         return None
 

@@ -15,8 +15,9 @@ from pacjax._base import checkpoint
 from pacjax._base.backend import call_work, ceil_div, cores, on_cpu
 from pacjax._base.checks import Fault, is_traced, raise_faults, real_dtype
 from pacjax._base.compiling import compiled, one_call
-from pacjax._base.devices import Team, across_mesh, mesh_axes
+from pacjax._base.devices import Team, across_mesh
 from pacjax._base.jobs import AbstractJob, AbstractStagedJob, Plan, map_range
+from pacjax._base.mesh import mesh_axes
 from pacjax._base.progress import Bar, bar
 from pacjax._base.tasks import AbstractTasks, StagedTasks, WholeTasks
 
@@ -44,15 +45,15 @@ def is_inside_a_trace(job: AbstractJob) -> bool:
 
 def _outside_a_trace(job: AbstractJob, progress: bool) -> Finished | None:
     """`None` for a job that must run as one program, or may as well."""
-    make_tasks = job.own_tasks()
-    if make_tasks is None:
+    own = job.own_tasks()
+    if own is None:
         finished = _if_short(job)
         if finished is not None or _is_one_call(job):
             return finished
-        make_tasks = partial(_planned_tasks, job)
-    elif _is_short(job):
-        return _at_once(make_tasks(Team.available() if mesh_axes() else _ALONE))
+    elif _is_short(job, own.work):
+        return _at_once(own.make(Team.available() if mesh_axes() else _ALONE))
 
+    make_tasks = partial(_planned_tasks, job) if own is None else own.make
     tasks = make_tasks(Team.available())
     if any(program.calls_lapack for program in tasks.programs):
         # A batched LAPACK call waits on XLA's thread pool from inside it, so one on every core would deadlock.
@@ -63,17 +64,17 @@ def _outside_a_trace(job: AbstractJob, progress: bool) -> Finished | None:
     return tasks.finish()
 
 
-def _is_short(job: AbstractJob) -> bool:
+def _is_short(job: AbstractJob, work: int) -> bool:
     short = call_work()
     if on_cpu() or isinstance(job, AbstractStagedJob):
         short = min(short, _SHORT_JOB)
-    return job.work <= short
+    return work <= short
 
 
 @compiled
 def _if_short(job: AbstractJob) -> Finished | None:
     """Run a short job at once. Its size is judged while tracing, so that a warm call need not count it again."""
-    return _all_items(job) if _is_short(job) else None
+    return _all_items(job) if _is_short(job, job.work) else None
 
 
 def _is_one_call(job: AbstractJob) -> bool:

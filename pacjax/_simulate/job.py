@@ -1,7 +1,6 @@
 """A simulation as a job: run each tile of the table of policies by scenarios, and reduce it at once."""
 
 import dataclasses
-from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
@@ -11,8 +10,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Int, Integer, PyTree
 
 from pacjax._base.checks import Fault, Numbers, is_traced, to_host
-from pacjax._base.devices import Team
-from pacjax._base.jobs import AbstractJob, map_range
+from pacjax._base.jobs import AbstractJob, OwnTasks, map_range
 from pacjax._models.interface import AbstractModel
 from pacjax._sampling.hashing import REPETITION
 from pacjax._sampling.scenarios import Scenarios
@@ -101,10 +99,11 @@ class Simulation(AbstractJob):
             purpose=None if self.repetitions is None else self.purpose,
         )
 
-    def own_tasks(self) -> Callable[[Team], Relay] | None:
+    def own_tasks(self) -> OwnTasks:
         course = self._course(Clock.on_host(self.model, self.scenarios.steps), is_fixed=False)
         scope = Scope(to_host(self.members), int(self.first), to_host(self.repetitions), self.shape)
-        return partial(Relay, course, self.policies, self.load, self.output, scope)
+        load = self.load
+        return OwnTasks(partial(Relay, course, self.policies, load, self.output, scope), load.work)
 
     # As one program, for a caller's `jit`.
 

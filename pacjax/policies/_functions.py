@@ -10,8 +10,8 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, PyTree
 
 from pacjax._base.checks import Fault, as_count, as_jax, as_switch, is_traced, real_dtype
-from pacjax._base.devices import replicated
 from pacjax._base.functions import Pure, as_parameters, call
+from pacjax._base.mesh import replicated
 from pacjax._sampling.forms import Form, as_form, draws_of, handed
 from pacjax.policies._indices import as_action, one_hot
 from pacjax.policies._interface import (
