@@ -56,9 +56,8 @@ class EndlessLower:
         graph: the best so far. At first it repeats the best single action.
     """
 
-    def __init__(self, problem: Problem, most_plans: int, tolerance: float, deadline: Deadline) -> None:
+    def __init__(self, problem: Problem, tolerance: float, deadline: Deadline) -> None:
         self.problem = problem
-        self.most_plans = most_plans
         self.round = 0
         actions = np.arange(problem.num_actions)
         blind = Plans(actions, np.repeat(actions[:, None], problem.num_observations, axis=1))
@@ -69,17 +68,18 @@ class EndlessLower:
     def greedy_at(self, stage: int) -> Greedy:
         return Greedy(self.envelope, self.working.actions)
 
-    def improve(self, visits: Visits, tolerance: float, deadline: Deadline) -> None:
+    def improve(self, visits: Visits, most_plans: int, tolerance: float, deadline: Deadline) -> None:
         """Back up at these beliefs, and keep the controller that results if it is the best so far."""
         self.round += 1
-        first = distinct(visits.beliefs)
-        beliefs = visits.beliefs[first[np.argsort(-visits.step[first], stable=True)]]
+        unique = distinct(visits.beliefs)
+        beliefs = visits.beliefs[unique[np.argsort(-visits.step[unique], stable=True)]]
         spare = spare_links(self.problem, self.envelope)
-        for batch in np.array_split(beliefs, min(_BATCHES, 1 + len(beliefs) // _SMALLEST_BATCH)):
+        size = max(_SMALLEST_BATCH, -(-len(beliefs) // _BATCHES))
+        for first in range(0, len(beliefs), size):
             if deadline.has_passed:
                 return
-            self._back_up(batch, spare)
-        self._prune(beliefs)
+            self._back_up(beliefs[first : first + size], spare)
+        self._prune(beliefs, most_plans)
         self._close(tolerance, deadline)
 
     def _keep(self, working: _Working) -> None:
@@ -99,7 +99,7 @@ class EndlessLower:
         needed = np.full(len(new), self.round)
         self._keep(working.joined(_Working(vectors, plans.actions, beliefs[new], needed)))
 
-    def _prune(self, visited: Beliefs) -> None:
+    def _prune(self, visited: Beliefs, most_plans: int) -> None:
         """Keep the vectors that are best at a visited belief or at a witness. If too many are, keep the latest."""
         working = self.working
         beliefs = np.concatenate([working.witnesses, visited])
@@ -113,7 +113,7 @@ class EndlessLower:
         sums = csr_array((weights, (winners, np.arange(len(beliefs)))), shape=(len(latest), len(beliefs))) @ beliefs
         wins = np.bincount(winners, weights, len(latest))
         order = np.lexsort((-wins, -latest))
-        kept = order[: min(self.most_plans, np.count_nonzero(wins))]
+        kept = order[: min(most_plans, np.count_nonzero(wins))]
         self._keep(_Working(working.vectors[kept], working.actions[kept], normalised(sums[kept]), latest[kept]))
 
     def _close(self, tolerance: float, deadline: Deadline) -> None:

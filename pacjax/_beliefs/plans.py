@@ -16,6 +16,7 @@ from pacjax._beliefs.problem import Beliefs, Indices, Problem, Values, as_keys, 
 Vectors: TypeAlias = Float[np.ndarray, "_plans _states"]
 
 _SCORES_IN_CACHE = 2**18
+_MOST_ENTRIES = 2**21
 
 
 class Plans(NamedTuple):
@@ -94,9 +95,16 @@ def backup(problem: Problem, beliefs: Beliefs, later: Envelope, spare: Int[np.nd
     """The same, with the best action."""
     count = len(beliefs)
     actions = np.repeat(np.arange(problem.num_actions), count)
-    plans, values = best_links(problem, np.tile(beliefs, (problem.num_actions, 1)), actions, later, spare)
+    belief_of = np.tile(np.arange(count), problem.num_actions)
+    links = np.empty((len(actions), problem.num_observations), int)
+    values = np.empty(len(actions))
+    batch = max(1, _MOST_ENTRIES // problem.num_states)
+    for first in range(0, len(actions), batch):
+        rows = slice(first, first + batch)
+        plans, values[rows] = best_links(problem, beliefs[belief_of[rows]], actions[rows], later, spare)
+        links[rows] = plans.links
     chosen = values.reshape(-1, count).argmax(0) * count + np.arange(count)
-    return plans.only(chosen), values[chosen]
+    return Plans(actions[chosen], links[chosen]), values[chosen]
 
 
 def without_repeats(plans: Plans) -> Indices:

@@ -51,6 +51,7 @@ class Problem:
         products: the same, but dense if that is faster.
         sensors: for each action, the chance of each observation in each end state.
         signals: the same by observation.
+        emissions: positive where an end state can give an observation after some action.
         reward: in multiples of `unit`, which is the size of a usual reward, and negative for costs.
         slack: what is taken from each reward for the lower bound, and added for the upper, to cover all rounding.
         start: the first belief.
@@ -62,6 +63,7 @@ class Problem:
     products: tuple[csr_array | np.ndarray, ...]
     sensors: tuple[csr_array, ...]
     signals: tuple[Signal, ...]
+    emissions: csr_array
     reward: Float[np.ndarray, "A S"]
     slack: Float[np.ndarray, "A S"]
     unit: float
@@ -97,6 +99,7 @@ class Problem:
             products=tuple(map(_fastest, moves)),
             sensors=tuple(sensors),
             signals=_signals(sensors),
+            emissions=sum(sensors[1:], sensors[0]),
             reward=sign * reward / size,
             slack=(stored + computed) / size,
             unit=sign * size,
@@ -135,10 +138,12 @@ class Problem:
 
     def branches(self, priors: Beliefs, actions: Indices) -> Iterator[Branch]:
         """Split predicted beliefs by observation. Those that cannot happen are left out."""
-        occupied = priors.any(0).astype(float)
-        for observation in np.flatnonzero(sum(occupied @ self.sensors[action] for action in set(actions.tolist()))):
-            states, likelihood = self.signals[observation]
-            beliefs = priors[:, states] * likelihood[actions]
+        occupied = priors.any(0)
+        for observation in np.unique(self.emissions[np.flatnonzero(occupied)].indices):
+            signal = self.signals[observation]
+            held = occupied[signal.states]
+            states = signal.states[held]
+            beliefs = priors[:, states] * signal.likelihood[:, held][actions]
             rows = np.flatnonzero(beliefs @ np.ones(len(states)))
             if len(rows):
                 yield Branch(int(observation), rows, states, beliefs[rows])

@@ -12,7 +12,7 @@ from pacjax.policies._belief import AlphaVectors
 from pacjax.policies._controller import Controller
 
 _STOPS = {
-    "gap": "The gap closed",
+    "gap": "Reached the gap",
     "seconds": "Time ran out",
     "rounds": "The rounds ran out",
     "interrupt": "Interrupted",
@@ -35,9 +35,9 @@ class POMDPSolution(report.AbstractReport):
     `upper`.
 
     Attributes:
-        policy: `AlphaVectors`. Where only finitely many steps count, it is `controller`.
-        controller: the same plans as a `Controller`. It earns `value` as well, though often no more, where `policy`
-            does. It tracks no belief, so it simulates much faster, and `exact_value` takes it.
+        policy: `AlphaVectors`, or `controller` if the plans depend on the steps left before a time limit.
+        controller: the same plans as a `Controller`. It earns `value` too, where `policy` often earns a little more. It
+            tracks no belief, so it simulates much faster, and `exact_value` takes it.
         history: the `seconds` spent and the bounds `lower` and `upper`, before the first round and after each.
         stopped: why it ended: `"gap"`, `"seconds"`, `"rounds"` or `"interrupt"`.
         cost: whether values are costs.

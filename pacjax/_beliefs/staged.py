@@ -28,23 +28,23 @@ class StagedLower:
         graph: the best so far.
     """
 
-    def __init__(self, problem: Problem, most_plans: int, tolerance: float, deadline: Deadline) -> None:
+    def __init__(self, problem: Problem) -> None:
         self.problem = problem
-        self.most_plans = max(_FEWEST_PLANS, min(most_plans, _STAGES_OF_PLANS * most_plans // problem.num_stages))
         uniform = np.full((1, problem.num_states), 1 / problem.num_states)
-        self.stages = self._planned([uniform] * problem.num_stages, Deadline())
+        self.stages = self._planned([uniform] * problem.num_stages, 1, Deadline())
         self.graph = self._joined()
 
     def greedy_at(self, stage: int) -> Greedy:
         return Greedy(self.stages[stage].envelope, self.stages[stage].plans.actions)
 
-    def improve(self, visits: Visits, tolerance: float, deadline: Deadline) -> None:
+    def improve(self, visits: Visits, most_plans: int, tolerance: float, deadline: Deadline) -> None:
         """Plan for these beliefs and for those that the present plans were made for."""
         beliefs = [
             np.concatenate([visits.beliefs[visits.step == step], stage.witnesses])
             for step, stage in enumerate(self.stages)
         ]
-        stages = self._planned(beliefs, deadline)
+        share = min(most_plans, _STAGES_OF_PLANS * most_plans // len(self.stages))
+        stages = self._planned(beliefs, max(_FEWEST_PLANS, share), deadline)
         if len(stages) < len(self.stages):
             return
         self.stages = stages
@@ -52,7 +52,7 @@ class StagedLower:
         if graph.value > self.graph.value:
             self.graph = graph
 
-    def _planned(self, beliefs: list[Beliefs], deadline: Deadline) -> list[_Stage]:
+    def _planned(self, beliefs: list[Beliefs], most_plans: int, deadline: Deadline) -> list[_Stage]:
         """A stage for each step's beliefs, or only the last few if time runs out."""
         problem = self.problem
         later = Envelope(np.zeros((1, problem.num_states)))
@@ -62,7 +62,7 @@ class StagedLower:
                 break
             held = held[np.sort(distinct(held))]
             plans, _ = backup(problem, held, later, spare_links(problem, later))
-            kept = np.sort(without_repeats(plans))[: self.most_plans]
+            kept = np.sort(without_repeats(plans))[:most_plans]
             plans = plans.only(kept)
             later = Envelope(valuation(problem, plans, len(later.vectors))(later.vectors))
             stages.append(_Stage(plans, later, held[kept]))

@@ -17,6 +17,10 @@ class Deadline(NamedTuple):
 
     at: float = math.inf
 
+    @classmethod
+    def after(cls, seconds: float) -> "Deadline":
+        return cls(time.perf_counter() + seconds)
+
     @property
     def has_passed(self) -> bool:
         return time.perf_counter() >= self.at

@@ -32,6 +32,7 @@ _OTHER_ACTIONS = 0.3
 _GAP_SHARE = 0.002
 """The share of a child's gap that counts as lost by its mixture, since a poor lower bound shows no loss at all."""
 _NEARNESS = 1e-6
+"""A bonus that breaks ties in favour of the nearest points. Else a new point would be dropped before it paid off."""
 _NEW_SHARE = 0.1
 """New points for each pair that is expanded."""
 
@@ -140,7 +141,6 @@ class Upper:
             nodes = self.first_point + np.flatnonzero(self.stages == after)
             points = self.points[nodes - self.first_point]
             savings = points @ values[first_state : first_state + problem.num_states] - values[nodes]
-            # Among mixtures that tie, this favours the nearest points. They have room to improve where states have none.
             savings += _NEARNESS * (1 - (points**2).sum(1))
             support_sizes = np.count_nonzero(points, axis=1)
 

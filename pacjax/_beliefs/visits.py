@@ -13,6 +13,7 @@ from pacjax._beliefs.problem import Beliefs, Indices, Problem, Values, normalise
 
 _FEWEST_EPISODES = 16
 _RANDOM_ACTIONS = 0.1
+_GREEDY, _IN_STATE, _AT_BELIEF = range(3)
 _SETTLED = 1e-7
 """A belief whose bounds are this close needs no more work, and nor do those after it."""
 
@@ -22,6 +23,9 @@ class Visits(NamedTuple):
 
     beliefs: Float[np.ndarray, "n S"]
     step: Int[np.ndarray, " n"]
+
+    def joined(self, other: "Visits") -> "Visits":
+        return Visits(np.concatenate([self.beliefs, other.beliefs]), np.concatenate([self.step, other.step]))
 
 
 class Greedy(NamedTuple):
@@ -53,8 +57,9 @@ class _Rows:
 class Episodes:
     """Simulates the greedy policy, with some detours.
 
-    A policy that only visited its own beliefs would never find a distant reward. So some episodes follow an upper bound
-    instead, at the belief or, as in forward search value iteration (Shani, Brafman and Shimony 2007), in the true state.
+    A policy that only visited its own beliefs would never find a distant reward. So some episodes follow an upper
+    bound instead: at the belief, or in the true state, as in forward search value iteration (Shani, Brafman and
+    Shimony 2007).
     """
 
     def __init__(self, problem: Problem, optimistic: Float[np.ndarray, "stages S A"]) -> None:
@@ -73,7 +78,8 @@ class Episodes:
         episodes = max(min(_FEWEST_EPISODES, count // 4), int(count / problem.reach / 2), 1)
         beliefs = np.tile(problem.start, (episodes, 1))
         states = rng.choice(problem.num_states, episodes, p=problem.start)
-        guide = np.where(rng.random(episodes) < guided_share, rng.choice([1, 1, 2], episodes), 0)
+        guides = rng.choice([_IN_STATE, _IN_STATE, _AT_BELIEF], episodes)
+        guide = np.where(rng.random(episodes) < guided_share, guides, _GREEDY)
         # An episode ends once its weight has fallen below its own share, so few go as far as the discount reaches.
         life = 1 / ((np.arange(episodes) + 0.5) / episodes) ** 2
 

@@ -1,6 +1,7 @@
 """The arguments of each command. Nothing here imports JAX."""
 
 from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError
+from functools import partial
 from pathlib import Path
 
 from pacjax._cli.references import reference
@@ -19,6 +20,7 @@ METHODS = {"annealed": "Annealed", "exact": "Exact", "score": "ScoreFunction", "
 AGENTS = "median", "average", "rmax", "mbie", "random"
 
 WHOLE_RESULT = ".npz"
+VECTORS = ".alpha"
 TABLES = ".csv", ".json"
 PICTURES = ".png", ".pdf", ".svg"
 
@@ -42,17 +44,17 @@ def limit(text: str) -> int | None:
     return None if text.lower() == "none" else count(text)
 
 
-def output(text: str) -> Path:
+def output(text: str, suffixes: tuple[str, ...]) -> Path:
     path = Path(text)
-    if path.suffix.lower() not in (*PICTURES, *TABLES, WHOLE_RESULT):
-        raise ArgumentTypeError(f"{text} must end in .png, .pdf, .svg, .csv, .json or .npz")
+    if path.suffix.lower() not in suffixes:
+        raise ArgumentTypeError(f"{text} must end in {', '.join(suffixes[:-1])} or {suffixes[-1]}")
     if not path.parent.is_dir():
         raise ArgumentTypeError(f"the folder {path.parent} does not exist")
     return path
 
 
 def parser() -> ArgumentParser:
-    top = ArgumentParser(prog="pacjax", description="Simulate, certify and search for policies, or explore an MDP.")
+    top = ArgumentParser(prog="pacjax", description="Simulate, certify, search for or solve for policies.")
     commands = top.add_subparsers(dest="command", required=True)
     for name, about, add_arguments in [
         ("curve", "the largest estimation error over the policies, against the sample size", _curve),
@@ -60,10 +62,11 @@ def parser() -> ArgumentParser:
         ("certify", "intervals that hold every policy's value at once", _certify),
         ("select", "a policy within epsilon of the best, by racing", _select),
         ("search", "search for a good policy, certify it and save it", _search),
+        ("solve", "an optimal policy; for a POMDP, a policy with bounds on the optimum", _solve),
         ("explore", "learning curves of an agent that explores the model from scratch", _explore),
     ]:
         command = commands.add_parser(name, help=about, description=about)
-        _model_and_files(command)
+        _model_and_files(command, own_suffixes=(VECTORS,) if name == "solve" else ())
         add_arguments(command)
     return top
 
@@ -71,7 +74,7 @@ def parser() -> ArgumentParser:
 # Arguments that commands share
 
 
-def _model_and_files(command: ArgumentParser) -> None:
+def _model_and_files(command: ArgumentParser, own_suffixes: tuple[str, ...]) -> None:
     add = command.add_argument
     add(
         "model",
@@ -91,7 +94,7 @@ def _model_and_files(command: ArgumentParser) -> None:
     add("--seed", type=int, default=0, help="any integer (default: 0)")
     add(
         "--out",
-        type=output,
+        type=partial(output, suffixes=(*PICTURES, *TABLES, WHOLE_RESULT, *own_suffixes)),
         nargs="+",
         action="extend",
         metavar="FILE",
@@ -219,6 +222,16 @@ def _search(command: ArgumentParser) -> None:
     add("--fixed", action="store_true", help="train on one fixed set of scenarios")
     add("--held-out", type=count, help="scenarios to certify on (default: 10000, or more with a measure or constraint)")
     command.set_defaults(policies=None, start_node=None, deterministic=False)
+
+
+def _solve(command: ArgumentParser) -> None:
+    add = command.add_argument
+    add("--horizon", type=count, help="count only this many steps; default: all, up to any time limit")
+    add("--average", action="store_true", help="for an MDP, optimise the mean reward a step in the long run")
+    add("--gap", type=float, help="for a POMDP, stop when the bounds are this close (default: 0.001)")
+    add("--seconds", type=float, help="for a POMDP, stop after this long (default: 30); Ctrl-C keeps the best so far")
+    add("--rounds", type=count, help="for a POMDP, stop after this many rounds, which gives the same result every time")
+    command.epilog = "--out FILE.alpha writes a POMDP's policy as pomdp-solve does."
 
 
 def _explore(command: ArgumentParser) -> None:

@@ -12,7 +12,7 @@ from jaxtyping import PRNGKeyArray
 
 import pacjax as pj
 from pacjax._base import report
-from pacjax._cli import aims, inputs
+from pacjax._cli import aims, inputs, solving
 from pacjax._cli.arguments import BOUNDS, METHODS, WHOLE_RESULT
 from pacjax._cli.outputs import Outcome, side_by_side, unused_names, write_all
 from pacjax._cli.scenarios import AMPLE_SIZE, TRAINING_SIZE, USUAL_SIZE, special_scenarios
@@ -294,5 +294,6 @@ _COMMANDS = {
     "certify": _certify,
     "select": _select,
     "search": _search,
+    "solve": lambda call: solving.solve(call.options, call.model),
     "explore": _explore,
 }

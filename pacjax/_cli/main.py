@@ -18,6 +18,7 @@ _OPTIONS = {
     "bound=pj.bounds.Normal()": "--bound normal",
     "measure=pj.measures.Quantile(0.5)": 'certify --measure "quantile(0.5)"',
     "sobol=True": "--sobol",
+    "pass horizon=, or give the model a time_limit or a discount": "give --horizon, --time-limit or a --discount",
 }
 """The option for each keyword that the library's errors suggest."""
 

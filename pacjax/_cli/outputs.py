@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pacjax as pj
 from pacjax._base import archive, report
-from pacjax._cli.arguments import PICTURES, TABLES, WHOLE_RESULT
+from pacjax._cli.arguments import PICTURES, TABLES, VECTORS, WHOLE_RESULT
 
 
 @dataclasses.dataclass
@@ -52,7 +52,7 @@ def side_by_side(reports: Mapping[str, report.AbstractReport], shared: str) -> r
 def unused_names(command: str) -> list[Path]:
     """`COMMAND.png` and its like, with the first number under which none of them exists."""
     suffixes = [".png", ".csv"]
-    if command in ("select", "search"):
+    if command in ("select", "search", "solve"):
         suffixes.insert(0, WHOLE_RESULT)
     stems = itertools.chain([command], (f"{command}-{number}" for number in itertools.count(2)))
     candidates = ([Path(stem + suffix) for suffix in suffixes] for stem in stems)
@@ -62,20 +62,20 @@ def unused_names(command: str) -> list[Path]:
 def write_all(outcome: Outcome, paths: list[Path], title: str) -> dict[Path, str]:
     """Write every file that can be written, and return what went wrong with each of the others."""
     # From the hardest to replace to the likeliest to fail.
-    order = [WHOLE_RESULT, *TABLES, *PICTURES]
+    order = [WHOLE_RESULT, VECTORS, *TABLES, *PICTURES]
     failures = {}
     for path in sorted(paths, key=lambda path: order.index(path.suffix.lower())):
         try:
             _write(outcome, path, title)
         except Exception as error:  # Whatever stops one file, Matplotlib's errors too, must not cost the others.
             failures[path] = f"could not write {path}: {error}"
-            if path.suffix.lower() == WHOLE_RESULT:
+            if path.suffix.lower() in (WHOLE_RESULT, VECTORS):
                 failures[path] += _rescue(outcome)
     return failures
 
 
 def _write(outcome: Outcome, path: Path, title: str) -> None:
-    if path.suffix.lower() == WHOLE_RESULT:
+    if path.suffix.lower() in (WHOLE_RESULT, VECTORS):
         _save(outcome, path)
     elif path.suffix.lower() in TABLES:
         report.save(outcome.table, outcome.summary, path, outcome.limits)

@@ -11,8 +11,8 @@ from pacjax.policies._belief import AlphaVectors
 def write(policy: object, path: Path) -> None:
     if not isinstance(policy, AlphaVectors):
         raise TypeError(
-            f"A .alpha file holds AlphaVectors, not a {type(policy).__name__}. It cannot count steps, as the solution "
-            "under a time limit does. Use .npz."
+            f"A .alpha file holds AlphaVectors, not a {type(policy).__name__}. It cannot count steps, as plans for "
+            "a time limit do. Use .npz."
         )
     if policy.batch_shape:
         raise ValueError(f"A .alpha file holds one policy, not a batch of shape {policy.batch_shape}. Use .npz.")
