@@ -1,152 +1,86 @@
-"""Controllers on POMDP files beside JAX as users write it, threaded Numba and pomdp-py; and loading times."""
+"""POMDP files: solving beside SARSOP's recorded bounds, simulating controllers beside other loops, and loading."""
 
 import argparse
-import random
+import json
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable
+import time
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
-import numba
 import numpy as np
-from common import CORPUS, once, race, show
+from common import HEADLINE, once, public_file, race, show, skipping
+from rivals.controllers import HORIZON, NODES, POLICIES, numba_loop, pomdp_py_loop, tables, usual_jax
 
 import pacjax as pj
 
-HORIZON, NODES, POLICIES = 100, 10, 256
+
+class Peer(NamedTuple):
+    """SARSOP's bounds after 30 s on one thread of an EPYC, as recorded, and the lower bounds to time."""
+
+    lower: float
+    upper: float
+    goals: tuple[float, ...]
 
 
-def tables(model: pj.POMDP) -> tuple[np.ndarray, ...]:
-    """The sparse tables that every rival is given."""
-    mdp, sensor = model.mdp, model.sensor
-    shape = mdp.num_actions, *sensor.signal.shape[1:]
-    sensing = (np.broadcast_to(x, shape).copy() for x in (sensor.signal, sensor.chances.probability))
-    return *map(np.array, (mdp.initial_probability, mdp.next_state, mdp.probability, mdp.outcome_reward)), *sensing
+SARSOP = {
+    "hallway.POMDP": Peer(0.991, 1.209, goals=(0.991,)),
+    "hallway2.POMDP": Peer(0.343, 0.906, goals=(0.343, 0.47)),
+    "TagAvoid.pomdp": Peer(-6.20, -1.94, goals=(-6.37, -6.20)),  # It has -6.37 after 1 s.
+}
+SMALL = "tiger.95", "paint.95", "shuttle.95", "cheese.95", "4x4.95", "mini-hall2", "4x3.95", "network"
 
 
-@partial(jax.jit, static_argnums=3)
-def usual_jax(model: Any, actions: jax.Array, links: jax.Array, n: int) -> jax.Array:
-    start, next_state, chance, reward, signal, seen = model
+def first_solve(name: str, seconds: float) -> None:
+    """Print a row for the first `solve` of this process, and for a simulation of its policy."""
+    peer = SARSOP[name]
+    model = pj.load(public_file(name))
+    began = time.perf_counter()
+    solution = pj.solve(model, seconds=seconds, progress=False)
+    # Whatever the call took outside the solver's own clock counts toward every goal.
+    times = solution.history.seconds + (time.perf_counter() - began - solution.history.seconds[-1])
+    reached = [(goal, times[solution.history.lower >= goal]) for goal in peer.goals]
 
-    def pick(key: jax.Array, row: jax.Array) -> jax.Array:
-        return jax.random.choice(key, len(row), p=row) if row.ndim else row
-
-    def episode(actions: jax.Array, links: jax.Array, key: jax.Array) -> jax.Array:
-        def step(carry: Any, key: jax.Array) -> Any:
-            (s, node, weight, total), keys = carry, jax.random.split(key, 4)
-            a = pick(keys[0], actions[node])
-            j = pick(keys[1], chance[s, a])
-            after = next_state[s, a, j]
-            o = signal[a, after, pick(keys[2], seen[a, after])]
-            return (after, pick(keys[3], links[node, o]), 0.95 * weight, total + weight * reward[s, a, j]), None
-
-        keys = jax.random.split(key, HORIZON + 1)
-        return jax.lax.scan(step, (pick(keys[0], start), jnp.int32(0), 1.0, 0.0), keys[1:])[0][3]
-
-    keys = jax.random.split(jax.random.key(0), n)
-    return jax.vmap(jax.vmap(episode, (None, None, 0)), (0, 0, None))(actions, links, keys).mean(1)
-
-
-def numba_loop(model: Any, actions: np.ndarray, links: np.ndarray, n: int, early: bool) -> Callable[[], np.ndarray]:
-    """A threaded loop compiled for these shapes. Its scans are branch-free, or stop `early` at the outcome."""
-    start, next_state, chance, reward, signal, seen = model
-    stochastic = actions.dtype.kind == "f"
-
-    def scan(width: int) -> Any:
-        @numba.njit(inline="always")
-        def find(cdf: np.ndarray, row: int, u: float) -> int:
-            j = 0
-            if early:
-                while j < width - 1 and u >= cdf[row, j]:
-                    j += 1
-            else:
-                for q in range(width - 1):
-                    j += u >= cdf[row, q]
-            return j
-
-        return find
-
-    (states, choices, outcomes), inputs = next_state.shape, links.shape[2]
-    act, move, sense, link = scan(choices), scan(outcomes), scan(signal.shape[-1]), scan(NODES)
-
-    @numba.njit(parallel=True, fastmath=True)
-    def values(
-        output: Any, wires: Any, moves: Any, after: Any, paid: Any, senses: Any, shown: Any, first: Any, u: Any
-    ) -> Any:
-        means = np.zeros(POLICIES)
-        for m in numba.prange(POLICIES):
-            where, node, totals, weight = first.copy(), np.zeros(n, np.int32), np.zeros(n, np.float32), np.float32(1)
-            for t in range(HORIZON):
-                for i in range(n):
-                    row = np.int64(m) * NODES + node[i]
-                    a = act(output, row, u[t, 2, i]) if stochastic else np.int64(output[row, 0])
-                    pair = where[i] * choices + a
-                    j = move(moves, pair, u[t, 0, i])
-                    totals[i] += weight * paid[pair, j]
-                    where[i] = after[pair, j]
-                    pair = a * states + where[i]
-                    row = row * inputs + shown[pair, sense(senses, pair, u[t, 1, i])]
-                    node[i] = link(wires, row, u[t, 3, i]) if stochastic else np.int64(wires[row, 0])
-                weight *= np.float32(0.95)
-            means[m] = totals.mean()
-        return means
-
-    own = [x.cumsum(-1) if stochastic else x[..., None] for x in (actions, links)]
-    flat = [x.reshape(-1, x.shape[-1]) for x in (*own, chance.cumsum(-1), next_state, reward, seen.cumsum(-1), signal)]
-    rng, start = np.random.default_rng(0), start.astype(float) / start.sum(dtype=float)
-    noise = partial(rng.random, (HORIZON, 4 if stochastic else 2, n), np.float32)
-    return lambda: values(*flat, rng.choice(states, n, p=start).astype(np.int32), noise())
+    began = time.perf_counter()
+    simulated = jax.block_until_ready(pj.evaluate(model, solution.policy, pj.Scenarios(jax.random.key(0), 4096)))
+    row = {
+        "model": name,
+        "lower bound reached": ", ".join(f"{goal} in {at[0]:.2f} s" for goal, at in reached if len(at)),
+        f"bounds in {seconds:g} s": f"{solution.lower:.3f}, {solution.upper:.3f}",
+        "SARSOP in 30 s": f"{peer.lower}, {peer.upper}",
+        "vectors": f"{len(solution.policy.vectors):,}",
+        "4,096 episodes": f"{simulated.value:.3f} ± {simulated.stderr:.3f} in {time.perf_counter() - began:.1f} s",
+    }
+    print(json.dumps(row))
 
 
-def pomdp_py_loop(model: Any, actions: np.ndarray, links: np.ndarray, n: int) -> Callable[[], float]:
-    """One controller, stepped through pomdp-py's environment with sparse models written for it."""
-    import pomdp_py
+def solving(seconds: float) -> None:
+    rows = []
+    for name in SARSOP:
+        with skipping(name):
+            public_file(name)
+            command = [sys.executable, __file__, "--first-solve", name, "--seconds", str(seconds)]
+            rows.append(json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout))
+    show("pomdp-solving", rows)
 
-    start, next_state, chance, reward, signal, seen = model
-    states = [pomdp_py.SimpleState(s) for s in range(len(start))]
-    choices = [pomdp_py.SimpleAction(str(a)) for a in range(chance.shape[1])]
-    for index, choice in enumerate(choices):
-        choice.data = index
-    observations = [pomdp_py.SimpleObservation(o) for o in range(links.shape[1])]
-    moves, senses, paid = chance.cumsum(-1).tolist(), seen.cumsum(-1).tolist(), (chance * reward).sum(-1).tolist()
-    next_state, signal = next_state.tolist(), signal.tolist()
-    own = [(x.cumsum(-1) if x.dtype.kind == "f" else x).tolist() for x in (actions, links)]
 
-    def pick(row: Any) -> int:
-        return row if isinstance(row, int) else random.choices(range(len(row)), cum_weights=row)[0]
-
-    class Moves(pomdp_py.TransitionModel):
-        def sample(self, s: Any, a: Any) -> Any:
-            return states[next_state[s.data][a.data][pick(moves[s.data][a.data])]]
-
-    class Senses(pomdp_py.ObservationModel):
-        def sample(self, s: Any, a: Any) -> Any:
-            return observations[signal[a.data][s.data][pick(senses[a.data][s.data])]]
-
-    class Rewards(pomdp_py.RewardModel):
-        def sample(self, s: Any, a: Any, after: Any) -> float:
-            return paid[s.data][a.data]
-
-    def run() -> float:
-        total, sensor = 0.0, Senses()
-        for first in random.choices(states, start, k=n):
-            env, node = pomdp_py.Environment(first, Moves(), Rewards()), 0
-            for t in range(HORIZON):
-                action = choices[pick(own[0][node])]
-                total += 0.95**t * env.state_transition(action, execute=True)
-                node = pick(own[1][node][env.provide_observation(sensor, action).data])
-        return total / n
-
-    return run
+def closing() -> None:
+    rows = []
+    for name in SMALL:
+        with skipping(name):
+            model = pj.load(public_file(f"{name}.POMDP"))
+            began = time.perf_counter()
+            solution = pj.solve(model, progress=False)
+            row = {"model": name, "states": model.num_states, "seconds": f"{time.perf_counter() - began:.2f}"}
+            rows.append(row | {"lower": f"{solution.lower:.5f}", "gap": f"{solution.gap:.1e}"})
+    show("pomdp-closing", rows)
 
 
 def controllers(name: str, stochastic: bool, n: int) -> dict[str, Any]:
-    model, rng = pj.load(CORPUS / "pomdp" / name), np.random.default_rng(0)
+    model, rng = pj.load(public_file(name)), np.random.default_rng(0)
     arrays, on_cpu = tables(model), jax.default_backend() == "cpu"
     own = [
         rng.dirichlet(np.ones(size), shape).astype(np.float32)
@@ -160,7 +94,8 @@ def controllers(name: str, stochastic: bool, n: int) -> dict[str, Any]:
     steps = {"usual JAX": POLICIES * (n // 4), "pomdp-py": 500}
     if on_cpu:
         calls |= {"Numba": numba_loop(arrays, *own, n, False), "Numba, early exit": numba_loop(arrays, *own, n, True)}
-        calls["pomdp-py"] = pomdp_py_loop(arrays, own[0][0], own[1][0], 500)
+        with skipping("pomdp-py"):
+            calls["pomdp-py"] = pomdp_py_loop(arrays, own[0][0], own[1][0], 500)
     first, best = race(calls, 3)
     ours = calls["pacjax"]()
     for rival in {"usual JAX", "Numba", "Numba, early exit"} & set(calls):
@@ -182,8 +117,9 @@ def loading() -> None:
         row = {"file": path.name, "MB": f"{path.stat().st_size / 1e6:.2f}", "in a new process, s": f"{cold:.2f}"}
         rows.append(row | {"again, s": f"{once(partial(pj.load, path)):.2f}"})
 
-    for name in "pomdp/1d.noisy.POMDP", "pomdp/TagAvoid.pomdp", "pomdp/mit.POMDP", "dpomdp/boxPushingUAI07.dpomdp":
-        measure(CORPUS / name)
+    for name in "1d.noisy.POMDP", "TagAvoid.pomdp", "mit.POMDP", "boxPushingUAI07.dpomdp":
+        with skipping(f"loading {name}"):
+            measure(public_file(name))
     with tempfile.TemporaryDirectory() as folder:
         for size in 10_000, 100_000:
             lines = [
@@ -192,21 +128,33 @@ def loading() -> None:
             path = Path(folder) / f"ring{size}.POMDP"
             path.write_text(f"discount: 0.9 states: {size} actions: 4 observations: 7\n" + "".join(lines))
             measure(path)
-    show(rows)
+    show("pomdp-loading", rows)
+
+
+def simulating(n: int) -> None:
+    rows = []
+    for name in "hallway2.POMDP", "TagAvoid.pomdp":
+        with skipping(f"controllers on {name}"):
+            rows.extend(controllers(name, stochastic, n) for stochastic in ([False] if HEADLINE else [False, True]))
+    show("pomdp-controllers", rows)
 
 
 if __name__ == "__main__":
+    usual = ["solving", "closing", "controllers"] if HEADLINE else ["solving", "closing", "controllers", "loading"]
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=["controllers", "loading"])
-    parser.add_argument("-n", type=int, default=2048)
+    parser.add_argument("parts", nargs="*", default=usual)
+    parser.add_argument("-n", type=int, default=2048, help="scenarios for the controllers")
+    parser.add_argument("--seconds", type=float, default=8 if HEADLINE else 30, help="the solver's budget")
+    parser.add_argument("--first-solve", metavar="FILE", help=argparse.SUPPRESS)
     options = parser.parse_args()
-    if "controllers" in options.parts:
-        show(
-            [
-                controllers(name, kind, options.n)
-                for name in ("hallway2.POMDP", "TagAvoid.pomdp")
-                for kind in (False, True)
-            ]
-        )
-    if "loading" in options.parts:
-        loading()
+    parts = {
+        "solving": partial(solving, options.seconds),
+        "closing": closing,
+        "controllers": partial(simulating, options.n),
+        "loading": loading,
+    }
+    if options.first_solve:
+        first_solve(options.first_solve, options.seconds)
+    else:
+        for part in options.parts:
+            parts[part]()

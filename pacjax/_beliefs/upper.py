@@ -239,7 +239,8 @@ class Upper:
         late = np.arange(self.problem.num_states, self.first_point)
         arriving[late * actions + self.q[late].argmax(1)] = 1 / self.problem.num_states / (1 + self.turns) ** 2
         flow = arriving.copy()
-        for _ in range(self.problem.steps or min(int(4 * self.problem.reach), 64 + 2 * self.turns)):
+        depth = self.problem.steps or min(int(4 * self.problem.reach), 64 + 2 * self.turns)
+        for _ in range(depth):
             arriving = step @ arriving
             flow += arriving
         return flow.reshape(self.q.shape)
