@@ -2,6 +2,6 @@
 
 import sys
 
-from pacjax._cli.main import main
+from pacjax._cli.main import launch
 
-sys.exit(main())
+sys.exit(launch())

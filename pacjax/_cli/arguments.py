@@ -18,6 +18,7 @@ BOUNDS = {
 METHODS = {"annealed": "Annealed", "exact": "Exact", "score": "ScoreFunction", "cross-entropy": "CrossEntropy"}
 """The class in `pacjax.methods` for each choice of `search --method`."""
 AGENTS = "median", "average", "rmax", "mbie", "random"
+DELIMITERS = {"comma": ",", "semicolon": ";", "tab": "\t", "space": " "}
 
 WHOLE_RESULT = ".npz"
 VECTORS = ".alpha"
@@ -143,6 +144,8 @@ def _scenarios(command: ArgumentParser) -> None:
     source.add_argument("--bootstrap", metavar="DATA", help="resample one long series, with a row for each step")
     command.add_argument("--block", type=count, metavar="STEPS", help="the length of the bootstrap's blocks")
     command.add_argument("--period", type=count, metavar="STEPS", help="the length of a season in that series")
+    command.add_argument("--header", choices=["yes", "no"], help="whether a table's first row names its columns")
+    command.add_argument("--delimiter", choices=list(DELIMITERS), help="what parts a table's cells")
 
 
 def _aim(command: ArgumentParser) -> None:
@@ -239,7 +242,11 @@ def _explore(command: ArgumentParser) -> None:
     add("--agent", choices=AGENTS, nargs="+", default=["median"], help="default: median")
     add("--k", type=count, default=105, help="samples for each state and action (default: 105)")
     add("--k-m", type=count, default=21, help="blocks of Median-PAC (default: 21)")
-    add("--q-max", type=float, help="default: the largest mean reward of an outcome / (1 - discount)")
+    add(
+        "--q-max",
+        type=float,
+        help="default: the largest mean reward of an outcome / (1 - discount), or times the steps",
+    )
     add("--epsilon-a", type=float, help="tolerance of value iteration (default: q_max / 500,000)")
     add("--epsilon-b", type=float, help="size of the bonus (default: q_max / 100)")
     add("--fresh", action="store_true", help="use doubling batches, and do not accumulate samples")

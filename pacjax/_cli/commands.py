@@ -12,14 +12,13 @@ from jaxtyping import PRNGKeyArray
 
 import pacjax as pj
 from pacjax._base import report
+from pacjax._base.checks import to_host
 from pacjax._cli import aims, inputs, solving
 from pacjax._cli.arguments import BOUNDS, METHODS, WHOLE_RESULT
 from pacjax._cli.outputs import Outcome, side_by_side, unused_names, write_all
 from pacjax._cli.scenarios import AMPLE_SIZE, TRAINING_SIZE, USUAL_SIZE, special_scenarios
 from pacjax._cli.user_files import UserFiles, user_files
 from pacjax._exact.value import has_exact_value
-from pacjax._explore.problem import discount_of
-from pacjax._explore.protocol import AbstractAgent
 from pacjax._measures.aim import is_plain_mean
 from pacjax._models.capabilities import tables_of
 from pacjax._models.interface import AbstractModel
@@ -144,9 +143,9 @@ def _add_exact_values(
     outcome: Outcome, column: str, model: AbstractModel, policies: AbstractPolicy, horizon: int | None
 ) -> None:
     try:
-        outcome.table[report.unused(column, outcome.table, "return")] = np.ravel(
+        outcome.table[report.unused(column, outcome.table, "return")] = np.asarray(
             pj.exact_value(model, policies, horizon)
-        )
+        ).ravel()
     except ValueError as error:  # The estimates stand without them.
         outcome.summary += f"\nThe column {column} is left out. {error}"
 
@@ -256,12 +255,15 @@ def _explore(call: _Call) -> Outcome:
 
 def _agent_settings(options: Namespace, model: AbstractModel) -> _AgentSettings:
     """The options, with defaults on the scale of the model's values."""
-    mdp = tables_of(model, "From the command line, exploration").dynamics
-    complement = float(discount_of(model).complement)
-    if complement == 0:
-        raise ValueError("Exploration needs a --discount below 1.")
+    from pacjax._explore.problem import discount_of  # Other commands need not wait for it to load.
+
+    mdp = to_host(tables_of(model, "From the command line, exploration").dynamics)
+    complement = float(to_host(discount_of(model)).complement)
+    steps = 1 / complement if complement else options.episode_length or model.time_limit
+    if steps is None:
+        raise ValueError("With a discount of 1, exploration needs an --episode-length or a --time-limit.")
     # What each possible outcome would be worth if it came at every step.
-    values = model.sign * np.asarray(mdp.outcome_reward, float)[np.asarray(mdp.probability) > 0] / complement
+    values = model.sign * np.asarray(mdp.outcome_reward, float)[mdp.probability > 0] * steps
     q_max = max(values.max(), 0.0) if options.q_max is None else options.q_max
     scale = abs(q_max) or np.abs(values).max() or 1.0
     return _AgentSettings(
@@ -273,7 +275,7 @@ def _agent_settings(options: Namespace, model: AbstractModel) -> _AgentSettings:
     )
 
 
-def _agent(name: str, settings: _AgentSettings, *, accumulate: bool) -> AbstractAgent:
+def _agent(name: str, settings: _AgentSettings, *, accumulate: bool) -> "pj.AbstractAgent":
     k, k_m, q_max, epsilon_a, epsilon_b = settings
     match name:
         case "median":

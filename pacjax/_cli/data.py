@@ -12,7 +12,17 @@ _ARGUMENT = re.compile(r"(?P<path>.+\.(?:csv|tsv|txt|npy))(?::(?P<columns>.+))?"
 _MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none"}
 _TOTALS = {"total", "totals", "grand total", "sum"}
 _FEWEST_NUMBERED = 4
-"""A first row of 0, 1, 2, ... is taken for a header if it is this long. A shorter one may well be data."""
+"""A first row of 0, 1, 2, ... that is this long may be a header. A shorter one is data."""
+
+
+class Layout(NamedTuple):
+    """What the user has said of a table. The file itself must leave no doubt about the rest."""
+
+    has_header: bool | None = None
+    delimiter: str | None = None
+
+
+_UNSAID = Layout()
 
 
 class Data(NamedTuple):
@@ -22,7 +32,7 @@ class Data(NamedTuple):
     account: str
 
 
-def read_data(argument: str) -> Data:
+def read_data(argument: str, layout: Layout = _UNSAID) -> Data:
     """Read `FILE`, or of a table only `FILE:COLUMN,COLUMN`. A table of one column gives a vector."""
     match = _ARGUMENT.fullmatch(argument)
     if match is None:
@@ -30,7 +40,7 @@ def read_data(argument: str) -> Data:
     path = Path(match["path"]).expanduser()
     wanted = [name.strip() for name in match["columns"].split(",")] if match["columns"] else []
     if path.suffix.lower() != ".npy":
-        return _read_table(path, wanted)
+        return _read_table(path, wanted, layout)
     if wanted:
         raise ValueError(f"{path} has no named columns to choose from.")
     return _read_array(path)
@@ -51,9 +61,9 @@ def _read_array(path: Path) -> Data:
     return Data(native, f"Read an array of shape {array.shape} from {path}.")
 
 
-def _read_table(path: Path, wanted: list[str]) -> Data:
-    lines, cells = _cells(path)
-    has_header = _is_header(cells[0].tolist())
+def _read_table(path: Path, wanted: list[str], layout: Layout) -> Data:
+    lines, cells = _cells(path, layout.delimiter)
+    has_header = _is_header(path, cells[0].tolist()) if layout.has_header is None else layout.has_header
     names = cells[0].tolist() if has_header else [str(place + 1) for place in range(cells.shape[1])]
     if has_header:
         lines = lines[1:]
@@ -93,16 +103,12 @@ def _column(path: Path, names: list[str], name: str) -> int:
     return alike[0]
 
 
-def _cells(path: Path) -> tuple[list[int], np.ndarray]:
+def _cells(path: Path, delimiter: str | None) -> tuple[list[int], np.ndarray]:
     """The number of each line that is not blank, and a table of their cells as text."""
     text = _text(path)
     # `numpy.savetxt` puts "# " before a header, and spaces between numbers.
     text = re.sub(r"\A(\s*)# +", r"\1", text)
-    first = text.lstrip("\n ").partition("\n")[0]
-    delimiter = next((mark for mark in "\t;," if mark in re.sub(r'"[^"]*"', "", first)), None)
-    if delimiter is None:
-        last = text.strip().rpartition("\n")[2].split()
-        delimiter = " " if len(last) > 1 and all(map(_is_number, last)) else ","
+    delimiter = delimiter or _delimiter(path, text)
     if delimiter == " ":
         text = re.sub(r"(?m) +$", "", text)
     if delimiter == ";":
@@ -124,6 +130,23 @@ def _cells(path: Path) -> tuple[list[int], np.ndarray]:
         if len(row) != width:
             raise ValueError(f"{path}, line {line}: there are {len(row)} entries, and {width} in the first row.")
     return list(rows), np.char.strip(np.array(list(rows.values())))
+
+
+def _delimiter(path: Path, text: str) -> str:
+    """The one mark that cuts every line into the same number of cells."""
+    lines = [line for line in re.sub(r'"[^"]*"', "_", text).split("\n") if line]
+    in_first = [mark for mark in "\t;," if lines and mark in lines[0]]
+    even = [mark for mark in in_first if len({line.count(mark) for line in lines}) == 1]
+    if len(even) > 1 and not any(re.search(r"(?<!\d),|,(?!\d)", line) for line in lines):
+        even = [mark for mark in even if mark != ","]  # Commas that all stand between digits are within the cells.
+    if len(even) > 1:
+        raise ValueError(f"The cells of {path} may be parted by {' or '.join(map(repr, even))}: give --delimiter.")
+    if even:
+        return even[0]
+    if in_first:  # The reader will name the line that differs.
+        return in_first[0]
+    last = lines[-1].split() if lines else []
+    return " " if len(last) > 1 and all(map(_is_number, last)) else ","
 
 
 def _with_decimal_points(path: Path, text: str) -> str:
@@ -149,13 +172,18 @@ def _text(path: Path) -> str:
     return re.sub(r"(?m)^[ \t]+$", "", text)
 
 
-def _is_header(row: list[str]) -> bool:
+def _is_header(path: Path, row: list[str]) -> bool:
     numbers = [cell for cell in row if _is_float(cell)]
     if not numbers:
         return any(cell.lower() not in _MISSING for cell in row)
     # pandas numbers columns that have no names, and leaves the cell above its index empty.
     is_numbered = any(numbers == [str(first + place) for place in range(len(numbers))] for first in (0, 1))
-    return is_numbered and (len(numbers) >= _FEWEST_NUMBERED or row[0] == "")
+    if is_numbered and row[0] != "" and len(numbers) >= _FEWEST_NUMBERED:
+        raise ValueError(
+            f"The first row of {path} is {_listing(row)}, which may be data or the numbers of its columns: "
+            "give --header yes or --header no."
+        )
+    return is_numbered and row[0] == ""
 
 
 def _data_columns(names: list[str], cells: np.ndarray, has_header: bool) -> list[int]:

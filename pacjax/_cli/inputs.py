@@ -179,7 +179,7 @@ def named_policy(name: str, options: Namespace, model: AbstractModel, files: Use
 
 def _optimal(options: Namespace, model: AbstractModel) -> AbstractPolicy:
     # With a discount, a horizon only cuts the simulation short. Without one, it says which steps count.
-    horizon = given_horizon(options, model) if model.objective.discount.complement == 0 else None
+    horizon = given_horizon(options, model) if float(model.objective.discount) == 1 else None
     return pj.solve(model, horizon).policy
 
 

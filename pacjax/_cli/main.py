@@ -1,5 +1,6 @@
 """The `pacjax` command."""
 
+import gc
 import io
 import sys
 from collections.abc import Sequence
@@ -12,6 +13,7 @@ _INTERRUPTED = 130
 _PIPE_CLOSED = 141
 _FAILED = 2
 _INFEASIBLE = 3
+_OBJECTS_BETWEEN_COLLECTIONS = 10**6
 
 _OPTIONS = {
     "method=pj.bounds.Normal()": "--bound normal",
@@ -21,6 +23,15 @@ _OPTIONS = {
     "pass horizon=, or give the model a time_limit or a discount": "give --horizon, --time-limit or a --discount",
 }
 """The option for each keyword that the library's errors suggest."""
+
+
+def launch() -> int:
+    """Run the command of this process, which then ends."""
+    # Collecting among the many objects of imports and traces would take a fifth of a short command, and free little.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    status = main()
+    gc.freeze()
+    return status
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -6,7 +6,8 @@ import numpy as np
 from jaxtyping import PRNGKeyArray
 
 import pacjax as pj
-from pacjax._cli.data import read_data
+from pacjax._cli.arguments import DELIMITERS
+from pacjax._cli.data import Layout, read_data
 from pacjax._cli.inputs import given_horizon
 from pacjax._models.interface import AbstractModel
 from pacjax._sampling.scenarios import Scenarios
@@ -24,6 +25,8 @@ def special_scenarios(
     """Records, a bootstrap or Sobol' points; `None` for plain ones. Without `n`, all the records, or `usual` others."""
     if options.bootstrap is None and (options.block or options.period):
         raise ValueError("--block and --period are for --bootstrap.")
+    if options.bootstrap is None and options.recorded is None and (options.header or options.delimiter):
+        raise ValueError("--header and --delimiter are for --recorded or --bootstrap.")
     if options.recorded is not None:
         return _recorded(options, model, key).like(n=n, horizon=options.horizon)
     if options.bootstrap is not None:
@@ -34,7 +37,7 @@ def special_scenarios(
 
 
 def _recorded(options: Namespace, model: AbstractModel, key: PRNGKeyArray) -> Scenarios:
-    array = _read(options.recorded)
+    array = _read(options.recorded, options)
     entry = model.record_shape or ()
     # With two numbers a step, a table can only be one series. With one, only a single column is.
     if array.ndim == 1 or (array.shape[1:] == entry and entry != (1,)):
@@ -57,13 +60,14 @@ def _cut(series: np.ndarray, steps: int | None, name: str) -> np.ndarray:
 def _bootstrap(options: Namespace, model: AbstractModel, key: PRNGKeyArray, n: int) -> Scenarios:
     if options.block is None:
         raise ValueError("--bootstrap needs a --block: more steps than the series and the model remember.")
-    series = _fitted(_read(options.bootstrap), model.record_shape or (), leading=1)
+    series = _fitted(_read(options.bootstrap, options), model.record_shape or (), leading=1)
     horizon = given_horizon(options, model)
     return pj.Scenarios.bootstrap(series, key, n, horizon, block=options.block, period=options.period or 1)
 
 
-def _read(argument: str) -> np.ndarray:
-    data = read_data(argument)
+def _read(argument: str, options: Namespace) -> np.ndarray:
+    has_header = None if options.header is None else options.header == "yes"
+    data = read_data(argument, Layout(has_header, DELIMITERS.get(options.delimiter)))
     print(data.account)
     return data.array
 

@@ -1,12 +1,15 @@
 """The states that some actions can reach, by a breadth-first search on the host. It compiles nothing."""
 
 import numpy as np
+import scipy
 from jaxtyping import Bool, Integer
-from scipy import sparse
-from scipy.sparse import csgraph
 
 from pacjax._models.mdp import MDP
 from pacjax._sampling.distribution import Distribution
+
+_MOST_LEVELS = 64
+_MOST_READ = 2**20
+"""Edges, over all the levels that NumPy searches."""
 
 
 def distinct(flags: Bool[np.ndarray, "P ..."]) -> tuple[Integer[np.ndarray, " kinds"], Integer[np.ndarray, " P"]]:
@@ -51,11 +54,26 @@ def _reached(mdp: MDP, actions: Bool[np.ndarray, "P S A"]) -> Bool[np.ndarray, "
     degrees.append(np.array([len(edges[-1])]))
 
     columns = np.concatenate(edges).astype(np.int32)
-    starts = np.concatenate([[0], *degrees]).cumsum().astype(np.int32)
-    graph = sparse.csr_array((np.ones(len(columns)), columns, starts), (root + 1, root + 1))
-    reached = np.zeros(root + 1, bool)
-    reached[csgraph.breadth_first_order(graph, root, return_predecessors=False)] = True
+    reached = _from_last_node(np.concatenate(degrees), columns)
     return reached[: count * states].reshape(count, states)
+
+
+def _from_last_node(
+    degrees: Integer[np.ndarray, " nodes"], ends: Integer[np.ndarray, " edges"]
+) -> Bool[np.ndarray, " nodes"]:
+    """The nodes that it leads to, given each node's number of edges and where they end."""
+    nodes = len(degrees)
+    reached = np.arange(nodes) == nodes - 1
+    # A small and shallow graph is searched in less time than SciPy takes to load.
+    for _ in range(min(_MOST_LEVELS, _MOST_READ // len(ends))):
+        found = ends[np.repeat(reached, degrees)]
+        if reached[found].all():
+            return reached
+        reached[found] = True
+    starts = np.append(0, degrees).cumsum().astype(np.int32)
+    graph = scipy.sparse.csr_array((np.ones(len(ends)), ends, starts), (nodes, nodes))
+    reached[scipy.sparse.csgraph.breadth_first_order(graph, nodes - 1, return_predecessors=False)] = True
+    return reached
 
 
 def _first_states(mdp: MDP) -> Integer[np.ndarray, " _"]:

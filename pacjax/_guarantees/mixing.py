@@ -3,8 +3,7 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
-from scipy import sparse
-from scipy.spatial import distance
+import scipy
 
 from pacjax._base.checks import is_traced
 from pacjax._base.functions import replaced
@@ -44,11 +43,11 @@ def mixing_rate(mdp: AbstractModel) -> float:
     chances = np.asarray(tables.probability, float)[available]
     count = len(chances)
     row = np.broadcast_to(np.arange(count)[:, None], chances.shape)
-    moves = sparse.csc_array((chances.ravel(), (row.ravel(), successors.ravel())), (count, tables.num_states))
+    moves = scipy.sparse.csc_array((chances.ravel(), (row.ravel(), successors.ravel())), (count, tables.num_states))
     if count**2 * tables.num_states > 2**28:
         rate = 1 - moves.min(0).sum()
     else:
-        rate = distance.pdist(moves.toarray(), "cityblock").max(initial=0) / 2
+        rate = scipy.spatial.distance.pdist(moves.toarray(), "cityblock").max(initial=0) / 2
     return min(1.0, float(rate) + _RATE_ROUNDING)
 
 

@@ -1,7 +1,5 @@
 """What tracing one policy's first step tells of a simulation. It compiles nothing, for a batch of any size."""
 
-
-
 from pacjax._base.checks import indexed
 from pacjax._models.interface import AbstractModel
 from pacjax._simulate.lanes import Keep

@@ -211,7 +211,10 @@ def _by_tables(
     share = entries // len(reach.by_each)
 
     def of_policies(taken: Bool[Numbers, "P S A"]) -> Premises:
-        return _narrower(derived(taken & reach.by_any, share).known, shared.known)
+        own = taken & reach.by_any
+        if module_of(own) is np and (own == reach.by_any).all():  # as for policies that may take any action
+            return jax.tree.map(lambda x: np.broadcast_to(x, (len(own), *players)), shared.known)
+        return _narrower(derived(own, share).known, shared.known)
 
     each = _in_chunks(of_policies, reach.by_each, tables.dynamics.successor.size)
     return shared._replace(known=dataclasses.replace(shared.known, own=_by_batch(each, shapes)))

@@ -3,8 +3,8 @@
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
+import scipy
 from jaxtyping import Float, Int
-from scipy.sparse import csr_array
 
 from pacjax._models.tables import STATE_BITS, per_outcome
 from pacjax._sampling.distribution import Distribution
@@ -15,7 +15,10 @@ if TYPE_CHECKING:
 else:
     POMDP = Any  # That module imports this one.
 
-Matrices: TypeAlias = tuple[csr_array, ...]
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+Matrices: TypeAlias = tuple["csr_array", ...]
 
 
 class Arrays(NamedTuple):
@@ -98,6 +101,6 @@ def arrays_of(pomdp: POMDP, *, sparse: bool) -> Arrays:
     )
 
 
-def _matrix(column: Int[np.ndarray, "S width"], chance: Float[np.ndarray, "S width"], columns: int) -> csr_array:
+def _matrix(column: Int[np.ndarray, "S width"], chance: Float[np.ndarray, "S width"], columns: int) -> "csr_array":
     row, place = np.nonzero(chance)
-    return csr_array((chance[row, place], (row, column[row, place])), shape=(len(chance), columns))
+    return scipy.sparse.csr_array((chance[row, place], (row, column[row, place])), shape=(len(chance), columns))

@@ -6,8 +6,8 @@ All of it takes NumPy's arrays or JAX's. docs/approximate.md has the formula, an
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy
 from jaxtyping import ArrayLike, Bool, Float, Integer
-from scipy import special
 
 from pacjax._base.checks import Numbers, namespace
 from pacjax._stats.confidence import Doubt, Interval
@@ -129,7 +129,7 @@ def normal_quantile(level: ArrayLike) -> Float[Numbers, "..."]:
     """The point that a standard normal exceeds with probability `exp(-level)`, and no less than 1/2."""
     xp = namespace(level)
     if xp is np:
-        return np.asarray(np.maximum(-special.ndtri_exp(-np.asarray(level, float)), 0.5))
+        return np.asarray(np.maximum(-scipy.special.ndtri_exp(-np.asarray(level, float)), 0.5))
     # Beyond float32's least probability, Chernoff's bound is within 2%.
     exact = -jax.scipy.special.ndtri(xp.exp(-xp.minimum(level, 80)))
     return xp.maximum(xp.where(level > 80, xp.sqrt(2 * level), exact), 0.5)  # pyright: ignore[reportOperatorIssue]
@@ -138,7 +138,7 @@ def normal_quantile(level: ArrayLike) -> Float[Numbers, "..."]:
 def level_at(z: ArrayLike) -> Float[Numbers, "..."]:
     """Minus the logarithm of the probability that a standard normal exceeds `z`."""
     if namespace(z) is np:
-        return np.asarray(-special.log_ndtr(-np.asarray(z)))
+        return np.asarray(-scipy.special.log_ndtr(-np.asarray(z)))
     return -jax.scipy.special.log_ndtr(-jnp.asarray(z))
 
 

@@ -4,8 +4,8 @@ import math
 from typing import ClassVar, NamedTuple
 
 import numpy as np
+import scipy
 from jaxtyping import Int
-from scipy import special
 
 from pacjax._base.backend import ceil_div
 from pacjax._base.checks import Numbers, is_traced, module_of, real_dtype
@@ -141,7 +141,11 @@ class MedianOfMeans(AbstractBound):
         value = np.median(means, 0) if xp is np else median(xp.asarray(means))
         blocks = len(means)
         missing = np.arange(blocks // 2 + 1, blocks + 1)
-        log_ways = special.gammaln(blocks + 1) - special.gammaln(missing + 1) - special.gammaln(blocks - missing + 1)
+        log_ways = (
+            scipy.special.gammaln(blocks + 1)
+            - scipy.special.gammaln(missing + 1)
+            - scipy.special.gammaln(blocks - missing + 1)
+        )
 
         def rejected(odds: Numbers) -> Numbers:
             """Whether most blocks are unlikely enough to miss, if each misses with probability 1 / (1 + odds)."""
@@ -168,6 +172,6 @@ def _best_blocks(n: float | int, level: float) -> _Blocks:
     """The odd number of blocks that gives the least radius."""
     numbers = np.arange(1, min(n, 4 * level + 2) + 1, 2)
     majority = (numbers + 1) / 2
-    miss = special.betaincinv(majority, majority, math.exp(-level))
+    miss = scipy.special.betaincinv(majority, majority, math.exp(-level))
     radii = np.sqrt((1 - miss) / miss / np.floor(n / numbers))
     return _Blocks(int(numbers[radii.argmin()]), float(radii.min()))

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
+import scipy
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, UInt32
-from scipy import special
 
 from pacjax import inverse_cdf
 from pacjax._base.checks import ArrayInput, Numbers, as_count, within
@@ -62,7 +62,7 @@ def inventory(
     lead_time = as_count("lead_time", lead_time, least=0, most=100)
     capacity = as_count("capacity", capacity, most=10**6)
     # Demand above the capacity sells no more than the capacity does.
-    at_most = special.pdtr(np.arange(capacity), amount("demand", demand))
+    at_most = scipy.special.pdtr(np.arange(capacity), amount("demand", demand))
     shop = {
         "demand": inverse_cdf.Table(np.diff(at_most, prepend=0, append=1)),
         "empty": Shelf(stock=0, on_order=(0,) * lead_time),

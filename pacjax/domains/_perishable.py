@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
+import scipy
 from jaxtyping import Array, ArrayLike, Float, Int, UInt32
-from scipy import special
 
 from pacjax import inverse_cdf
 from pacjax._base.checks import ArrayInput, as_count, as_switch, within
@@ -106,8 +106,8 @@ def perishable(
 def _rounded_gamma(mean: float, variation: float) -> Float[np.ndarray, " outcomes"]:
     shape = variation**-2
     scale = mean / shape
-    most = int(np.ceil(scale * special.gammainccinv(shape, _RAREST_DEMAND)))
-    at_most = special.gammainc(shape, (np.arange(most) + 0.5) / scale)
+    most = int(np.ceil(scale * scipy.special.gammainccinv(shape, _RAREST_DEMAND)))
+    at_most = scipy.special.gammainc(shape, (np.arange(most) + 0.5) / scale)
     return np.diff(at_most, prepend=0, append=1)
 
 

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy
 from jaxtyping import Array, Float
-from scipy import special
 
 from pacjax._base.checks import ArrayInput, Numbers, is_traced, real_dtype
 from pacjax.inverse_cdf._curve import Curve, Fitted, curve_of
@@ -92,12 +92,21 @@ class _Family(NamedTuple):
     shapes: str
 
 
+def _special(name: str) -> Callable[..., np.ndarray]:
+    """One of SciPy's special functions, which are slow to load, and so wait for a first call."""
+    return lambda *arguments: getattr(scipy.special, name)(*arguments)
+
+
 _GAMMA = _Family(
-    special.gammaincinv, special.gammainccinv, np.inf, lambda x: (x >= 0) & (x <= _LARGEST_SHAPE), "in [0, 1e15]"
+    _special("gammaincinv"),
+    _special("gammainccinv"),
+    np.inf,
+    lambda x: (x >= 0) & (x <= _LARGEST_SHAPE),
+    "in [0, 1e15]",
 )
 _BETA = _Family(
-    special.betaincinv,
-    special.betainccinv,
+    _special("betaincinv"),
+    _special("betainccinv"),
     1.0,
     lambda x: (x >= _LEAST_SHAPE) & (x <= _LARGEST_SHAPE),
     "in [1e-15, 1e15]",

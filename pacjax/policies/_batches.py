@@ -7,8 +7,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
-from scipy import special
 
 from pacjax._base.checks import (
     ArrayInput,
@@ -223,7 +223,7 @@ def simplex_grid(parts: int, steps: int) -> Float[np.ndarray, "count parts"]:
     parts = as_count("parts", parts)
     steps = as_count("steps", steps)
     # There are `parts + steps - 1` choose `steps` rows.
-    log_count = -special.betaln(parts, steps + 1) - math.log(parts + steps)
+    log_count = -scipy.special.betaln(parts, steps + 1) - math.log(parts + steps)
     _check_size(float(log_count) / math.log(10), parts, "weights")
 
     shares = np.zeros((1, 0), int)

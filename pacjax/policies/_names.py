@@ -1,7 +1,7 @@
 """What results call their policies, in words, tables and pictures."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import equinox as eqx
 import numpy as np
@@ -47,22 +47,31 @@ class Names(eqx.Module):
 
     def words(self, index: Index = ()) -> str:
         """One policy's parameters, such as "s=12, S=26", or "" if it has none."""
-        if not self.arrays:
-            return ""
-        place = _flat(index, self._shape)
-        texts = {label: report.distinct_texts(column, [place])[0] for label, column in self._columns().items()}
-        return ", ".join(f"{label}={text}" for label, text in texts.items() if text)
+        return self._words(self._columns(), index)
 
     def name(self, index: Index = ()) -> str:
         """Its parameters, with its index only if they do not tell it from the others."""
-        words = self.words(index)
-        if self._are_distinct():
-            return words
-        return f"{_numbered(index)} ({words})" if words else _numbered(index)
+        return self._names([index])[0]
 
     def phrase(self, index: Index = ()) -> str:
         """Its name, as the subject of a sentence."""
-        return f"the policy with {self.words(index)}" if self._are_distinct() else self.name(index)
+        columns = self._columns()
+        return f"the policy with {self._words(columns, index)}" if _are_distinct(columns) else self.name(index)
+
+    def _names(self, indices: Sequence[Index]) -> list[str]:
+        columns = self._columns()
+        each = [self._words(columns, index) for index in indices]
+        if _are_distinct(columns):
+            return each
+        numbers = map(_numbered, indices)
+        return [f"{number} ({words})" if words else number for number, words in zip(numbers, each, strict=True)]
+
+    def _words(self, columns: report.Table, index: Index) -> str:
+        if not columns:
+            return ""
+        place = _flat(index, self._shape)
+        texts = {label: report.distinct_texts(column, [place])[0] for label, column in columns.items()}
+        return ", ".join(f"{label}={text}" for label, text in texts.items() if text)
 
     # Tables
 
@@ -87,10 +96,11 @@ class Names(eqx.Module):
 
     def printed(self, table: report.Table) -> report.Table:
         """A result's table for the eye: no index where the parameters do its work, and these in enough digits."""
-        headings = [_heading(label, table) for label in self._columns()]
+        columns = self._columns()
+        headings = [_heading(label, table) for label in columns]
         if not all(heading in table for heading in headings):
             return table  # Its rows are not the policies.
-        indices = report.numbered("policy", self._shape) if self._are_distinct() else {}
+        indices = report.numbered("policy", self._shape) if _are_distinct(columns) else {}
         shown = {name: column for name, column in table.items() if name not in indices}
         return shown | {heading: report.as_printed(table[heading]) for heading in headings}
 
@@ -152,15 +162,17 @@ class Names(eqx.Module):
 
     def _coordinates(self) -> report.Table:
         """The parameters that vary, if they give each policy a point of its own."""
-        varying = _varying(self._columns())
+        columns = self._columns()
+        varying = _varying(columns)
         are_numbers = all(column.dtype.kind != "U" and np.isfinite(column).all() for column in varying.values())
-        return _free(varying) if are_numbers and self._are_distinct() else {}
+        return _free(varying) if are_numbers and _are_distinct(columns) else {}
 
     def _each(self, shape: tuple[int, ...], is_game: bool) -> list[str]:
         """A name for each entry of an array of values."""
-        if is_game:
-            return [f"{self.name(entry[:-1])}: player {entry[-1]}" for entry in np.ndindex(shape)]
-        return [self.name(entry) for entry in np.ndindex(shape)]
+        if not is_game:
+            return self._names(list(np.ndindex(shape)))
+        names = self._names(list(np.ndindex(shape[:-1])))
+        return [f"{name}: player {player}" for name in names for player in range(shape[-1])]
 
     # The parameters, on the host
 
@@ -189,13 +201,13 @@ class Names(eqx.Module):
             columns = _varying(columns)
         return columns if len(columns) <= 2 * FEW else {}
 
-    def _are_distinct(self) -> bool:
-        columns = list(self._columns().values())
-        if not columns:
-            return False
-        # As places among its values, a column of text or with NaN compares like any other.
-        places = np.array([np.unique(column, return_inverse=True)[1] for column in columns])
-        return bool(np.diff(places[:, np.lexsort(places)]).any(0).all())
+
+def _are_distinct(columns: report.Table) -> bool:
+    if not columns:
+        return False
+    # As places among its values, a column of text or with NaN compares like any other.
+    places = np.array([np.unique(column, return_inverse=True)[1] for column in columns.values()])
+    return bool(np.diff(places[:, np.lexsort(places)]).any(0).all())
 
 
 def _heading(label: str, table: report.Table) -> str:

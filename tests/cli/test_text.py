@@ -7,7 +7,7 @@ import pandas
 import pytest
 
 import pacjax as pj
-from pacjax._cli.data import read_data
+from pacjax._cli.data import Layout, read_data
 from pacjax._cli.formulas import constraint_from, measure_from
 
 m = pj.measures
@@ -53,7 +53,6 @@ def test_other_text_is_no_measure_and_is_not_run(text):
     "write",
     [
         lambda path: pandas.DataFrame(DEMAND).to_csv(path),
-        lambda path: pandas.DataFrame(DEMAND).to_csv(path, index=False),
         lambda path: pandas.DataFrame(DEMAND).to_csv(path, header=False, index=False, lineterminator="\r\n"),
         lambda path: pandas.DataFrame(DEMAND, list("xyz"), list("abcd")).to_csv(path, encoding="utf-8-sig"),
         lambda path: pandas.DataFrame(DEMAND, list("xyz")).to_csv(path, header=False, quoting=1),
@@ -68,6 +67,29 @@ def test_other_text_is_no_measure_and_is_not_run(text):
 def test_tables_are_read_as_they_are_written(write):
     write(Path("a.csv"))
     np.testing.assert_array_equal(read_data("a.csv").array, DEMAND, strict=False)
+
+
+def test_a_first_row_that_counts_is_data_or_a_header_as_the_user_says():
+    pandas.DataFrame(DEMAND).to_csv("a.csv", index=False)
+    with pytest.raises(ValueError, match="may be data or the numbers of its columns: give --header"):
+        read_data("a.csv")
+    np.testing.assert_array_equal(read_data("a.csv", Layout(has_header=True)).array, DEMAND)
+    np.testing.assert_array_equal(read_data("a.csv", Layout(has_header=False)).array, [[0, 1, 2, 3], *DEMAND])
+
+
+@pytest.mark.parametrize(
+    ("text", "delimiter", "numbers"),
+    [
+        ("cost; total,demand\n1,2\n3,4\n", None, [[1, 2], [3, 4]]),
+        ("1,5;2,5\n3,5;4,5\n", None, [[1.5, 2.5], [3.5, 4.5]]),
+        ("1,5\n2,5\n", None, [[1, 5], [2, 5]]),
+        ("1,5\n2,5\n", ";", [1.5, 2.5]),
+        ("town, land;a\nBonn, NW;2\nUlm, BW;3\n", ";", [2, 3]),
+    ],
+)
+def test_the_delimiter_is_the_mark_that_cuts_every_line_alike(text, delimiter, numbers):
+    Path("a.csv").write_text(text)
+    assert read_data("a.csv", Layout(delimiter=delimiter)).array.tolist() == numbers
 
 
 def test_a_series_with_dates_keeps_its_integers():
@@ -95,6 +117,7 @@ def test_a_series_with_dates_keeps_its_integers():
         ("a,b\n", "no data"),
         ("day,a\nMon,1\nTue,2\nTotal,3\n", "line 4: 'Total' starts a row of totals"),
         ("a;b\n7;2,5\n1.234;3\n", "line 3: the point in '1.234' may mark thousands"),
+        ("town, land;a\nBonn, NW;2\n", "may be parted by ';' or ',': give --delimiter"),
         ("\n", "empty"),
     ],
 )

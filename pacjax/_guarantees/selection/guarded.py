@@ -11,8 +11,8 @@ import dataclasses
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 from jaxtyping import Float
-from scipy import special
 
 from pacjax._guarantees.selection.judges import Each, Flags, Look
 from pacjax._stats import normal
@@ -99,7 +99,7 @@ class Sample:
         # The bulk leaves out a tenth at each end, and so has two thirds of a normal sample's deviation.
         trimmed = max(1, columns // 10)
         bulk = values[:, trimmed:-trimmed]
-        usual = -special.stdtrit(max(bulk.shape[1] - 1, 1), _FALSE_OUTLIER / self.sums.size)
+        usual = -scipy.special.stdtrit(max(bulk.shape[1] - 1, 1), _FALSE_OUTLIER / self.sums.size)
         reach = np.maximum(1.5 * max(usual, _LEAST_OUTLIER) * bulk.std(1, ddof=1), self.rounding)
         up = values[:, -1] - bulk.mean(1)
         down = bulk.mean(1) - values[:, 0]
