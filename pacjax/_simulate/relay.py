@@ -142,7 +142,7 @@ class Relay(AbstractTasks):
         positions = np.minimum(size * group[:, None] + np.arange(size), load.policies - 1)
         if scope.members is not None:
             positions = scope.members[positions]
-        members = jax.tree.map(lambda x: x[positions], self._policy_arrays)
+        members = _gathered(self._policy_arrays, positions)
         wanted = np.minimum(load.policies - size * group, size)
         return _Span(
             group=Group(members, positions.astype(np.int32), wanted.astype(np.int32)),
@@ -235,6 +235,14 @@ class Relay(AbstractTasks):
         return in_batch(by_repetition.first(0), members, self._batch_shape)
 
 
+def _gathered(arrays: PyTree, positions: Integer[np.ndarray, "devices P"]) -> PyTree:
+    """The policies at these places. Consecutive ones are not copied, which can take as long as running them."""
+    first = positions[0, 0]
+    if len(positions) == 1 and (np.diff(positions) == 1).all():
+        return jax.tree.map(lambda x: x[None, first : first + positions.size], arrays)
+    return jax.tree.map(lambda x: x[positions], arrays)
+
+
 def _rows_held(load: Load, shape: shapes.Shape) -> int:
     """The rows of a call's table. They are few enough to reduce in cache, unless binding policies must be repaid."""
     if load.lane.record_bytes:
@@ -242,7 +250,7 @@ def _rows_held(load: Load, shape: shapes.Shape) -> int:
     lanes = 2**17 if on_cpu() else 2**22
     to_repay_binding = min(shape.policies * load.lane.bind_work // 4, 2**22)
     tiles = max(lanes, to_repay_binding) // (shape.policies * shape.scenarios)
-    return shape.policies * max(1, tiles)
+    return shape.policies * max(4 if shape.crowd else 1, tiles)
 
 
 def _run(fixed: _Fixed, span: _Span) -> tuple[Outcome, list[Fault]]:

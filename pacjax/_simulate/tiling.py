@@ -45,12 +45,12 @@ def cover(load: Load, shape: Shape, streams: int, summary_size: int | None) -> T
 
 
 def tiles_in_a_call(load: Load, shape: Shape, streams: int) -> int:
-    """A call should end soon and leave each stream several, yet outweigh binding its policies."""
+    """A call should end soon and leave each stream two, yet outweigh binding its policies."""
     row_work = shape.scenarios * load.lane_work
     tiles = call_work() // (min(shape.policies, load.policies) * row_work)
     if streams > 1:
         all_tiles = load.repetitions * ceil_div(load.policies, shape.policies) * ceil_div(load.n, shape.scenarios)
-        tiles = min(tiles, all_tiles // (4 * streams))
+        tiles = min(tiles, ceil_div(all_tiles, 2 * streams))
     worth_binding = 4 * load.lane.bind_work // row_work
     return max(1, tiles, worth_binding)
 
