@@ -117,7 +117,7 @@ class Simulation(AbstractJob):
 
     def plan(self, streams: int) -> Tiling:
         load = self.load
-        shape = shapes.fitted(load)
+        shape = shapes.fitted(load) if streams else shapes.for_one_stream(load)
         if self._may_be_differentiated and not self._keep:
             shape = dataclasses.replace(shape, block=even_length(load.steps))
         return cover(load, shape, streams, self.output.summary_size)

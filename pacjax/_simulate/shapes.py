@@ -3,7 +3,7 @@
 import dataclasses
 from typing import NamedTuple
 
-from pacjax._base.backend import call_work, ceil_div, even_size, on_cpu
+from pacjax._base.backend import call_work, ceil_div, cores, even_size, on_cpu
 from pacjax._simulate.load import Load
 from pacjax._simulate.stragglers import SHRINK, Packing
 
@@ -31,6 +31,8 @@ ACCELERATOR = Budget(lanes=2**21, least_lanes=2**20, scenarios=2**10, cache=2**2
 
 _TOLERANCE = 1.25
 """How many times the work of a fitted tile a standard one may take, besides a few milliseconds."""
+_LONG_OPERATION = 16
+"""How many times a core's usual tile is large enough for XLA to split each operation among the cores."""
 _NARROW = 16
 _USUAL_CROWD = 2**8
 _CROWD_WIDTH = 2**7
@@ -92,6 +94,22 @@ def fitted(load: Load) -> Shape:
     members = _members(load, lanes, limits)
     width = _even_width(load, _width(load, lanes, limits, members))
     return _packed(load, Shape(members, width, members, block, unrolls=not on_cpu()))
+
+
+def for_one_stream(load: Load) -> Shape:
+    """The shape inside a caller's `jit`. There only XLA can use several cores, and it splits only long operations.
+
+    A kernel gains more from staying in one core's cache.
+    """
+    shape = fitted(load)
+    if not on_cpu() or cores() == 1 or _is_kernel(load):
+        return shape
+    limits = budget()
+    limits = limits._replace(lanes=_LONG_OPERATION * limits.lanes, cache=_LONG_OPERATION * limits.cache)
+    lanes = max(1, min(limits.lanes, limits.memory // _lane_bytes(load)))
+    members = _members(load, lanes, limits)
+    width = _even_width(load, _width(load, lanes, limits, members))
+    return _packed(load, dataclasses.replace(shape, policies=members, scenarios=width, strip=members))
 
 
 def _standard(load: Load) -> list[Shape]:
