@@ -30,6 +30,8 @@ _SWEEPS = 8
 """Sweeps in a round. The round's turns are chosen to cost about a quarter as much."""
 _TURN_WORK = 1000
 """The cost of a turn, in the units of `sweep_work`."""
+_SHARED_WORK = 2**15
+"""In the same units, the work of a sweep over units that makes a group large enough."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -76,6 +78,9 @@ class Runs(AbstractRuns):
     def plan(self, streams: int) -> Plan:
         learner = eqx.filter_eval_shape(lambda: self.agent._learners(self.trial.problem, jnp.zeros(1, jnp.int32)))
         lanes = self.lanes_for(nbytes(learner), streams)
+        if on_cpu() and not self.has_table:
+            # One lane's units fill the vectors, and in a group all would repeat the work of each.
+            lanes = min(lanes, max(1, _SHARED_WORK // learner.sweep_work))
         turns = _SWEEPS * learner.sweep_work // (4 * _TURN_WORK)
         return Plan(items=ceil_div(self.total_runs, lanes), lanes=lanes, turns=min(max(2, turns), 256))
 
