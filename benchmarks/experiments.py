@@ -1,4 +1,4 @@
-"""The experiments in docs/exploration.md: Figure 1 of Pazis, Parr and How, and three studies beside it."""
+"""The experiments in docs/median-pac.md: Figure 1 of Pazis, Parr and How, and four studies beside it."""
 
 import argparse
 from pathlib import Path
@@ -72,7 +72,32 @@ def corridor() -> None:
     )
 
 
+def mountain_car() -> None:
+    def distance(state: jax.Array, a: jax.Array, other: jax.Array, b: jax.Array) -> jax.Array:
+        apart = jnp.linalg.norm((state - other) / jnp.array([1.8, 0.14]))
+        return jnp.where(a == b, 100 * apart, jnp.inf)
+
+    model = pj.domains.mountain_car()
+    each_unit = pj.MedianPAC(k=12, k_m=3, q_max=0.0, epsilon_a=0.1, epsilon_b=0.0, accumulate=True)
+    rows = []
+    for hold in 1, 5, 10, 20:
+        agent = pj.ContinuousMedianPAC(each_unit, distance, radius=5.0, max_units=512, hold=hold)
+        result = pj.explore(model, agent, KEY, episodes=150, runs=16, progress=False)
+        last = np.asarray(result.steps[:, -20:])
+        arrives = last < model.time_limit
+        rows.append(
+            {
+                "hold": hold,
+                "episodes that reach the goal": f"{arrives.mean():.0%}",
+                "runs that mostly do": f"{(arrives.mean(-1) > 0.5).sum()} of {len(last)}",
+                "steps": f"{last.mean():.0f}",
+                "units": f"{np.asarray(result.policy.centres.count).mean():.0f}",
+            }
+        )
+    show("mountain-car", rows)
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--figure", type=Path, default=Path("figure1.png"))
-    figure_one(parser.parse_args().figure), lottery(), concurrency(), corridor()
+    figure_one(parser.parse_args().figure), lottery(), concurrency(), corridor(), mountain_car()

@@ -8,7 +8,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from common import baseline, cores, endless, once, race, show
+from common import HEADLINE, cores, endless, once, race, show, skipping
+from rivals import explore as reference
+from rivals import rollout
 
 import pacjax as pj
 
@@ -16,27 +18,30 @@ KEY = jax.random.key(0)
 
 
 def gridworld(runs: int) -> None:
-    reference, model, rows, totals = baseline("explore"), pj.domains.jackpot_gridworld(), [], np.zeros(3)
+    model = pj.domains.jackpot_gridworld()
+    run = partial(pj.explore, episodes=40, episode_length=1000, runs=runs, progress=False)
+    ways = {"pacjax": run} if HEADLINE else {"pacjax": run, "in jit": jax.jit(run)}
     reference.final_q(9, 3, 1, 1)
+    rows = []
+    totals = dict.fromkeys([*ways, "Numba"], 0.0)
     for k, k_m in reference.SETTINGS:
         agent = pj.MedianPAC(k, k_m, reference.Q_MAX, reference.EPSILON_A, reference.EPSILON_B, accumulate=True)
-        run = partial(pj.explore, episodes=40, episode_length=1000, runs=runs, progress=False)
-        first, best = race(
-            {"eager": partial(run, model, agent, KEY), "jit": partial(jax.jit(run), model, agent, KEY)}, 2
-        )
-        # The reference's time is linear in its runs, so a few give its rate.
-        few = 16 * cores()
-        each = np.array(
-            [best["eager"] / runs, best["jit"] / runs, once(partial(reference.final_q, k, k_m, few, 40)) / few]
-        )
-        totals += each
-        rows.append(_row(f"k={k}, k_m={k_m}", each) | {"compiling, s": f"{first['eager'] - best['eager']:.1f}"})
-    show([*rows, _row("all four", totals)])
+        first, best = race({name: partial(way, model, agent, KEY) for name, way in ways.items()}, 2)
+        seconds = {name: took / runs for name, took in best.items()}
+        # The reference's time is linear in its runs, so at its slow settings a few give its rate.
+        few = runs if k < 100 else 8 * cores()
+        seconds["Numba"] = once(partial(reference.final_q, k, k_m, few, 40)) / few
+        totals = {name: totals[name] + seconds[name] for name in totals}
+        rows.append(_row(f"k={k}, k_m={k_m}", seconds) | {"first call, s": f"{first['pacjax']:.1f}"})
+    show("median-pac", [*rows, _row("all four", totals)])
 
 
-def _row(name: str, each: np.ndarray) -> dict[str, Any]:
-    times = dict(zip(("pacjax, ms a run", "in jit", "Numba"), (f"{1e3 * x:.2f}" for x in each), strict=True))
-    return {"setting": name, **times, "× Numba": f"{each[2] / each[0]:.1f} ({each[2] / each[1]:.1f})"}
+def _row(setting: str, seconds: dict[str, float]) -> dict[str, Any]:
+    row = {"setting": setting} | {f"{name}, ms a run": f"{1e3 * took:.2f}" for name, took in seconds.items()}
+    row["× Numba"] = f"{seconds['Numba'] / seconds['pacjax']:.1f}"
+    if "in jit" in seconds:
+        row["× Numba in jit"] = f"{seconds['Numba'] / seconds['in jit']:.1f}"
+    return row
 
 
 @partial(jax.jit, static_argnums=3)
@@ -48,7 +53,7 @@ def usual_backup(q: jax.Array, rewards: jax.Array, successors: jax.Array, k_m: i
 
 def backups() -> None:
     rng, rows, states = np.random.default_rng(0), [], 2500
-    model = pj.MDP.from_successors(*baseline("rollout").random_model(states, 4, 2))
+    model = pj.MDP.from_successors(*rollout.random_model(states, 4, 2))
     for k, k_m in (9, 3), (105, 21), (202, 101):
         successors = np.take_along_axis(np.asarray(model.next_state), rng.integers(2, size=(states, 4, k)), -1)
         rewards, q = rng.standard_t(3, successors.shape).astype(np.float32), jnp.asarray(rng.random((states, 4)))
@@ -67,7 +72,7 @@ def backups() -> None:
         rows.append(
             row | {f"× with {name}": f"{best['jnp.median'] / best[name]:.1f}" for name in ("counts", "samples")}
         )
-    show(rows)
+    show("median-pac-backup", rows)
 
 
 def medians() -> None:
@@ -80,19 +85,18 @@ def medians() -> None:
         rows.append(
             row | {"× jnp.median": f"{best['usual'] / best['pacjax']:.1f}", "first call, s": f"{first['pacjax']:.1f}"}
         )
-    show(rows)
+    show("median-of-means", rows)
 
 
 def larger(runs: int) -> None:
-    sparse = pj.MDP.from_successors(*baseline("rollout").random_model(10_000, 4, 4))
-    taxi, agent = endless("Taxi-v4", 0.95), pj.MedianPAC(6, 3, 20.0, 0.05, 0.5)
-    show(
-        [
-            _timed("Taxi-v4", taxi, pj.MedianPAC(3, 3, 20.0, 0.01, 0.0), 500, 200, runs, 0),
-            _timed("10,000 states", sparse, agent, 2, 10_000, runs, 0),
-            _timed("10,000 states", sparse, agent, 100, 10_000, runs, 9999),
-        ]
-    )
+    sparse = pj.MDP.from_successors(*rollout.random_model(10_000, 4, 4))
+    agent = pj.MedianPAC(6, 3, 20.0, 0.05, 0.5)
+    rows = []
+    with skipping("Taxi"):
+        rows.append(_timed("Taxi-v4", endless("Taxi-v4", 0.95), pj.MedianPAC(3, 3, 20.0, 0.01, 0.0), 500, 200, runs, 0))
+    rows.append(_timed("10,000 states", sparse, agent, 2, 10_000, runs, 0))
+    rows.append(_timed("10,000 states", sparse, agent, 100, 10_000, runs, 9999))
+    show("median-pac-larger", rows)
 
 
 def _timed(name: str, model: pj.MDP, agent: Any, episodes: int, length: int, runs: int, delay: int) -> dict[str, Any]:
@@ -105,7 +109,8 @@ def _timed(name: str, model: pj.MDP, agent: Any, episodes: int, length: int, run
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=["gridworld", "backups", "medians", "larger"])
+    usual = ["gridworld"] if HEADLINE else ["gridworld", "backups", "medians", "larger"]
+    parser.add_argument("parts", nargs="*", default=usual)
     parser.add_argument("--runs", type=int, default=128)
     options = parser.parse_args()
     parts = {"gridworld": partial(gridworld, options.runs), "larger": partial(larger, options.runs // 8)}
