@@ -27,6 +27,14 @@ def seed_of(key: PRNGKeyArray) -> UInt32[Array, "2"]:
     return jax.random.bits(key, (2,), jnp.uint32)
 
 
+def seed_on_host(key: PRNGKeyArray) -> UInt32[np.ndarray, "2"]:
+    """The same for a key that is not traced. For the usual kind of key, it compiles nothing."""
+    if jax.random.key_impl(key) != "threefry2x32" or not jax.threefry_partitionable.value:
+        return np.asarray(seed_of(key))
+    first, second = threefry(np.asarray(jax.random.key_data(key)), np.zeros(2, np.uint32), np.arange(2))
+    return first ^ second
+
+
 @jax.jit
 def hash_pair(seed: UInt32[Array, "2"], first: Array, second: Array) -> tuple[Array, Array]:
     """Two independent random words for each pair of counters: Threefry-2x32, bit for bit as in JAX.

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import equinox as eqx
 import jax.numpy as jnp
-from jaxtyping import Array, Int, PRNGKeyArray, UInt32
+from jaxtyping import Array, Int, UInt32
 
-from pacjax._base.checks import Fault, refuse_gradient
+from pacjax._base.checks import Fault, Numbers, refuse_gradient
 from pacjax._models.interface import AbstractModel, Specialisation
-from pacjax._sampling.hashing import POLICY, derive, seed_of
+from pacjax._sampling.hashing import POLICY, derive
 from pacjax._sampling.sources import AbstractSource
 from pacjax._simulate.blocks import Blocks
 from pacjax._simulate.clock import Clock
@@ -49,7 +49,7 @@ class Course(eqx.Module):
 
     model: AbstractModel
     source: AbstractSource
-    key: PRNGKeyArray
+    seed: UInt32[Numbers, "2"]
     clock: Clock
     common: bool = eqx.field(static=True)
     keep: Keep = eqx.field(static=True)
@@ -71,7 +71,7 @@ class Course(eqx.Module):
 
     def _seeds(self, repetition: Int[Array, ""], positions: Int[Array, " P"]) -> UInt32[Array, "... 2"]:
         """One seed for all the policies, or one each."""
-        seed = seed_of(self.key)
+        seed = jnp.asarray(self.seed)
         if self.purpose is not None:
             seed = derive(seed, self.purpose, jnp.asarray(repetition))
         return seed if self.common else derive(seed, POLICY, positions).T

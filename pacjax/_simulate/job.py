@@ -12,7 +12,7 @@ from jaxtyping import Array, Int, Integer, PyTree
 from pacjax._base.checks import Fault, Numbers, is_traced, to_host
 from pacjax._base.jobs import AbstractJob, OwnTasks, map_range
 from pacjax._models.interface import AbstractModel
-from pacjax._sampling.hashing import REPETITION
+from pacjax._sampling.hashing import REPETITION, seed_of, seed_on_host
 from pacjax._sampling.scenarios import Scenarios
 from pacjax._simulate import shapes
 from pacjax._simulate.blocks import even_length
@@ -88,10 +88,11 @@ class Simulation(AbstractJob):
         return self.load.work
 
     def _course(self, clock: Clock, *, is_fixed: bool) -> Course:
+        key = self.scenarios.key
         return Course(
             model=self.model,
             source=self.scenarios.source,
-            key=self.scenarios.key,
+            seed=seed_of(key) if is_traced(key) else seed_on_host(key),
             clock=clock if is_fixed or self._keep else clock.as_data(),
             common=self.scenarios.common,
             keep=self._keep,

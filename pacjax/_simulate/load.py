@@ -17,6 +17,8 @@ from pacjax._simulate.lanes import Keep, Lane, Tick, advance, blank_noise, start
 from pacjax.policies._interface import AbstractPolicy, is_shared, map_batched, split_batched
 
 _OPERATIONS_IN_A_TRANSITION = 64
+KERNEL_OPERATIONS = 160
+"""The same, for a step that is one kernel across the lanes."""
 
 
 class Traits(NamedTuple):
@@ -118,9 +120,11 @@ def _measured(model: AbstractModel, policy: AbstractPolicy, lane: Lane, keep: Ke
     tick = Tick(jnp.ones((), lane.reward.dtype), due=None)
     way = stepping.of_simulator(step, policy, lane, blank_noise(policy.draws, model.draws), tick)
     _, record = way.result
-    work = 1 + sum(map(jaxprs.operations, way.cut)) // _OPERATIONS_IN_A_TRANSITION
-    is_light = may_rewrite and not keep and isinstance(way, stepping.Lanewise) and way.is_one_kernel
-    return _Step(work, nbytes(record), way.operations if is_light else None)
+    early, late = map(jaxprs.operations, way.cut)
+    if may_rewrite and not keep and isinstance(way, stepping.Lanewise) and way.is_one_kernel:
+        # Some eight policies are taken to share the noise.
+        return _Step(1 + (way.operations + early // 8) // KERNEL_OPERATIONS, 0, way.operations)
+    return _Step(1 + (early + late) // _OPERATIONS_IN_A_TRANSITION, nbytes(record))
 
 
 def first_lane(model: AbstractModel, policies: AbstractPolicy) -> tuple[AbstractPolicy, Lane]:

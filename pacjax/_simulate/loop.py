@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Int
 
-from pacjax._base.backend import on_cpu
+from pacjax._base.backend import fold_rows, on_cpu
 from pacjax._base.checks import Fault, is_traced, module_of, refuse_gradient
 from pacjax._models.interface import AbstractModel, Specialisation
 from pacjax._objectives.totals import Totals
@@ -25,6 +25,9 @@ from pacjax._simulate.tile import Tile
 from pacjax.policies._interface import AbstractPolicy, map_batched
 
 T = TypeVar("T")
+
+_VECTOR = 32
+"""Flags in a vector register."""
 
 NO_GRADIENT = (
     "Simulated returns are piecewise constant in whatever decides a discrete draw, so their pathwise "
@@ -154,14 +157,14 @@ class Loop:
         packing = self.shape.packing
         progress = _Progress(sums, jnp.zeros((), jnp.int32))
         if packing == Packing.NEVER:
-            return self._blocks_while(jnp.any, stride, tile, progress).sums
+            return self._blocks_while(_any, stride, tile, progress).sums
 
         progress = self._blocks_while(packing.is_too_full, stride, tile, progress)
         places = Places.of(jnp.asarray(progress.sums.lanes.alive), packing)
         few = places.take(progress.sums)
         is_real = places.policy < len(tile.policies)
         few = few._replace(lanes=few.lanes._replace(alive=is_real & jnp.asarray(few.lanes.alive)))
-        ended = self._blocks_while(jnp.any, stride, tile.packed(places, packing), progress._replace(sums=few))
+        ended = self._blocks_while(_any, stride, tile.packed(places, packing), progress._replace(sums=few))
         return places.put(progress.sums, ended.sums)
 
     def _blocks_while(
@@ -186,11 +189,18 @@ class Loop:
         return _repeat(self.blocks.count, maybe_block, progress)
 
 
+def _any(flags: Bool[Array, "P N"]) -> Bool[Array, ""]:
+    """XLA:CPU reduces one entry at a time, so whole vectors are combined first."""
+    if on_cpu() and flags.size % _VECTOR == 0:
+        flags = fold_rows(jnp.maximum, flags.reshape(-1, _VECTOR))
+    return flags.any()
+
+
 def _unless_ended(lanes: Lane, steps: Int[Array, ""] | None) -> Int[Array, ""] | None:
     """A strip whose episodes are all over takes no steps."""
     if steps is None or lanes.alive is None:
         return steps
-    return jnp.where(lanes.alive.any(), steps, 0)
+    return jnp.where(_any(lanes.alive), steps, 0)
 
 
 def _repeat(count: int | Int[Array, ""], body: Callable[[Int[Array, ""], T], T], first: T) -> T:

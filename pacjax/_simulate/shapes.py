@@ -4,7 +4,7 @@ import dataclasses
 from typing import NamedTuple
 
 from pacjax._base.backend import call_work, ceil_div, cores, even_size, on_cpu
-from pacjax._simulate.load import Load
+from pacjax._simulate.load import KERNEL_OPERATIONS, Load
 from pacjax._simulate.stragglers import SHRINK, Packing
 
 BLOCK = 16
@@ -43,8 +43,9 @@ _WORTH_PACKING = 2**30
 _LONG_JOB = 2**24
 _TINY_STEP = 40
 """Operations. In a step of so few, the trips through memory outweigh the arithmetic, and copies compile quickly."""
-_KERNEL_OPERATIONS = 160
-"""How many operations of a kernel take as long as a table's transition."""
+_FEW_DRAWS = 8
+_KERNEL_LANES = 2
+"""A kernel's tile, in budgets of lanes. XLA splits a kernel whose loops touch 256 kB, and so limits this and the draws."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -153,14 +154,13 @@ def _strip_work(load: Load, shape: Shape) -> float:
     if operations is None:
         return (lanes + budget().least_lanes // 16) * load.lane.step_work
     waits_for_memory = operations <= _TINY_STEP and not shape.unrolls
-    return (lanes + 16) * (operations + 12 * waits_for_memory) / _KERNEL_OPERATIONS
+    return (lanes + 16) * (operations + 12 * waits_for_memory) / KERNEL_OPERATIONS
 
 
 def _block(load: Load) -> int:
-    """A light step gains from a longer block. No size may decide this, since it changes how returns are rounded."""
+    """A tiny step gains from a longer block. No size may decide this, since it changes how returns are rounded."""
     lane = load.lane
-    is_light = lane.operations is not None and lane.operations <= _KERNEL_OPERATIONS
-    return 2 * BLOCK if is_light and not lane.can_end else BLOCK
+    return 2 * BLOCK if _is_tiny(load) and not lane.can_end and lane.draws <= _FEW_DRAWS // 2 else BLOCK
 
 
 def _noise_bytes(load: Load) -> int:
@@ -202,7 +202,7 @@ def _crowd_shape(load: Load, policies: int, scenarios: int, block: int) -> Shape
 
 def _is_kernel(load: Load) -> bool:
     """Whether a few lanes at a time can go through a block, in a core's first cache, on noise that all share."""
-    return load.lane.operations is not None and load.common
+    return load.lane.operations is not None and load.common and load.lane.draws <= _FEW_DRAWS
 
 
 def _is_tiny(load: Load) -> bool:
@@ -216,7 +216,7 @@ def _standard_kernels(load: Load) -> list[Shape]:
     block = _block(load)
     shapes = [
         Shape(ceil_div(limits.lanes // 2, width), width, 1, block),
-        Shape(ceil_div(4 * limits.lanes, width), width, 1, block, unrolls=_is_tiny(load)),
+        Shape(ceil_div(_KERNEL_LANES * limits.lanes, width), width, 1, block, unrolls=_is_tiny(load)),
     ]
     for strip in 4, 16:
         shapes.append(Shape(16 * strip, ceil_div(width, strip), strip, block))
@@ -227,7 +227,7 @@ def _fitted_kernel(load: Load, block: int) -> Shape:
     limits = budget()
     width = _even_width(load, limits.scenarios)
     strip = even_size(load.policies, limits.scenarios // width)
-    strips = even_size(ceil_div(load.policies, strip), 4 * limits.lanes // (strip * width))
+    strips = even_size(ceil_div(load.policies, strip), _KERNEL_LANES * limits.lanes // (strip * width))
     is_long = load.policies * load.n * load.steps * load.repetitions >= _LONG_JOB
     return Shape(strips * strip, width, strip, block, unrolls=is_long and _is_tiny(load))
 
