@@ -6,9 +6,10 @@ import hashlib
 import math
 import sysconfig
 import types
-from collections.abc import Hashable, Iterator
+import weakref
+from collections.abc import Callable, Hashable, Iterator
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import equinox as eqx
 import jax
@@ -16,6 +17,8 @@ import numpy as np
 from jax.extend.core import JaxprEqn, Literal
 
 from pacjax._base.checks import is_key, is_traced
+
+T = TypeVar("T")
 
 AnyJaxpr: TypeAlias = Any
 """A `Jaxpr` or a `ClosedJaxpr`, which newer releases of JAX merge."""
@@ -58,9 +61,25 @@ def constants_in(jaxpr: AnyJaxpr) -> Iterator[Any]:
             yield from (operand.val for operand in equation.invars if isinstance(operand, Literal))
 
 
+def _remembered(read: Callable[[AnyJaxpr], T]) -> Callable[[AnyJaxpr], T]:
+    """A program never changes, and that of a jitted function is the same object in every trace that calls it."""
+    known = weakref.WeakKeyDictionary[AnyJaxpr, T]()
+
+    @functools.wraps(read)
+    def recall(jaxpr: AnyJaxpr) -> T:
+        if jaxpr not in known:
+            known[jaxpr] = read(jaxpr)
+        return known[jaxpr]
+
+    return recall
+
+
+@_remembered
 def has_own_derivative(jaxpr: AnyJaxpr) -> bool:
     """Whether the user wrote a derivative rule for part of it. JAX traces such a rule only once it is needed."""
-    for equation in equations_in(jaxpr):
+    for equation in jaxpr.eqns:
+        if any(has_own_derivative(part) for part in jax.tree.leaves(equation.params) if _is_program(part)):
+            return True
         if _DERIVATIVE_RULES & equation.params.keys():
             source = equation.params["call_jaxpr"].jaxpr.debug_info.func_filename
             if not (source or "").startswith(_LIBRARIES):
@@ -108,6 +127,7 @@ def array_bytes(array: Any) -> bytes:
     return np.asarray(jax.random.key_data(array) if is_key(array) else array).tobytes()
 
 
+@_remembered
 def fingerprint(jaxpr: AnyJaxpr) -> Hashable:
     """A value that is equal for two programs only if they compute the same from the same inputs and constants."""
     program = getattr(jaxpr, "jaxpr", jaxpr)
