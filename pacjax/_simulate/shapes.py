@@ -45,7 +45,7 @@ _TINY_STEP = 40
 """Operations. In a step of so few, the trips through memory outweigh the arithmetic, and copies compile quickly."""
 _FEW_DRAWS = 8
 _KERNEL_LANES = 2
-"""A kernel's tile, in budgets of lanes. XLA splits a kernel whose loops touch 256 kB, and so limits this and the draws."""
+"""A kernel's tile, in budgets of lanes. It and the draws are few, since XLA splits a kernel on 256 kB."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -123,13 +123,15 @@ def _standard(load: Load) -> list[Shape]:
     if _is_kernel(load):
         return _standard_kernels(load)
 
-    together = limits.least_lanes if load.lane.step_work < _HEAVY_STEP else limits.least_lanes // 4
+    # A heavy step gains little from sharing noise, and more from leaving tiles for every core.
+    smaller = 4 if load.lane.step_work >= _HEAVY_STEP else 1
+    together = limits.least_lanes // smaller
     shapes = []
-    for width in limits.scenarios, together, min(_NARROW, limits.scenarios):
+    for width in limits.scenarios, together, ceil_div(limits.scenarios, 4), min(_NARROW, limits.scenarios):
         strip = max(1, min(together // width, in_cache))
         # Strips share a block's noise. Where there is none to share, or steps are recorded, a tile is one strip.
         has_strips = load.common and not load.lane.record_bytes
-        strips = max(1, min(limits.lanes // width, in_cache) // strip) if has_strips else 1
+        strips = max(1, min(limits.lanes // smaller // width, in_cache) // strip) if has_strips else 1
         shapes.append(Shape(strips * strip, width, strip, _block(load)))
     return shapes
 
