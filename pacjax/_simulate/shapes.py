@@ -37,6 +37,10 @@ _NARROW = 16
 _USUAL_CROWD = 2**8
 _CROWD_WIDTH = 2**7
 _CROWD_STRIP = 2**4
+_WIDE = 2**11
+_FEW_TABLES = 8
+_TABLES_IN_A_TILE = 2**22
+"""Bytes."""
 _HEAVY_STEP = 8
 _LONG_ENOUGH_TO_PACK = 64
 _WORTH_PACKING = 2**30
@@ -73,10 +77,8 @@ def reusable(load: Load) -> Shape:
     own = fitted(load)
     slack = call_work() // 4
     allowed = _TOLERANCE * work(load, own) + slack
-    if own.crowd and load.work > slack:
-        shape = _crowd_shape(load, policies=2 * own.crowd, scenarios=_CROWD_WIDTH, block=BLOCK)
-        return shape if work(load, shape) <= allowed else own
-    for shape in _standard(load):
+    for_tables = _standard_for_tables(load) if load.work > slack else None
+    for shape in _standard(load) if for_tables is None else [for_tables]:
         if _fits_in_memory(load, shape) and work(load, shape) <= allowed:
             return _packed(load, shape)
     return own
@@ -180,6 +182,36 @@ def _fits_in_memory(load: Load, shape: Shape) -> bool:
     return max(lanes, shape.scenarios * _noise_bytes(load)) <= budget().memory
 
 
+def _standard_for_tables(load: Load) -> Shape | None:
+    """For a long job of many policies that are tables, if one suits it better than the usual shapes."""
+    if not _shares_lookups(load):
+        return None
+    if _is_crowd(load):
+        return _crowd_shape(load, policies=2 * _crowd(load), scenarios=_CROWD_WIDTH, block=BLOCK)
+
+    # A tile with more policies than stay in cache draws its noise less often, and makes a call long enough.
+    members = _TABLES_IN_A_TILE // load.lane.policy_bytes
+    if members < _FEW_TABLES:
+        # To cut out a strip is to copy its tables, which are too large for that.
+        few = _FEW_TABLES // 2
+        return Shape(few, CPU.scenarios, few) if few <= load.policies and members else None
+    fills_wide_tiles = -load.n % _WIDE <= load.n // 8
+    if fills_wide_tiles and load.policies >= _FEW_TABLES:
+        # One policy at a time keeps its table, and the rows that it uses, in cache.
+        return Shape(min(members, 2**6), _WIDE, 1)
+    if members >= _USUAL_CROWD and load.policies >= 4 * _USUAL_CROWD:
+        return Shape(_USUAL_CROWD, _CROWD_WIDTH, _CROWD_STRIP)
+    return None
+
+
+def _shares_lookups(load: Load) -> bool:
+    """Whether all is tables on shared noise. If lanes may be packed, that gains more, and they then share nothing."""
+    lane = load.lane
+    may_pack = lane.can_end and load.steps >= _LONG_ENOUGH_TO_PACK
+    is_tables = lane.draws_from_tables and lane.looks_up
+    return on_cpu() and is_tables and load.common and not (lane.record_bytes or may_pack)
+
+
 def _crowd(load: Load) -> int:
     """How many policies the model's form is chosen for. A tile has room for twice as many, so few are left over."""
     return max(_USUAL_CROWD, load.lane.least_crowd or 0)
@@ -188,9 +220,7 @@ def _crowd(load: Load) -> int:
 def _is_crowd(load: Load) -> bool:
     """Whether enough policies meet each scenario to share its draws, and enough scenarios fill the vectors."""
     lane = load.lane
-    if lane.least_crowd is None or not load.common or lane.record_bytes or not (lane.looks_up and on_cpu()):
-        return False
-    if lane.can_end and load.steps >= _LONG_ENOUGH_TO_PACK:  # Packing gains more, and packed lanes share nothing.
+    if lane.least_crowd is None or not _shares_lookups(load):
         return False
     is_large = load.policies >= max(lane.least_crowd, _USUAL_CROWD // 2) and load.n >= _CROWD_WIDTH // 2
     return is_large and 2 * _crowd(load) * lane.policy_bytes <= budget().memory
