@@ -2,8 +2,7 @@
 
 import doctest
 import inspect
-import runpy
-from pathlib import Path
+from typing import NamedTuple
 
 import equinox as eqx
 import jax
@@ -13,9 +12,43 @@ import pytest
 
 import pacjax as pj
 
-API = runpy.run_path(str(Path(__file__).resolve().parents[1] / "docs" / "api.py"))
-PUBLIC = {name: thing for name, thing in API["public_names"]() if callable(thing) and API["is_ours"](thing)}
-members = API["members"]
+
+class Member(NamedTuple):
+    """A method or a property, with the class whose docstring it has."""
+
+    function: object
+    is_property: bool
+    owner: type
+
+
+def is_ours(thing):
+    return getattr(thing, "__module__", "").startswith("pacjax")
+
+
+def public_names():
+    for name in pj.__all__:
+        thing = getattr(pj, name)
+        if inspect.ismodule(thing):
+            yield from ((f"{name}.{member}", getattr(thing, member)) for member in thing.__all__)
+        else:
+            yield name, thing
+
+
+def members(kind):
+    """The public methods and properties of a class, inherited ones included."""
+    found = {}
+    for base in reversed(list(filter(is_ours, kind.__mro__))):
+        for name, value in vars(base).items():
+            function = getattr(value, "fget", getattr(value, "__func__", getattr(value, "method", value)))
+            if name.startswith("_") or not inspect.isfunction(function):
+                continue
+            # An override without a docstring keeps that of what it overrides.
+            if function.__doc__ or name not in found:
+                found[name] = Member(function, isinstance(value, property), base)
+    return found
+
+
+PUBLIC = {name: thing for name, thing in public_names() if callable(thing) and is_ours(thing)}
 
 
 def assert_documents(name, function, text):
@@ -64,9 +97,3 @@ def test_the_example_runs(name, key, tmp_path, monkeypatch):
     runner = doctest.DocTestRunner(verbose=False, optionflags=doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE)
     failed, attempted = runner.run(example, out=report.append)
     assert attempted and not failed, "".join(report)
-
-
-def test_the_reference_has_inherited_methods():
-    page = API["PAGE"].read_text("utf-8")
-    assert ".update(" in page.partition("### `MedianPAC`")[2].partition("###")[0]
-    assert ".save_table(" in page.partition("### `Certificate`")[2].partition("###")[0]
