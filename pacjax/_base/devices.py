@@ -1,6 +1,7 @@
 """Run one function on every device, each with its own arguments."""
 
 from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple, TypeVar
 
 import equinox as eqx
@@ -111,6 +112,8 @@ class OnEach:
         self._shared_arrays = self._example.arrays[: len(self._example.arrays) - len(split(own).arrays)]
         self._trace = prepare(_on_each, self._example)
         self.jaxpr = self._trace.jaxpr
+        self._executable: Any = None
+        self._compiling: Future[Any] | None = None
 
     @property
     def is_traced(self) -> bool:
@@ -125,15 +128,31 @@ class OnEach:
         """A result's structure, with a zero for each array."""
         return self._trace.result([0] * len(self.jaxpr.out_avals), self._example)
 
-    def compile(self) -> "OnEach":
+    def example_result(self) -> PyTree:
+        """Zeros in place of a result, which need no compiling."""
+        # NumPy has no type for random keys.
+        kinds = [(np if isinstance(aval.dtype, np.dtype) else jnp, aval) for aval in self.jaxpr.out_avals]
+        zeros = [xp.zeros(aval.shape, aval.dtype) for xp, aval in kinds]
+        return self._trace.result(self._team.deal(zeros), self._example)
+
+    def start_compiling(self) -> None:
+        """XLA compiles in another thread, while this one goes on tracing. Lowering needs this thread's settings."""
+        if self._executable is not None or self._compiling is not None:
+            return
         self._constants = self._team.share(to_device(self._trace.constants))
         arrays = [*self._constants, *self._example.arrays]
-        key = (self._trace.program, *(array.sharding for array in arrays if isinstance(array, jax.Array)))
-        executable = _executables.get(key)
-        if executable is None:
-            executable = self.lowered().compile(CPU_OPTIONS if on_cpu() else None)
-            _executables.put(key, executable)
-        self._executable = executable
+        self._key = (self._trace.program, *(array.sharding for array in arrays if isinstance(array, jax.Array)))
+        self._executable = _executables.get(self._key)
+        if self._executable is None:
+            pool = ThreadPoolExecutor(1)
+            self._compiling = pool.submit(self.lowered().compile, CPU_OPTIONS if on_cpu() else None)
+            pool.shutdown(wait=False)
+
+    def compile(self) -> "OnEach":
+        self.start_compiling()
+        if self._compiling is not None:
+            self._executable = self._compiling.result()
+            _executables.put(self._key, self._executable)
         return self
 
     def lowered(self) -> Lowered:

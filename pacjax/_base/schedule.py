@@ -94,6 +94,8 @@ def _compile(tasks: AbstractTasks) -> bool:
     if any(program.is_traced for program in tasks.programs):
         return False
     for program in tasks.programs:
+        program.start_compiling()
+    for program in tasks.programs:
         program.compile()
     return True
 

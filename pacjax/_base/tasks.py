@@ -148,7 +148,8 @@ class StagedTasks(AbstractPlannedTasks):
         self.programs = [self._begin]
         if self._begin.is_traced:
             return
-        state = self._begin.compile()(zeros)
+        self._begin.start_compiling()
+        state = self._begin.example_result()
         self._advance = OnEach(_advance, team, self.shared, zeros, state, zeros)
         self._end = OnEach(_end, team, self.shared, state)
         self.programs += [self._advance, self._end]
