@@ -196,7 +196,8 @@ def _standard_for_tables(load: Load) -> Shape | None:
         few = _FEW_TABLES // 2
         return Shape(few, CPU.scenarios, few) if few <= load.policies and members else None
     fills_wide_tiles = -load.n % _WIDE <= load.n // 8
-    if fills_wide_tiles and load.policies >= _FEW_TABLES:
+    # A model that has a form for crowds is small and gains little, and a sweep of it would need a third shape.
+    if fills_wide_tiles and load.policies >= _FEW_TABLES and load.lane.least_crowd is None:
         # One policy at a time keeps its table, and the rows that it uses, in cache.
         return Shape(min(members, 2**6), _WIDE, 1)
     if members >= _USUAL_CROWD and load.policies >= 4 * _USUAL_CROWD:
@@ -214,7 +215,8 @@ def _shares_lookups(load: Load) -> bool:
 
 def _crowd(load: Load) -> int:
     """How many policies the model's form is chosen for. A tile has room for twice as many, so few are left over."""
-    return max(_USUAL_CROWD, load.lane.least_crowd or 0)
+    usual = 2 * _USUAL_CROWD if load.policies >= 8 * _USUAL_CROWD else _USUAL_CROWD
+    return max(usual, load.lane.least_crowd or 0)
 
 
 def _is_crowd(load: Load) -> bool:
