@@ -13,7 +13,8 @@ from pacjax._base.checks import ArrayInput, Numbers, as_count, indexed, module_o
 from pacjax._base.compiling import one_call
 from pacjax._base.functions import replaced
 from pacjax._base.host import hosted
-from pacjax._exact.value import exact_value, has_exact_value
+from pacjax._exact.value import has_exact_value
+from pacjax._guarantees.truth import exact_values
 from pacjax._guarantees.worst import Worst, search_mixtures
 from pacjax._models.interface import AbstractModel, as_model
 from pacjax._sampling.hashing import REFERENCE
@@ -216,7 +217,7 @@ def error_curve(
 
     if is_exact:
         reference_size = None
-        value = exact_value(model, policies, steps, progress=progress)
+        value = exact_values(model, policies, steps, progress)
     else:
         reference_size = 32 * scenarios.n if reference_size is None else reference_size
         reference_size = as_count("reference_size", reference_size, least=scenarios.n + 1)

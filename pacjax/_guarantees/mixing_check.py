@@ -8,9 +8,10 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from pacjax._base import schedule
-from pacjax._base.checks import Fault, find, raise_faults
+from pacjax._base.checks import Fault, find, module_of, raise_faults, to_host
 from pacjax._base.compiling import compiled
 from pacjax._base.functions import replaced
+from pacjax._base.host import hosted
 from pacjax._exact.chain import GAINS_DENSE_UP_TO
 from pacjax._exact.evaluation import Evaluation, chains_of, dimensions
 from pacjax._exact.evaluators import evaluator_for
@@ -42,7 +43,7 @@ def checked(
     if tables is None:
         return known
     # The bound need not hold from a state that no policy reaches.
-    first_states = jnp.asarray(reach_of(model, batches, work).by_any).any(-1)
+    first_states = to_host(reach_of(model, batches, work).by_any).any(-1)
     for batch in batches:
         if not batch.is_discrete:
             continue
@@ -93,7 +94,7 @@ def _fault_in_values(
     return _fault_in_gaps(known, means, late_rewards, first_states, objective.distance_at(late))
 
 
-@compiled
+@hosted
 def _fault_in_gaps(
     known: Premises,
     means: Float[Array, "P *players"],
@@ -102,9 +103,10 @@ def _fault_in_gaps(
     doubt: float | Float[Array, ""],
 ) -> Fault:
     """`doubt` is how far the gains may be off, as a share of a reward's range."""
-    gaps = jnp.moveaxis(jnp.abs(gains - means[:, None]), 1, -1)
-    gaps = jnp.where(first_states, gaps, 0).max(-1)
-    size = jnp.maximum(-known.low, known.high)
+    xp = module_of(known, means, gains)
+    gaps = xp.moveaxis(abs(gains - means[:, None]), 1, -1)
+    gaps = xp.where(first_states, gaps, 0).max(-1)
+    size = xp.maximum(-known.low, known.high)
     # The sensitivity is at least the range of a reward.
     allowed = known.bias + doubt * known.sensitivity + _VALUE_TOLERANCE * size
     return find(gaps > allowed, _FALSE + "the mean over the horizon is {value:g} from a policy's gain.", gaps)

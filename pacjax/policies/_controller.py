@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Int, PyTree
 
 from pacjax._base.backend import stage, take
-from pacjax._base.checks import ArrayInput, Fault, Numbers, as_array, namespace, require
+from pacjax._base.checks import ArrayInput, Fault, Numbers, as_array, namespace, require, reshaped
 from pacjax._base.functions import assemble
 from pacjax._sampling import distribution
 from pacjax.policies._combined import NonStationary
@@ -243,7 +243,7 @@ def _link_table(links: Numbers, batch_shape: tuple[int, ...], nodes: int) -> Tab
     if is_random:
         links = with_loops(links, np.eye(nodes, dtype=links.dtype))
         rows = distribution.checked(links, f"The probabilities {place}")
-        return assemble(Tabular, rows=jax.tree.map(lambda array: array.reshape(*batch_shape, -1, nodes), rows))
+        return assemble(Tabular, rows=jax.tree.map(lambda array: reshaped(array, (*batch_shape, -1, nodes)), rows))
     links = with_loops(_as_nodes("successors", links, nodes, place), np.arange(nodes, dtype=np.int32))
     return Deterministic(links.reshape(*batch_shape, -1))
 

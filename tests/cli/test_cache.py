@@ -121,11 +121,11 @@ def test_every_program_of_a_command_is_found_on_its_second_run(tmp_path):
     arguments = [sys.executable, "-m", "pacjax", "certify", "tiger", "--policies", "2", "-n", "50", "--out", "a.csv"]
 
     def run():
-        logging = {"JAX_DEBUG_LOG_MODULES": "jax._src.compiler"}
+        logging = {"JAX_EXPLAIN_CACHE_MISSES": "1"}
         return subprocess.run(
             arguments, cwd=tmp_path, env=settings | logging, capture_output=True, text=True, check=True
         )
 
     first, second = run(), run()
-    assert "CACHE MISS" in first.stdout + first.stderr and "CACHE MISS" not in second.stdout + second.stderr
+    assert "COMPILATION CACHE MISS" in first.stderr and "COMPILATION CACHE MISS" not in second.stderr
     assert list((tmp_path / "pacjax" / "compiled").iterdir())

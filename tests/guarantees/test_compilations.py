@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import pacjax as pj
 from pacjax import bounds, measures, policies
 from pacjax._base.checks import indexed, reshaped, to_device
-from pacjax._guarantees import intervals, paths
+from pacjax._guarantees import intervals, paths, truth
 from pacjax._guarantees.keys import Purpose, fold_in, key_for
 from pacjax._guarantees.premises import derive
 from pacjax._simulate.job import Simulation
@@ -29,6 +29,10 @@ OTHERS = [{"n": 257}, {"horizon": 19}, {"count": 14}, {"delta": 1e-4}, {"epsilon
 
 def tables(count):
     return policies.Deterministic(np.random.default_rng(count).integers(3, size=(count, 7)))
+
+
+def thresholds(count):
+    return policies.Function(lambda level, state: jnp.int32(state > level), np.arange(count), batch_ndim=1)
 
 
 def certify(batch, n, horizon, delta, epsilon, **options):
@@ -73,6 +77,7 @@ def test_nor_do_sweeps_on_simulators_controllers_games_and_curves(compilations):
             pj.certify(tiger, policies.sample(tiger, KEY, count, nodes=2), KEY, n, horizon=horizon),
             pj.certify_nash(game, policies.Profile(always, always), KEY, n, horizon=horizon),
             pj.error_curve(inventory, rules, KEY, [n // 9, n], count // 2, horizon=horizon, reference_size=2 * n),
+            pj.error_curve(MODEL, thresholds(count), KEY, [n], 2, horizon=horizon),
         ]
         assert all(map(str, results))
 
@@ -80,6 +85,24 @@ def test_nor_do_sweeps_on_simulators_controllers_games_and_curves(compilations):
     compilations.clear()
     calls(7, 90, 21)
     assert not compilations
+
+
+@pytest.mark.parametrize("make", [tables, pytest.param(thresholds, marks=pytest.mark.slow)])
+def test_exact_values_in_groups_are_those_of_the_whole_batch(make, monkeypatch):
+    monkeypatch.setattr(truth, "_GROUP", 4)
+    monkeypatch.setattr(truth, "_GROUPS_ON_HOST", [3])
+    batch = make(10).reshape(2, 5)
+    chex.assert_trees_all_close(
+        truth.exact_values(MODEL, batch, 12, False), pj.exact_value(MODEL, batch, 12), rtol=1e-5
+    )
+
+
+@pytest.mark.slow
+def test_a_policy_at_fault_is_named_by_its_place_in_the_whole_batch(monkeypatch):
+    monkeypatch.setattr(truth, "_GROUP", 4)
+    batch = policies.Function(lambda action, state: action, np.int32([[0, 1, 2], [0, 1, 5]]), batch_ndim=2)
+    with pytest.raises(ValueError, match="Policy 1, 2"):
+        truth.exact_values(MODEL, batch, 12, False)
 
 
 def test_batches_and_results_are_handled_without_compiling(compilations, tmp_path):

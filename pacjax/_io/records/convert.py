@@ -86,7 +86,7 @@ class Reader:
             case "dict":
                 return dict(zip(fields["keys"], self.built(fields["values"]), strict=True))
             case "key":
-                return jax.random.wrap_key_data(jnp.asarray(fields["data"]), impl=fields["generator"])
+                return jax.random.wrap_key_data(jax.device_put(fields["data"]), impl=fields["generator"])
             case "narrow array":
                 return jnp.asarray(fields["data"], fields["dtype"])
             case "built-in function":
