@@ -9,6 +9,7 @@ import re
 import shutil
 import sys
 import tempfile
+import textwrap
 from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
@@ -61,8 +62,14 @@ def run(page: Path) -> list[Example]:
             lines_above = "\n" * text.count("\n", 0, place.start("code"))  # so that a traceback names the page's line
             with contextlib.redirect_stdout(io.StringIO()) as output:
                 exec(compile(lines_above + place["code"], str(page), "exec"), names)
-            examples.append(Example(place, re.sub(r" +$", "", output.getvalue(), flags=re.MULTILINE)))
+            examples.append(Example(place, "".join(map(_fitted, output.getvalue().splitlines()))))
     return examples
+
+
+def _fitted(line: str) -> str:
+    """A sentence is wrapped to the width of a page, and a table's row is not."""
+    is_sentence = "  " not in line
+    return (textwrap.fill(line, 100, break_on_hyphens=False) if is_sentence else line.rstrip()) + "\n"
 
 
 def refresh(page: Path) -> None:
