@@ -162,9 +162,10 @@ def _strip_work(load: Load, shape: Shape) -> float:
 
 
 def _block(load: Load) -> int:
-    """A tiny step gains from a longer block. No size may decide this, since it changes how returns are rounded."""
+    """A light step gains from a longer block. No size may decide this, since it changes how returns are rounded."""
     lane = load.lane
-    return 2 * BLOCK if _is_tiny(load) and not lane.can_end and lane.draws <= _FEW_DRAWS // 2 else BLOCK
+    is_light = lane.operations is not None and lane.operations <= KERNEL_OPERATIONS
+    return 2 * BLOCK if is_light and not lane.can_end and lane.draws <= _FEW_DRAWS // 2 else BLOCK
 
 
 def _noise_bytes(load: Load) -> int:
