@@ -112,7 +112,8 @@ def for_one_stream(load: Load) -> Shape:
     lanes = max(1, min(limits.lanes, limits.memory // _lane_bytes(load)))
     members = _members(load, lanes, limits)
     width = _even_width(load, _width(load, lanes, limits, members))
-    return _packed(load, dataclasses.replace(shape, policies=members, scenarios=width, strip=members))
+    crowd = min(shape.crowd, members) if members >= (load.lane.least_crowd or 0) else 0
+    return _packed(load, dataclasses.replace(shape, policies=members, scenarios=width, strip=members, crowd=crowd))
 
 
 def _standard(load: Load) -> list[Shape]:
