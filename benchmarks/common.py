@@ -59,20 +59,27 @@ def endless(name: str, discount: float = 0.99) -> pj.MDP:
     return pj.from_gymnasium(gymnasium.make(name).unwrapped, discount)
 
 
-def once(call: Callable[[], Any]) -> float:
+def once(call: Callable[[], Any], burst: float = 0) -> float:
+    """The seconds of a call. A short one is repeated for `burst` seconds, and the best counts."""
     time.sleep(0.15)  # BLAS and Numba threads spin for a while after their own call
-    start = time.perf_counter()
-    jax.block_until_ready(call())
-    return time.perf_counter() - start
+    times = []
+    while not times or sum(times) < burst:
+        start = time.perf_counter()
+        jax.block_until_ready(call())
+        times.append(time.perf_counter() - start)
+    return min(times)
 
 
-def race(calls: dict[str, Callable[[], Any]], rounds: int = 5) -> tuple[dict[str, float], dict[str, float]]:
+def race(
+    calls: dict[str, Callable[[], Any]], rounds: int = 5, burst: float = 0
+) -> tuple[dict[str, float], dict[str, float]]:
     """The seconds of each first call, and the best of later ones. Rounds interleave, to share any drift."""
     first = {name: once(call) for name, call in calls.items()}
-    best = {name: once(call) for name, call in calls.items()}
+    best = {name: once(call, burst) for name, call in calls.items()}
     for _ in range(rounds - 1):
-        # A call of several seconds averages its own noise.
-        best = {name: best[name] if best[name] > 2 else min(best[name], once(call)) for name, call in calls.items()}
+        for name, call in calls.items():
+            if best[name] < 2:  # A call of several seconds averages its own noise.
+                best[name] = min(best[name], once(call, burst))
     return first, best
 
 

@@ -5,6 +5,7 @@ the rivals skip the draw of an action too.
 """
 
 import argparse
+import sys
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
@@ -43,7 +44,7 @@ CASES = [
     Case(1000, 4, 8, 1, 200_000),
     Case(1000, 4, 8, 16, 20_000),
 ]
-HEADLINE_CASES = [0, 1, 2, 4, 7, 11]
+HEADLINE_CASES = [0, 2, 4, 7]
 
 
 class Entrant(NamedTuple):
@@ -93,7 +94,7 @@ def entrants(case: Case, arrays: Any, table: np.ndarray, kind: str) -> dict[str,
 
 
 def compare(case: Case, field: dict[str, Entrant], rounds: int) -> dict[str, str]:
-    first, best = race({name: entrant.call for name, entrant in field.items()}, rounds)
+    first, best = race({name: entrant.call for name, entrant in field.items()}, rounds, burst=0.15)
     rates = {name: field[name].episodes * HORIZON / seconds / 1e6 for name, seconds in best.items()}
     eager = rates.pop("pacjax")
     in_jit = rates.pop("in jit")
@@ -109,7 +110,7 @@ def main() -> None:
     parser.add_argument("--cases", type=int, nargs="*", default=listed, help="positions in CASES")
     parser.add_argument("--fresh", type=int, default=1 if HEADLINE else 4, help="how many shapes to draw at random")
     parser.add_argument("--seed", type=int, default=0, help="for those shapes")
-    parser.add_argument("--rounds", type=int, default=3 if HEADLINE else 4)
+    parser.add_argument("--rounds", type=int, default=2 if HEADLINE else 3)
     parser.add_argument("--scale", type=int, default=1, help="multiply the scenarios, to fill a GPU")
     options = parser.parse_args()
 
@@ -122,6 +123,7 @@ def main() -> None:
         table = rollout.random_policies(case.policies, case.states, case.actions)
         for kind in KINDS:
             rows[kind].append(compare(case, entrants(case, arrays, table, kind), options.rounds))
+            print(kind, *rows[kind][-1].values(), sep=" | ", file=sys.stderr)
     for kind in KINDS:
         show(f"tables-{kind}", rows[kind])
 
