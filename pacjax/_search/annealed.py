@@ -1,7 +1,5 @@
 """The method for controllers in tabular models that hide their state.
 
-Such a value has many local optima, and a plain gradient runs to the nearest: its choices harden before the nodes have
-found their roles. So the logits are pulled toward zero at first, and only the choices that keep paying stay sharp.
 Gradients come from the tables. One step changes a policy little, so a few sweeps bring its values up to date.
 """
 
@@ -29,7 +27,7 @@ from pacjax._objectives.discount import steps_until
 from pacjax._objectives.mean import AbstractMean
 from pacjax._sampling.scenarios import Scenarios
 from pacjax._search.form import Form, Parameters
-from pacjax._search.gradients import adam_direction, pace
+from pacjax._search.optimizers import adam, fading
 from pacjax._search.protocol import AbstractMethod, Budget, Task
 from pacjax._search.supply import Steps
 from pacjax._search.survey import survey
@@ -40,8 +38,6 @@ from pacjax.policies._interface import AbstractPolicy
 _SWEEPS = 4
 """In each step but the first."""
 _FIRST_SWEEPS = 128
-_COOLED = 0.8
-"""The share of the steps after which the pull is gone."""
 _WORK = 2**23
 """That of one sweep of all the restarts, by default."""
 _MOST_PLAIN_SWEEPS = 2048
@@ -112,7 +108,7 @@ class Annealed(AbstractMethod):
         return Budget(min(max(_WORK // work, 4), self.restarts), self.steps, self.n)
 
     def init(self, form: Form, parameters: Parameters, steps: Steps) -> PyTree:
-        return jax.vmap(adam_direction(momentum=0.5).init)(parameters)
+        return jax.vmap(self._optimizer(form, steps).init)(parameters)
 
     def _first_state(self, task: Task, parameters: Parameters, steps: Steps) -> _State:
         chain = survey(task.model, task.form).chain
@@ -130,15 +126,13 @@ class Annealed(AbstractMethod):
         wiring, pull_back = jax.vjp(wired, parameters)
         estimate = _estimate(task, wiring, state)
         (slope,) = pull_back(estimate.slope)
-        direction, optimizer = jax.vmap(adam_direction(momentum=0.5).update)(slope, state.optimizer)
-
-        done = state.taken[0] / steps
-        rate = pace(done)
-        pull = self.pull * (1 - done / _COOLED)
-        if not task.form.must_harden:  # Otherwise it turns into a push, since the result must be deterministic.
-            pull = jnp.maximum(pull, 0)
-        later = [point + rate * (up - pull * point) for point, up in zip(parameters, direction, strict=True)]
+        downhill = [-array for array in slope]
+        change, optimizer = jax.vmap(self._optimizer(task.form, steps).update)(downhill, state.optimizer, parameters)
+        later = [point + move for point, move in zip(parameters, change, strict=True)]
         return later, _State(optimizer, estimate.tracked, state.taken + 1), estimate.gains
+
+    def _optimizer(self, form: Form, steps: Steps) -> optax.GradientTransformation:
+        return adam(rate=1.0, momentum=0.5, steps=steps, pull=fading(self.pull, steps, hardens=form.must_harden))
 
     @staticmethod
     def value(model: AbstractModel, policies: AbstractPolicy, scenarios: Scenarios | None) -> Float[Array, "*batch"]:
@@ -179,8 +173,8 @@ def _estimate(task: Task, wiring: Wiring, state: _State) -> _Estimate:
     weight = objective.discount.total(math.inf if span is None else span.steps)
     chain = Chain.of(tables, wiring, reward, 1 - 1 / weight)
     estimate = _without_end(chain, weight, state.tracked, is_first=state.taken[0] == 0)
-    paid_share = 1 if span is None else 1 - span.first_paid / span.steps
-    return estimate._replace(gains=estimate.gains * paid_share / (1 if span is None else span.divisor) / factor)
+    counted = 1 if span is None else (1 - span.first_paid / span.steps) / span.divisor
+    return estimate._replace(gains=counted * estimate.gains / factor)
 
 
 def _is_short(steps: int, work: int) -> bool:

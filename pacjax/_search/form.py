@@ -62,6 +62,12 @@ class Form(eqx.Module):
         return len(jax.tree.leaves(self._slots[0])[0])
 
     @property
+    def _is_controller(self) -> bool:
+        """Whether the search is for the links of controllers, and for their other tables."""
+        has_links = [isinstance(member, Controller) and not is_shared(member.links) for member in self._members]
+        return any(has_links) and all(self.are_logits)
+
+    @property
     def opening(self) -> Parameters:
         """The same, softened where a gradient could not move from them."""
         return [slot.opening for slot in self._slots]

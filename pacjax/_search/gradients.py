@@ -7,9 +7,8 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import optax
-from jaxtyping import Array, ArrayLike, Float, Key, PyTree
+from jaxtyping import Array, Float, Key, PyTree
 
-from pacjax._base.checks import real_dtype
 from pacjax._base.functions import Opaque
 from pacjax._exact.value import unguarded_value
 from pacjax._models.interface import AbstractModel
@@ -18,6 +17,8 @@ from pacjax._search.doubling import suits_doubling, value_by_doubling
 from pacjax._search.estimates import Estimator
 from pacjax._search.flow import Flow
 from pacjax._search.form import Form, Parameters
+from pacjax._search.horizons import is_self_limiting
+from pacjax._search.optimizers import adam, fading
 from pacjax._search.protocol import AbstractMethod, Budget, Task
 from pacjax._search.score import NO_SCORE, score_function_measures, score_function_value
 from pacjax._search.supply import Steps
@@ -25,6 +26,7 @@ from pacjax._search.survey import flow_to_chances, flow_to_measures, survey
 from pacjax.policies._interface import AbstractPolicy
 
 _INSTEAD = "Use methods.CrossEntropy(), or leave the method to search."
+_LONG_EPISODE = 512
 
 
 class Ascent(NamedTuple):
@@ -101,40 +103,15 @@ class AbstractGradient(AbstractMethod):
     def _optimizer(self, form: Form, steps: Steps) -> optax.GradientTransformation:
         if self.held is not None:
             return self.held.value
-        first_rate = 0.3 if all(form.are_logits) else 0.02
-        slowing = optax.scale_by_learning_rate(lambda taken: first_rate * pace(taken / steps))
-        return optax.chain(adam_direction(self.momentum), slowing)
+        return self._usual_optimizer(form, steps)
 
-
-def pace(done: ArrayLike) -> ArrayLike:
-    """The length of a step after this share of the search, from 1 down to a twentieth."""
-    return optax.cosine_decay_schedule(1.0, 1, alpha=0.05)(done)
-
-
-def adam_direction(momentum: float) -> optax.GradientTransformation:
-    """Each parameter's recent slope, over its recent size."""
-    # A softmax's gradient fades as it sharpens, so the scale must forget quickly and have no floor to speak of.
-    return optax.chain(_in_ordinary_units(), optax.scale_by_adam(b1=momentum, b2=0.9, eps=1e-12))
+    def _usual_optimizer(self, form: Form, steps: Steps) -> optax.GradientTransformation:
+        return adam(0.3 if all(form.are_logits) else 0.02, self.momentum, steps)
 
 
 def _finite_or(arrays: PyTree, otherwise: PyTree) -> PyTree:
     is_finite = jnp.stack([jnp.isfinite(array).all() for array in arrays]).all()
     return optax.tree.where(is_finite, arrays, otherwise)
-
-
-def _in_ordinary_units() -> optax.GradientTransformation:
-    """Rescale tiny or huge gradients. Adam ignores their unit only while their squares stay in a float's range."""
-
-    def init(parameters: PyTree) -> Float[Array, ""]:
-        return jnp.zeros((), real_dtype())
-
-    def update(slope: PyTree, largest: PyTree, parameters: PyTree = None) -> tuple[PyTree, Float[Array, ""]]:
-        for array in slope:
-            largest = jnp.abs(array).max(initial=largest)
-        unit = jnp.where(largest > 0, largest / jnp.clip(largest, 1e-3, 1e9), 1)
-        return [array / unit for array in slope], largest
-
-    return optax.GradientTransformation(init, update)  # pyright: ignore[reportArgumentType]
 
 
 def _hold(optimizer: object) -> Opaque[optax.GradientTransformation] | None:
@@ -209,7 +186,7 @@ class ScoreFunction(AbstractGradient):
     """Follow the gradient of `score_function_value`, for a policy that draws discrete actions.
 
     Args:
-        optimizer: any of optax's; by default Adam.
+        optimizer: any of optax's; by default Adam, which for a controller has the fading pull of `Annealed`.
 
     Raises:
         TypeError: if that is not an optimiser.
@@ -236,6 +213,18 @@ class ScoreFunction(AbstractGradient):
         if not survey(task.model, task.form).is_drawn:
             raise TypeError(NO_SCORE)
         return flow_to_chances(task.model, task.form)
+
+    def _usual_optimizer(self, form: Form, steps: Steps) -> optax.GradientTransformation:
+        if not form._is_controller:
+            return super()._usual_optimizer(form, steps)
+        return adam(0.6, self.momentum, steps, fading(0.1, steps, hardens=form.must_harden))
+
+    def budget(self, task: Task) -> Budget:
+        if not task.form._is_controller:
+            return super().budget(task)
+        # A link pays only through what later nodes do, so its gradient is far noisier than an action's.
+        is_long = is_self_limiting(task.model) and task.model.objective.horizon(1e-3) > _LONG_EPISODE
+        return Budget(self.restarts, 3 * self.steps, self.n if is_long else 4 * self.n)
 
 
 class Pathwise(AbstractGradient):
