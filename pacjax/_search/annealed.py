@@ -10,7 +10,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import optax
-from jaxtyping import Array, Float, Int, Key, PyTree
+from jaxtyping import Array, Bool, Float, Int, Key, PyTree
 
 from pacjax._base import schedule
 from pacjax._base.backend import on_cpu
@@ -31,13 +31,15 @@ from pacjax._search.optimizers import adam, fading
 from pacjax._search.protocol import AbstractMethod, Budget, Task
 from pacjax._search.supply import Steps
 from pacjax._search.survey import survey
-from pacjax._search.sweeps import Chain, Pairs, Wiring, size_of, wiring_of
+from pacjax._search.sweeps import Chain, Pairs, Size, Wiring, size_of, wiring_of
 from pacjax._simulate.tiling import tile_policies, untile_policies
 from pacjax.policies._interface import AbstractPolicy
 
 _SWEEPS = 4
 """In each step but the first."""
 _FIRST_SWEEPS = 128
+_SOBER = 0.6
+"""The share of the steps after which bold restarts meet the true rewards."""
 _WORK = 2**23
 """That of one sweep of all the restarts, by default."""
 _MOST_PLAIN_SWEEPS = 2048
@@ -50,18 +52,24 @@ class _Tracked(NamedTuple):
     values: Float[Array, "restarts S nodes"]
     visits: Float[Array, "restarts S nodes"]
 
+    @classmethod
+    def of(cls, values: Pairs, visits: Pairs) -> "_Tracked":
+        return cls(jnp.moveaxis(values, -1, 0), jnp.moveaxis(visits, -1, 0))
+
 
 class _State(NamedTuple):
     optimizer: PyTree
     tracked: _Tracked
     taken: Int[Array, " restarts"]
+    is_bold: Bool[Array, " restarts"]
 
 
 class Annealed(AbstractMethod):
     """Follow gradients from the tables, while a fading pull toward uniform choices keeps them from hardening early.
 
     It is for controllers, and other tables of probabilities, in a POMDP or a team's game. There it finds better
-    policies than `Exact`, in a small part of the time.
+    policies than `Exact`, in a small part of the time. Every other restart is spared the worst penalties at first, so
+    that it learns to act before it learns to be careful.
 
     Args:
         pull: its first strength. While it lasts, logits stay within about `1 / pull` of zero.
@@ -97,25 +105,21 @@ class Annealed(AbstractMethod):
             )
 
     def budget(self, task: Task) -> Budget:
-        facts = survey(task.model, task.form)
-        assert facts.chain is not None and facts.exact_work is not None
-        work = facts.chain.work
+        work = _size(task).work
         limit = task.model.time_limit
         if limit is not None and _is_short(limit, work):
             work *= max(1, limit // _SWEEPS)
         if _plain_sweeps(task.model, limit) is None:
-            work += facts.exact_work // self.steps
+            work += (survey(task.model, task.form).exact_work or 0) // self.steps
         return Budget(min(max(_WORK // work, 4), self.restarts), self.steps, self.n)
 
     def init(self, form: Form, parameters: Parameters, steps: Steps) -> PyTree:
         return jax.vmap(self._optimizer(form, steps).init)(parameters)
 
-    def _first_state(self, task: Task, parameters: Parameters, steps: Steps) -> _State:
-        chain = survey(task.model, task.form).chain
-        assert chain is not None
-        restarts = len(parameters[0])
-        zero = jnp.zeros((restarts, _tables(task.model).dynamics.num_states, chain.nodes), real_dtype())
-        return _State(self.init(task.form, parameters, steps), _Tracked(zero, zero), jnp.zeros(restarts, jnp.int32))
+    def _first_state(self, task: Task, parameters: Parameters, restarts: Int[Array, " R"], steps: Steps) -> _State:
+        zero = jnp.zeros((len(restarts), _tables(task.model).dynamics.num_states, _size(task).nodes), real_dtype())
+        optimizer = self.init(task.form, parameters, steps)
+        return _State(optimizer, _Tracked(zero, zero), taken=jnp.zeros_like(restarts), is_bold=restarts % 2 == 1)
 
     def update(
         self, task: Task, parameters: Parameters, state: _State, keys: Key[Array, " restarts"], steps: Steps, /
@@ -124,12 +128,12 @@ class Annealed(AbstractMethod):
             return wiring_of(_tables(task.model), task.form.build(point, keys.shape))[0]
 
         wiring, pull_back = jax.vjp(wired, parameters)
-        estimate = _estimate(task, wiring, state)
+        estimate = _estimate(task, wiring, state, steps)
         (slope,) = pull_back(estimate.slope)
         downhill = [-array for array in slope]
         change, optimizer = jax.vmap(self._optimizer(task.form, steps).update)(downhill, state.optimizer, parameters)
         later = [point + move for point, move in zip(parameters, change, strict=True)]
-        return later, _State(optimizer, estimate.tracked, state.taken + 1), estimate.gains
+        return later, _State(optimizer, estimate.tracked, state.taken + 1, state.is_bold), estimate.gains
 
     def _optimizer(self, form: Form, steps: Steps) -> optax.GradientTransformation:
         return adam(rate=1.0, momentum=0.5, steps=steps, pull=fading(self.pull, steps, hardens=form.must_harden))
@@ -147,6 +151,12 @@ def _tables(model: AbstractModel) -> AbstractTabular:
     return tables_of(model, "An annealed gradient")
 
 
+def _size(task: Task) -> Size:
+    size = survey(task.model, task.form).chain
+    assert size is not None  # `check` has refused such a task.
+    return size
+
+
 class _Estimate(NamedTuple):
     gains: Float[Array, " restarts"]
     slope: Wiring
@@ -154,27 +164,38 @@ class _Estimate(NamedTuple):
     tracked: _Tracked
 
 
-def _estimate(task: Task, wiring: Wiring, state: _State) -> _Estimate:
-    """The restarts' gains and their slope, over the steps that the model's objective counts."""
+def _estimate(task: Task, wiring: Wiring, state: _State, steps: Steps) -> _Estimate:
+    """The restarts' gains over the steps that the model's objective counts, and the slope to follow."""
     tables = _tables(task.model)
     objective = task.model.objective
-    reward = tables.player_rewards[..., 0]
-    factor = scales.magnification(jnp.abs(reward).max())
-    reward = task.goal.sign(task.model) * factor * reward
+    factor = scales.magnification(jnp.abs(tables.player_rewards).max())
+    reward = task.goal.sign(task.model) * factor * tables.player_rewards
+    pardon = _pardon(reward, tables.dynamics.initial_probability, state.is_bold, done=state.taken / steps)
     span = span_of(objective, None if task.scenarios is None else task.scenarios.horizon)
-    size = survey(task.model, task.form).chain
-    assert size is not None
 
-    if span is not None and _is_short(span.steps, size.work):
-        gains, slope = _over_span(Chain.of(tables, wiring, reward, objective.discount.value), span)
-        return _Estimate(gains / factor, slope, state.tracked)
+    if span is not None and _is_short(span.steps, _size(task).work):
+        chain = Chain.of(tables, wiring, reward + pardon, objective.discount.value)
+        estimate = _over_span(chain, span)
+        counted = 1
+    else:
+        # A long span gives way to the discount whose weights have the same sum.
+        weight = objective.discount.total(math.inf if span is None else span.steps)
+        chain = Chain.of(tables, wiring, reward + pardon, 1 - 1 / weight)
+        estimate = _without_end(chain, weight, state.tracked, is_first=state.taken[0] == 0)
+        counted = 1 if span is None else (1 - span.first_paid / span.steps) / span.divisor
+    pardoned = chain.earned(jnp.moveaxis(estimate.tracked.visits, 0, -1), pardon)
+    return estimate._replace(gains=counted * (estimate.gains - pardoned) / factor)
 
-    # A long span gives way to the discount whose weights have the same sum.
-    weight = objective.discount.total(math.inf if span is None else span.steps)
-    chain = Chain.of(tables, wiring, reward, 1 - 1 / weight)
-    estimate = _without_end(chain, weight, state.tracked, is_first=state.taken[0] == 0)
-    counted = 1 if span is None else (1 - span.first_paid / span.steps) / span.divisor
-    return estimate._replace(gains=counted * estimate.gains / factor)
+
+def _pardon(
+    reward: Float[Array, "S A 1"], start: Float[Array, " S"], is_bold: Bool[Array, " P"], done: Float[Array, " P"]
+) -> Float[Array, "S A P"]:
+    """What bold restarts add to rewards early on: as much as they lie below that of the best first action.
+
+    A risk pays only once a controller can tell when to take it. Without this, all may learn first to do nothing.
+    """
+    safe = (start[:, None, None] * reward).sum(0).max()
+    return jnp.maximum(safe - reward, 0) * is_bold * jnp.maximum(1 - done / _SOBER, 0)
 
 
 def _is_short(steps: int, work: int) -> bool:
@@ -192,11 +213,10 @@ def _without_end(chain: Chain, weight: Float[Array, ""], tracked: _Tracked, is_f
     values, visits = jax.lax.fori_loop(0, jnp.where(is_first, _FIRST_SWEEPS, _SWEEPS), sweep, (values, visits))
     # Both lag, but the error of this estimate is the product of their errors.
     gains = chain.from_start(values) + (visits * (chain.earlier(values) - values)).sum((0, 1))
-    tracked = _Tracked(jnp.moveaxis(values, -1, 0), jnp.moveaxis(visits, -1, 0))
-    return _Estimate(gains, chain.slope(values, visits), tracked)
+    return _Estimate(gains, chain.slope(values, visits), _Tracked.of(values, visits))
 
 
-def _over_span(chain: Chain, span: Span) -> tuple[Float[Array, " P"], Wiring]:
+def _over_span(chain: Chain, span: Span) -> _Estimate:
     """The values of finitely many steps, and their exact slope."""
 
     def at(t: Int[Array, ""]) -> Chain:
@@ -214,7 +234,8 @@ def _over_span(chain: Chain, span: Span) -> tuple[Float[Array, " P"], Wiring]:
         return Wiring(at(t).earlier(later.first), later.output + now.output, later.arrival + now.arrival)
 
     slope = jax.lax.fori_loop(0, span.steps, backward, optax.tree.zeros_like(chain.wiring))
-    return chain.from_start(slope.first), slope
+    paid = visits[span.first_paid :].sum(0) / span.divisor
+    return _Estimate(chain.from_start(slope.first), slope, _Tracked.of(slope.first, paid))
 
 
 def _plain_sweeps(model: AbstractModel, horizon: int | None) -> int | None:
@@ -251,7 +272,7 @@ class _Values(AbstractJob):
     def item(self, plan: Groups, index: Int[Array, ""]) -> PyTree:
         group, _ = tile_policies(self.policies, index, plan.size)
         wiring, faults = wiring_of(self.tables, group)
-        chain = Chain.of(self.tables, wiring, self.tables.player_rewards[..., 0], self.discount)
+        chain = Chain.of(self.tables, wiring, self.tables.player_rewards, self.discount)
         values = jax.lax.fori_loop(0, self.sweeps, lambda _, later: chain.earlier(later), jnp.zeros_like(wiring.first))
         return chain.from_start(values), faults
 

@@ -313,7 +313,7 @@ def _begun(
     if adds_noise:
         noises = normals(Stream.START.key(seed, restarts), [array.shape[1:] for array in parameters])
         parameters = jax.vmap(scattered)(restarts, parameters, noises)
-    inner = method._first_state(task, parameters, steps)
+    inner = method._first_state(task, parameters, restarts, steps)
     return SearchState(parameters, inner, restarts, jnp.zeros((), jnp.int32), seed, task.goal.init(parameters))
 
 

@@ -4,7 +4,7 @@ import abc
 from typing import ClassVar, NamedTuple
 
 import equinox as eqx
-from jaxtyping import Array, Float, Key, PyTree
+from jaxtyping import Array, Float, Int, Key, PyTree
 
 from pacjax._models.interface import AbstractModel
 from pacjax._sampling.scenarios import Scenarios
@@ -122,8 +122,8 @@ class AbstractMethod(eqx.Module):
             The method's own state.
         """
 
-    def _first_state(self, task: Task, parameters: Parameters, steps: Steps) -> PyTree:
-        """`init`, for a method whose state takes its shape from the model."""
+    def _first_state(self, task: Task, parameters: Parameters, restarts: Int[Array, " R"], steps: Steps) -> PyTree:
+        """`init`, for a method whose state depends on the model or on the restarts' numbers."""
         return self.init(task.form, parameters, steps)
 
     @abc.abstractmethod

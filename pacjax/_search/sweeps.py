@@ -108,11 +108,11 @@ class Chain(NamedTuple):
     wiring: Wiring
     moves: _Sparse | _Dense
     """Discounted, and without the outcomes that end an episode."""
-    reward: Float[Array, "A S"]
+    reward: Float[Array, "A S #P"]
 
     @classmethod
     def of(
-        cls, tables: AbstractTabular, wiring: Wiring, reward: Float[Array, "S A"], discount: Float[Array, ""]
+        cls, tables: AbstractTabular, wiring: Wiring, reward: Float[Array, "S A #P"], discount: Float[Array, ""]
     ) -> "Chain":
         mdp = tables.dynamics
 
@@ -120,7 +120,7 @@ class Chain(NamedTuple):
             return table.swapaxes(0, 1).reshape(len(wiring.arrival), -1, table.shape[-1])
 
         chances = discount * jnp.where(mdp.terminal, 0, mdp.probability)
-        return cls(wiring, _matrix(by_heard(mdp.next_state), by_heard(chances), mdp.num_states), reward.T)
+        return cls(wiring, _matrix(by_heard(mdp.next_state), by_heard(chances), mdp.num_states), reward.swapaxes(0, 1))
 
     def earlier(self, values: Pairs) -> Pairs:
         """The values one step before these."""
@@ -142,9 +142,13 @@ class Chain(NamedTuple):
     def from_start(self, values: Pairs) -> Float[Array, " P"]:
         return (self.wiring.first * values).sum((0, 1))
 
+    def earned(self, visits: Pairs, reward: Float[Array, "S A P"]) -> Float[Array, " P"]:
+        """What these visits get of any reward."""
+        return (visits * self.wiring.output[:, None] * reward.swapaxes(0, 1)[:, :, None]).sum((0, 1, 2))
+
     def _action_values(self, values: Pairs) -> Float[Array, "A S nodes P"]:
         arrived = fold_rows(jnp.add, jnp.moveaxis(self.wiring.arrival * values[:, :, None], 2, 0))
-        return self.reward[:, :, None, None] + self._expect(stage(arrived))
+        return self.reward[:, :, None] + self._expect(stage(arrived))
 
     def _expect(self, arrived: Float[Array, "heard S nodes P"]) -> Float[Array, "A S nodes P"]:
         return self.moves.times(jax.lax.collapse(arrived, 2)).reshape(-1, *arrived.shape[1:])

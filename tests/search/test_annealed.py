@@ -80,11 +80,11 @@ def test_values_and_slopes_match_dense_tables(states, signals, by_action, rememb
     @jax.jit
     def estimates():
         wiring, change = jax.jvp(wired, (0.0,), (1.0,))
-        chain = Chain.of(model, wiring, model.mdp.expected_reward, jnp.float32(0.8))
+        chain = Chain.of(model, wiring, model.player_rewards, jnp.float32(0.8))
         zero = jnp.zeros((1, states, 3))
         endless = _without_end(chain, jnp.float32(5), _Tracked(zero, zero), jnp.asarray(True))
-        found = [(endless.gains, endless.slope), _over_span(chain, Span(4))]
-        return [(gains[0], sum(map(jnp.vdot, slope, change))) for gains, slope in found]
+        found = [endless, _over_span(chain, Span(4))]
+        return [(gains[0], sum(map(jnp.vdot, slope, change))) for gains, slope, _ in found]
 
     def reference(distance, steps):
         return by_hand(model, *(own + distance * way for own, way in zip(point, direction, strict=True)), steps)
