@@ -45,7 +45,7 @@ def quality(name: str) -> dict[str, str]:
     began = time.perf_counter()
     found = pj.search(model, start, KEY, progress=False)
     seconds = time.perf_counter() - began
-    heuristic = pj.evaluate(model, qmdp(model), pj.Scenarios(KEY, 500), progress=False)
+    heuristic = pj.evaluate(model, qmdp(model), pj.Scenarios(KEY, 300), progress=False)
     return {
         "model": name.rpartition(".")[0],
         f"{NODES} nodes": f"{found.training_value:.4g}",
