@@ -6,8 +6,10 @@ With --headline it shows only what the compiler costs: first calls, sweeps of a 
 """
 
 import argparse
+import compileall
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -204,7 +206,7 @@ COMMANDS = [
     "search tiger",
     "explore jackpot_gridworld",
 ]
-MORE_COMMANDS = ["evaluate Taxi-v4", "curve FrozenLake8x8-v1 --policies 1000"]
+MORE_COMMANDS = ["solve tiger", "evaluate Taxi-v4", "curve FrozenLake8x8-v1 --policies 1000"]
 
 SWEEPS = {
     "n": [1000, 100, 200, 300, 500, 700, 1500, 2500, 5000, 10_000],
@@ -262,6 +264,7 @@ VERBS = {
     ),
     "plan": Verb(lambda model, batch, at: pj.plan(model, batch, at.epsilon, at.delta), ("policies", "epsilon")),
 }
+HEADLINE_VERBS = ["evaluate", "certify", "certify, simulator", "certify to ε", "select", "error_curve"]
 
 
 def least(call: Callable[[], Any]) -> float:
@@ -357,13 +360,18 @@ def table(names: list[str], flags: list[str], against: Path | None) -> list[dict
     return rows
 
 
-def command(line: str) -> dict[str, str]:
-    """A command's first run, on an empty cache, and its second."""
+def commands(lines: list[str]) -> list[dict[str, str]]:
+    """Each command's first run, on an empty cache, and its second. The package has its bytecode, as pip leaves it."""
     with tempfile.TemporaryDirectory() as folder:
-        arguments = [sys.executable, "-m", "pacjax", *line.split()]
-        settings = environment() | {"XDG_CACHE_HOME": folder}
-        run = partial(subprocess.run, arguments, cwd=folder, env=settings, capture_output=True, check=True)
-        return {"command": f"pacjax {line}", "first run, s": f"{once(run):.1f}", "second, s": f"{once(run):.1f}"}
+        compileall.compile_dir(shutil.copytree(Path(pj.__file__).parent, Path(folder, "pacjax")), quiet=1)
+
+        def row(line: str) -> dict[str, str]:
+            arguments = [sys.executable, "-m", "pacjax", *line.split()]
+            settings = environment(Path(folder)) | {"XDG_CACHE_HOME": tempfile.mkdtemp(dir=folder)}
+            run = partial(subprocess.run, arguments, cwd=folder, env=settings, capture_output=True, check=True)
+            return {"command": f"pacjax {line}", "first run, s": f"{once(run):.1f}", "second, s": f"{once(run):.1f}"}
+
+        return list(map(row, lines))
 
 
 def main() -> None:
@@ -386,9 +394,9 @@ def main() -> None:
         return [name for name in names if any(word in f"{kind} {name}" for word in options.words)]
 
     flags = ["--no-peers"] * options.no_peers + ["--no-sweeps"] * options.no_sweeps
-    show("first-calls", table(picked(VERBS, "first"), flags, options.against))
+    show("first-calls", table(picked(HEADLINE_VERBS if HEADLINE else VERBS, "first"), flags, options.against))
     lines = COMMANDS if HEADLINE else COMMANDS + MORE_COMMANDS
-    show("commands", [command(line) for line in picked(lines, "command")])
+    show("commands", commands(picked(lines, "command")))
     if not HEADLINE:
         show("verbs", table(picked(CASES, "case"), flags, options.against))
 
