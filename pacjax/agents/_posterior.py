@@ -16,16 +16,17 @@ def draw_transitions(seen: Experience, key: PRNGKeyArray) -> tuple[Int[Array, "K
     The posterior is a mixture of the successors that were seen and of a draw from the prior, with gamma weights. That
     draw is a stick broken at uniform points, with each piece given to a random place.
     """
-    weight_key, stick_key, place_key = jax.random.split(key, 3)
+    weight_key, stick_key = jax.random.split(key)
     _, states, actions = seen.counts.shape
     weights = gamma(weight_key, jnp.concatenate([seen.counts, jnp.ones((1, states, actions), jnp.int32)]))
 
+    shares, spots = jax.random.uniform(stick_key, (2, _ATOMS, states, actions))
     pieces = []
     left = weights[-1]
-    for share in jax.random.uniform(stick_key, (_ATOMS - 1, states, actions)):
+    for share in shares[1:]:
         pieces.append(left * share)
         left = left * (1 - share)
-    places = (jax.random.uniform(place_key, (_ATOMS, states, actions)) * (states + 1)).astype(jnp.int32)
+    places = (spots * (states + 1)).astype(jnp.int32)
 
     all_weights = jnp.concatenate([weights[:-1], jnp.stack([*pieces, left])])
     return jnp.concatenate([seen.successors, places]), all_weights / weights.sum(0, keepdims=True)
@@ -37,12 +38,13 @@ def gamma(key: PRNGKeyArray, shapes: Int[Array, "*cells"]) -> Float[Array, "*cel
 
     def again(carry: tuple[Array, Array, Bool[Array, "*cells"]]) -> tuple[Array, Array, Array]:
         key, draws, is_missing = carry
-        key, normal_key, uniform_key = jax.random.split(key, 3)
-        z = jax.random.normal(normal_key, shapes.shape)
+        key, own_key = jax.random.split(key)
+        for_normal, for_test = jax.random.uniform(own_key, (2, *shapes.shape))
+        z = 2**0.5 * jax.lax.erf_inv(2 * for_normal - 1)
         x = z / jnp.sqrt(9 * d)
         # The test of the method, in a form that keeps its digits when the shape is large. It fails if x <= -1.
         threshold = z**2 / 2 + d * (3 * (jnp.log1p(x) - x) - x**2 * (3 + x))
-        is_accepted = jnp.log(jax.random.uniform(uniform_key, shapes.shape)) < threshold
+        is_accepted = jnp.log(for_test) < threshold
         return key, jnp.where(is_missing & is_accepted, d * (1 + x) ** 3, draws), is_missing & ~is_accepted
 
     _, draws, _ = jax.lax.while_loop(lambda carry: carry[-1].any(), again, (key, jnp.zeros(shapes.shape), shapes > 0))

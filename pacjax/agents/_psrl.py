@@ -112,5 +112,5 @@ class PSRL(AbstractAgent):
         experience = state.experience.added(observation, action, reward, next_observation, terminated)
         return state._replace(experience=experience, step=state.step + 1)
 
-    def policy(self, state: PSRLState) -> Float[Array, "H S A"]:
-        return greedy(state.q)
+    def policy(self, state: PSRLState) -> Int[Array, "H S"]:
+        return state.q.argmax(-1)

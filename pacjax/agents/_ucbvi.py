@@ -26,13 +26,13 @@ class UCBVI(AbstractAgent):
     """UCBVI, after Azar, Osband and Munos, *Minimax Regret Bounds for Reinforcement Learning*.
 
     After each episode it plans the next one in the model that it has observed, with the Bernstein bonus
-    `bonus * (sqrt(variance / n) + span / n)` for a state and action that it has tried n times. `variance` is that of
-    the reward plus that of the next value, and `span` is the range of what the rest of the episode could pay. The
-    paper's regret of order √T needs a `bonus` of order `log T`, and a further term of lower order. The default is far
-    smaller, which learns sooner and has no guarantee.
+    `sqrt(2 * variance * L / n) + span * L / (3 * n)` for an action that it has tried n times in a state. `variance` is
+    that of the reward plus that of the next value, `span` is the range of what the rest of the episode could pay, and
+    `L = bonus * log(1 + visits to the state)`. The paper proves a regret of order √T for larger constants and a further
+    term, with which it learns far more slowly.
 
     Args:
-        bonus: the size of the bonus. An array is a sweep for `explore`.
+        bonus: the factor in L. An array is a sweep for `explore`.
         reward_range: `(low, high)` for a reward; by default the model's.
 
     Attributes:
@@ -43,16 +43,17 @@ class UCBVI(AbstractAgent):
         ValueError: if `bonus` is negative.
 
     Example:
-        >>> agent = pj.agents.UCBVI(bonus=0.25)
+        >>> agent = pj.agents.UCBVI(bonus=3.0)
         >>> state = agent.init(1, 2, 1.0, episode_length=1, reward_range=(0, 1))
-        >>> print(agent.end_episode(agent.update(state, 0, 1, 0.5, 0)).q)
-        [[[ inf 0.75]]]
+        >>> untried, tried = agent.end_episode(agent.update(state, 0, 1, 0.5, 0)).q[0, 0]
+        >>> print(f"{untried} {tried:.2f}")
+        inf 1.19
     """
 
     bonus: Float[Array, "..."]
     reward_range: tuple[Array, Array] | None
 
-    def __init__(self, bonus: ArrayInput = 0.3, *, reward_range: ArrayInput = None) -> None:
+    def __init__(self, bonus: ArrayInput = 0.5, *, reward_range: ArrayInput = None) -> None:
         self.bonus = as_size("bonus", bonus)
         self.reward_range = as_pair(reward_range)
 
@@ -102,14 +103,15 @@ class UCBVI(AbstractAgent):
         probabilities = seen.counts / n[None]
         unknown = jnp.where(state.exists, jnp.inf, -jnp.inf)
         least, most = state.bounds
+        level = self.bonus * jnp.log1p(visits.sum(-1, keepdims=True)) / n
 
         def backup(later: Float[Array, "B S A"], step: Int[Array, ""]) -> Float[Array, "S A"]:
             mean = (probabilities * later).sum(0)
             variance = seen.scatter / n + state.discount**2 * (probabilities * (later - mean[None]) ** 2).sum(0)
-            bonus = self.bonus * (jnp.sqrt(variance / n) + (most[step] - least[step]) / n)
+            bonus = jnp.sqrt(2 * variance * level) + (most[step] - least[step]) * level / 3
             return jnp.where(visits > 0, seen.mean_reward + state.discount * mean + bonus, unknown)
 
         return state._replace(q=plan(seen.successors, backup, most), step=jnp.int32(0))
 
-    def policy(self, state: UCBVIState) -> Float[Array, "H S A"]:
-        return greedy(state.q)
+    def policy(self, state: UCBVIState) -> Int[Array, "H S"]:
+        return state.q.argmax(-1)

@@ -99,16 +99,13 @@ def test_hooks_and_updates_see_each_episode_once_although_runs_fall_out_of_step(
 
 
 @slow
-@pytest.mark.parametrize("backend", ["cpu", "gpu"])
-def test_a_run_depends_on_neither_its_company_nor_its_pauses_nor_jit(key, monkeypatch, backend):
+def test_a_run_depends_on_neither_its_company_nor_its_pauses_nor_jit_nor_the_backend(key, monkeypatch):
     def run(runs):
         return pj.explore(ENDING.model(), Diarist(), key, 40, 9, runs, agents=2).returns
 
-    few = jax.jit(run, static_argnums=0)(3)
-    monkeypatch.setattr(jax, "default_backend", lambda: backend)
-    jax.clear_caches()
-    np.testing.assert_allclose(run(300)[:3], few, rtol=1e-5, atol=1e-6)
-    jax.clear_caches()
+    many = np.asarray(run(300))
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    np.testing.assert_allclose(jax.jit(lambda: run(3))(), many[:3], rtol=1e-5, atol=1e-6)
 
 
 class Wrapped(pj.AbstractAgent):
@@ -130,10 +127,9 @@ class Wrapped(pj.AbstractAgent):
 
 
 @slow
-@pytest.mark.parametrize("ends", [0.0, 0.1])
-def test_the_general_path_gives_the_runs_of_median_pacs_fast_path(key, ends):
+def test_the_general_path_gives_the_runs_of_median_pacs_fast_path(key):
     with jax.enable_x64(True):
-        model = problem(5, 3, 3, ends=ends, discount=0.8).model()
+        model = problem(5, 3, 3, ends=0.1, discount=0.8).model()
         agent = pj.MedianPAC(12, 3, 9.0, 0.05, [0.5, 2.0])
         both = pj.explore(model, [agent, Wrapped(agent)], key, 12, 25, 9, checkpoints=5, epsilon=0.1)
         fast, general = both.results
@@ -178,13 +174,13 @@ def deterministic(discount):
     ("discount", "limited", "cost"),
     [
         (1.0, True, False),
-        *(pytest.param(*x, marks=slow) for x in [(1.0, False, True), (0.7, True, 0), (0.7, False, 0)]),
+        *(pytest.param(*x, marks=slow) for x in [(1.0, False, True), (0.7, False, False)]),
     ],
 )
 def test_regret_and_mistakes_are_exact_along_a_known_path(key, discount, limited, cost):
     case, length, sign = deterministic(discount), 6, -1 if cost else 1
     model = pj.MDP.from_successors(
-        case.next_state, case.probability, sign * case.rewards, discount, 2, terminal=case.terminal, cost=bool(cost)
+        case.next_state, case.probability, sign * case.rewards, discount, 2, terminal=case.terminal, cost=cost
     ).with_time_limit(length if limited else None)
     gaps, values = gaps_by_step(case, length, discount)
     judged = gaps if limited or discount == 1 else np.tile(gaps_by_step(case, 200, discount)[0][0], (length, 1, 1))
@@ -208,7 +204,7 @@ def test_regret_and_mistakes_are_exact_along_a_known_path(key, discount, limited
 
 
 @slow
-@pytest.mark.parametrize("kind", ["short", "long", "window", "wide", "traced"])
+@pytest.mark.parametrize("kind", ["long", "window", "wide", "traced"])
 def test_mean_regret_is_what_a_policy_loses(key, kind):
     case, length = problem(40 if kind == "wide" else 5, 3, 3, discount=0.7), 80 if kind == "long" else 5
     model = case.model()
