@@ -9,7 +9,14 @@ import numpy as np
 from jax.custom_batching import custom_vmap
 from jaxtyping import Array, Bool, PyTree
 
+from pacjax._base.checks import is_traced
+
 T = TypeVar("T")
+
+
+def is_inside_jit() -> bool:
+    """Whether a caller is tracing, so that even a program on concrete arrays gives nothing that the host can read."""
+    return is_traced(jax.device_put(0))
 
 
 def on_host(function: Callable[..., PyTree], like: PyTree, *arguments: PyTree) -> PyTree:

@@ -28,6 +28,8 @@ _TOLERANCE = 16
 """In units of the floats' epsilon."""
 _FIRST_TERMS = 48
 """A chain that mixes fast is done within these, and so few need no fresh residual."""
+SERIES_ALONE = 96
+"""So few terms are summed with no Krylov step, by a program a third as long."""
 _LATER_TERMS = 8
 _TERMS_PER_TEST = 4
 _KRYLOV_STEPS = 200
@@ -81,6 +83,14 @@ def iterate(system: System, right: Values, most_terms: int) -> tuple[Precise, Fl
     least_size = factor * floats.tiny / (_TOLERANCE * floats.eps)
     has_both_signs = ((right.min(0) < 0) & (right.max(0) > 0)).any()
 
+    def solution(estimate: _Estimate) -> Precise:
+        return Precise(*(part / factor for part in estimate.x))
+
+    if most_terms <= SERIES_ALONE:
+        size = _size(system, jnp.abs(right) + least_size, 1)
+        series = _series(system, _Estimate(Precise.of(zero), right), size=size, tolerance=tolerance, most=most_terms)
+        return solution(series.estimate), series.is_small
+
     def leap(state: _Round, size: Values) -> tuple[_Estimate, Values]:
         """A Krylov step, with the estimate that it gives."""
         x, residual = state.estimate
@@ -133,10 +143,10 @@ def iterate(system: System, right: Values, most_terms: int) -> tuple[Precise, Fl
         converged=no,
     )
     end = jax.lax.while_loop(unfinished, advance, start)
-    return Precise(*(part / factor for part in end.estimate.x)), end.converged
+    return solution(end.estimate), end.converged
 
 
-def _size(system: System, own: Values, sweeps: Int[Array, ""]) -> Values:
+def _size(system: System, own: Values, sweeps: Int[Array, ""] | int) -> Values:
     """Raise each state's size to that of the values ahead of it, which may cancel in its own."""
     return jax.lax.fori_loop(0, sweeps, lambda _, size: jnp.maximum(size, system.ahead(size)), own)
 
@@ -148,7 +158,7 @@ class _Terms(NamedTuple):
 
 
 def _series(
-    system: System, start: _Estimate, *, size: Values, tolerance: Float[Array, ""], most: Int[Array, ""]
+    system: System, start: _Estimate, *, size: Values, tolerance: Float[Array, ""], most: Int[Array, ""] | int
 ) -> _Terms:
     """Add `residual + ahead(residual) + ...` to `x`, until the rest passes the test at the head of this file."""
     tiny = jnp.finfo(size.dtype).tiny

@@ -13,6 +13,8 @@ from pacjax._objectives.discount import Discount
 StateValues = Float[Array, " S"]
 ActionValues = Float[Array, "S A"]
 
+_UNROLLED_ACTIONS = 8
+
 
 class Problem(NamedTuple):
     """The transitions of `mdp`, with rewards of which more is better. Those of masked actions are `-inf`."""
@@ -59,6 +61,19 @@ class Optimum(NamedTuple):
 def greedy(scores: ActionValues) -> Int[Array, " S"]:
     """The first best action in each state."""
     return scores.argmax(-1).astype(jnp.int32)
+
+
+def best_of(scores: ActionValues) -> tuple[StateValues, Int[Array, " S"]]:
+    """The highest score in each state, and `greedy`."""
+    if scores.shape[-1] > _UNROLLED_ACTIONS:
+        return scores.max(-1), greedy(scores)
+    # XLA:CPU vectorises a chain of comparisons, but not a short reduction.
+    best = scores[:, 0]
+    actions = jnp.zeros(len(scores), jnp.int32)
+    for action in range(1, scores.shape[-1]):
+        actions = jnp.where(scores[:, action] > best, action, actions)
+        best = jnp.maximum(best, scores[:, action])
+    return best, actions
 
 
 def of_actions(table: ActionValues, actions: Int[Array, " S"]) -> StateValues:

@@ -59,7 +59,7 @@ class Solution(report.AbstractReport):
 
     def summary(self) -> str:
         """The optimal value, how many steps it counts if not all, and any bounds on it."""
-        value = np.array2string(np.asarray(self.value), precision=6)
+        value = np.array2string(np.asarray(self.value), precision=6).removesuffix(".")
         subject = "value" if self.quantity is None else f"{self.quantity},"
         if self.quantity is None and isinstance(self.policy, NonStationary):
             subject = f"value of episodes cut off at step {self.policy.stages.batch_shape[-1]:,},"

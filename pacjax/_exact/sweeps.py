@@ -12,17 +12,19 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from pacjax._base.checks import to_host
+from pacjax._base import backend
+from pacjax._base.checks import Numbers, to_host
 from pacjax._base.compiling import compiled
+from pacjax._exact.callbacks import is_inside_jit
 from pacjax._exact.chain import action_expectation, sum_of_outcomes
 from pacjax._exact.host.tables import in_full
-from pacjax._exact.optimum import ActionValues, StateValues, greedy, of_actions
+from pacjax._exact.optimum import ActionValues, StateValues, best_of, of_actions
 from pacjax._models.mdp import MDP, Rows
 from pacjax._objectives.discount import Discount
 
-_SWEEPS = 8
+_SWEEPS = 10
 _MOST_ROUNDS = 64
-MOST_SWEEPS = _SWEEPS * _MOST_ROUNDS
+_MOST_SWEEPS = _SWEEPS * _MOST_ROUNDS
 _GRACE = 4
 """After this many rounds, each must narrow the range by a third."""
 _FLOOR = 8
@@ -43,6 +45,11 @@ class Settled(NamedTuple):
     """A bound on the gain of the policy, or with a discount on `(1 - discount) * (values - relative)`."""
     upper: Float[np.ndarray, ""]
     """One on the optimum's."""
+
+
+def may_run(max_iterations: int) -> bool:
+    """Whether a method may be tried that decides on the host if it has succeeded. Under a caller's `jit` none can."""
+    return max_iterations >= _MOST_SWEEPS and not is_inside_jit()
 
 
 def settle(mdp: MDP, sign: int, discount: Discount | None) -> Settled | None:
@@ -76,9 +83,7 @@ def _settle(mdp: MDP, sign: Float[Array, ""], discount: Discount | None) -> Sett
         return action_expectation(model, values[:, None])[..., 0]
 
     def advance(state: _Round) -> _Round:
-        q = reward + weight * expect(mdp, state.relative)
-        actions = greedy(q)
-        best = q.max(-1)
+        best, actions = best_of(reward + weight * expect(mdp, state.relative))
         levels = best - state.relative
         width = levels.max() - levels.min()
         # Less their mean, the values stay near zero, where they have the most digits.
@@ -97,7 +102,7 @@ def _settle(mdp: MDP, sign: Float[Array, ""], discount: Discount | None) -> Sett
     end = jax.lax.while_loop(lambda state: state.goes_on, advance, start)
     relative = end.relative.astype(jnp.float64)
 
-    levels, room = mdp.map_rows(lambda rows: _levels(rows, relative, sign, discount))
+    levels, room = mdp.map_rows(lambda rows: proved_levels(rows, relative, sign, discount))
     levels = jnp.where(mdp.available, levels, -jnp.inf)
     if discount is None:
         relative -= _long_run_mean(mdp.restricted_to(end.actions), end.relative)
@@ -105,19 +110,23 @@ def _settle(mdp: MDP, sign: Float[Array, ""], discount: Discount | None) -> Sett
     return Settled(end.actions, relative, levels, lower, (levels + room).max())
 
 
-def _levels(
-    rows: Rows, relative: StateValues, sign: Float[Array, ""], discount: Discount | None
+def proved_levels(
+    rows: Rows, values: Float[Numbers, " S"] | None, sign: Float[Numbers, ""] | None, discount: Discount | None = None
 ) -> tuple[Float[Array, "R A"], Float[Array, "R A"]]:
-    """In float64, with the most by which rounding, of the tables or here, has moved each."""
-    own = relative[rows.state]
+    """Each action's reward times `sign`, plus the change of `values`. Either may be left out.
+
+    It is in float64, and comes with the most by which rounding, of the tables or here, has moved it.
+    """
     chances = rows.probability.astype(jnp.float64)
-    change = relative[rows.next_state] - own[:, None, None]
-    reward = sign * rows.reward
-    if discount is not None:
-        change = change - discount.complement * (change + own[:, None, None])
-    total = sum_of_outcomes(chances)
-    levels = sum_of_outcomes(chances * (reward + change)) / total
-    rounding = 3 * jnp.finfo(reward.dtype).eps + (chances.shape[-1] + 4) * jnp.finfo(jnp.float64).eps
+    reward = jnp.zeros_like(chances) if sign is None else sign * rows.reward
+    change = jnp.zeros_like(chances)
+    if values is not None:
+        later = jnp.where(rows.terminal, 0, backend.rows(jnp.asarray(values), rows.next_state))
+        change = later - backend.rows(jnp.asarray(values), rows.state)[:, None, None]
+        if discount is not None:
+            change -= discount.complement * later
+    levels = sum_of_outcomes(chances * (reward + change)) / sum_of_outcomes(chances)
+    rounding = 3 * jnp.finfo(rows.probability.dtype).eps + (chances.shape[-1] + 4) * jnp.finfo(jnp.float64).eps
     return levels, rounding * sum_of_outcomes(chances * (jnp.abs(reward) + jnp.abs(change)))
 
 
@@ -134,7 +143,7 @@ def _long_run_mean(chain: MDP, values: StateValues) -> Float[Array, ""]:
 
     def goes_on(state: tuple[Array, StateValues]) -> Array:
         count, later = state
-        return (count < MOST_SWEEPS) & ~is_level(later)
+        return (count < _MOST_SWEEPS) & ~is_level(later)
 
     _, later = jax.lax.while_loop(goes_on, advance, (jnp.int32(0), values))
     return jnp.where(is_level(later), later.mean(), jnp.nan)

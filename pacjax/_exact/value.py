@@ -1,22 +1,17 @@
 """`exact_value`: policy evaluation by dynamic programming, and what other verbs need of it."""
 
-from typing import cast
-
 import jax
 import numpy as np
 from jaxtyping import Array, Float
 
-from pacjax._base import schedule
-from pacjax._base.checks import ArrayInput, as_count, as_real, is_traced, raise_faults, to_device, to_host
+from pacjax._base.checks import ArrayInput, as_count, as_real, raise_faults
 from pacjax._base.compiling import compiled
 from pacjax._base.functions import replaced
-from pacjax._base.splitting import split
-from pacjax._exact import scales
+from pacjax._exact import scales, shortcuts
 from pacjax._exact.chain import DENSE_UP_TO, Flags, PolicyChain, from_start
 from pacjax._exact.evaluation import Chains, Evaluation, dimensions, gross_values
-from pacjax._exact.evaluators import Endless, Finite, evaluator_for, evaluator_over, span_of
+from pacjax._exact.evaluators import Finite, evaluator_for, evaluator_over, span_of
 from pacjax._exact.finite import Span
-from pacjax._exact.host import small
 from pacjax._exact.host.failures import unconverged as unconverged
 from pacjax._models.average import ENDS
 from pacjax._models.capabilities import tables_of
@@ -27,8 +22,7 @@ from pacjax._objectives.interface import AbstractObjective
 from pacjax._objectives.mean import AbstractMean
 from pacjax._simulate.verbs import Policies
 from pacjax.policies._functions import as_policy
-from pacjax.policies._interface import AbstractPolicy, behaves_as
-from pacjax.policies._tables import Deterministic, Tabular
+from pacjax.policies._interface import AbstractPolicy
 
 MAX_ITERATIONS = 100_000
 _TYPICAL_SWEEPS = 400
@@ -87,9 +81,7 @@ def exact_value(
         evaluator = replaced(evaluator, terminal=terminal)
     job = Evaluation(tables, as_policy(policies), evaluator, per_state=bool(per_state))
 
-    values = _if_small(job)
-    if values is None:
-        values = schedule.run(_for_any_horizon(job), progress=progress)
+    values = shortcuts.run(job, progress)
     spread = scales.spread_of(job.tables)
     if spread.is_safe:
         return values
@@ -103,7 +95,7 @@ def unguarded_value(model: AbstractModel, policies: Policies, horizon: int | Non
     """`exact_value` without the check for rewards that cancel, which on traced tables compiles the solver twice."""
     tables = tables_of(model, "exact_value")
     evaluator = evaluator_over(model.objective, _span(tables, model.objective, horizon), MAX_ITERATIONS)
-    return schedule.run(Evaluation(tables, as_policy(policies), evaluator, per_state=False), progress=False)
+    return shortcuts.run(Evaluation(tables, as_policy(policies), evaluator, per_state=False), progress=False)
 
 
 def _span(tables: AbstractTabular, objective: AbstractObjective, horizon: int | None) -> Span | None:
@@ -134,50 +126,6 @@ def as_terminal_values(
     if values.shape != (states,):
         raise ValueError(f"terminal_values must have shape (S,) = ({states},), not {values.shape}.")
     return values
-
-
-def _for_any_horizon(job: Evaluation) -> Evaluation:
-    """The job with its horizon as data, unless a derivative may be wanted. A user's function can hide a tracer."""
-    parts = split(job.policies)
-    if not isinstance(job.evaluator, Finite) or is_traced(job) or parts.bodies or parts.is_opaque:
-        return job
-    return replaced(job, evaluator=replaced(job.evaluator, span=job.evaluator.span.as_data()))
-
-
-def _if_small(job: Evaluation) -> Float[Array, "..."] | None:
-    """The values of a few tables on a small MDP, with nothing compiled. Whatever is amiss is left for the job."""
-    evaluator = job.evaluator
-    is_plain = job.tables.shows_state and behaves_as(job.policies, Tabular, Deterministic)
-    if not is_plain or not isinstance(evaluator, Endless | Finite) or is_traced(job):
-        return None
-    span, terminal = (evaluator.span, evaluator.terminal) if isinstance(evaluator, Finite) else (None, None)
-    discount = evaluator.objective.discount
-    if not small.suits(job.tables.dynamics, discount, span, job.policies.size):
-        return None
-    mdp = to_host(job.tables.dynamics)
-    probabilities = _as_probabilities(to_host(job.policies), mdp)
-    if probabilities is None:
-        return None
-
-    values = small.Small.of(mdp, discount).values(probabilities, span, to_host(terminal)).T
-    if not job.per_state:
-        values = values @ np.asarray(mdp.initial_probability)
-    with np.errstate(over="ignore"):
-        values = values.reshape(job.policies.batch_shape + values.shape[1:]).astype(mdp.probability.dtype)
-    return to_device(values) if np.isfinite(values).all() else None
-
-
-def _as_probabilities(policies: AbstractPolicy, mdp: MDP) -> Float[np.ndarray, "P S A"] | None:
-    """`None` if the policies do not fit the model."""
-    if isinstance(policies, Deterministic):
-        table = np.equal.outer(policies.actions, np.arange(mdp.num_actions)).astype(np.float64)
-    else:
-        table = np.asarray(cast(Tabular, policies).probabilities)
-    available = np.asarray(mdp.available)
-    if table.shape[-2:] != available.shape:
-        return None
-    table = table.reshape(-1, *available.shape)
-    return table if table.any(-1).all() and not table[:, ~available].any() else None
 
 
 def has_exact_value(model: AbstractModel, policies: AbstractPolicy) -> bool:

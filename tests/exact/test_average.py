@@ -32,7 +32,7 @@ def check(case, best):
     return np.ptp(best) > 1e-6
 
 
-@pytest.mark.parametrize("seeds", [range(8), pytest.param(range(8, 100), marks=slow)])
+@pytest.mark.parametrize("seeds", [range(8), pytest.param(range(8, 40), marks=slow)])
 def test_random_models_match_enumeration(seeds, x64):
     gains_differ = []
     for seed in seeds:

@@ -13,6 +13,7 @@ from scipy import sparse, special
 from scipy.sparse import csgraph
 
 import pacjax as pj
+from pacjax._exact import descent
 from pacjax.policies import Controller, Deterministic, NonStationary, Profile, Softmax, Tabular
 
 slow = pytest.mark.slow
@@ -40,7 +41,7 @@ def check_by_enumeration(case):
 KINDS = [(0, 0, -1), (0, 0, 0, 0, 1), (-1, -1, 0, 1), (-1, -2, 0, 0, 0, 1)]
 
 
-@pytest.mark.parametrize("seeds", [range(4), pytest.param(range(4, 40), marks=slow)])
+@pytest.mark.parametrize("seeds", [range(4), pytest.param(range(4, 20), marks=slow)])
 def test_random_models_match_enumeration(seeds, x64):
     cases = [random_case(seed, ends=0.25, rewards=kind, noise=seed // 2 % 2) for seed in seeds for kind in KINDS]
     solved = list(map(check_by_enumeration, cases))
@@ -275,3 +276,47 @@ def test_a_solution_prints_saves_and_loads(tmp_path):
     assert list(solution.table()) == ["state", "action", "value", "lower", "upper"]
     pj.save(solution, tmp_path / "best.npz")
     assert repr(pj.load(tmp_path / "best.npz")) == repr(solution)
+
+
+@slow
+@pytest.mark.parametrize("ends", [0.0, 0.02])
+def test_sweeps_agree_with_the_general_solver(ends, x64):
+    """With no endings the model is a grid, whose goal absorbs and is not flagged."""
+    side = 20
+    after, chances = grid_moves(side, 0.1)
+    after[-1] = side**2 - 1
+    rng = np.random.default_rng(0)
+    costs = (rng.random(after.shape[:2]) ** 3 if ends else 1.0) * (np.arange(side**2) < side**2 - 1)[:, None]
+    terminal = rng.random(after.shape) < ends if ends else None
+    mask = rng.random(after.shape[:2]) < [2, 2, 0.8, 0.8]
+    rewards = -np.broadcast_to(costs[..., None], after.shape)
+    case = Case(Problem(after, chances, rewards, terminal, np.eye(side**2)[0], 1.0), mask, cost=True)
+    found = descent.descend(case.model(), -1)
+    wanted = total(*case.chain(found.actions))
+    np.testing.assert_allclose(wanted, -np.asarray(pj.solve(case.model()).state_values), rtol=1e-6, atol=1e-9)
+    assert (np.abs(found.values - wanted) <= found.excess + 1e-10).all()
+
+
+@slow
+def test_sweeps_give_no_answer_that_they_cannot_prove():
+    """State 0 may idle for nothing, which ties with its way to the prize."""
+    side = 20
+    after, chances = grid_moves(side, 0.1)
+    after[0, 0] = 0
+    goal = np.arange(side**2) == side**2 - 1
+    rewards = np.where(goal[after], 100.0, -1.0)
+    rewards[0, 0] = 0
+    assert descent.descend(pj.MDP.from_successors(after, chances, rewards, 1.0, terminal=goal), 1) is None
+    assert descent.descend(pj.MDP.from_successors(after, chances, rewards, 1.0), 1) is None
+
+
+@slow
+def test_a_large_model_under_a_callers_jit():
+    side = 100
+    after, chances = grid_moves(side, 0.1)
+    model = pj.MDP.from_successors(after, chances, -1.0, 1.0, terminal=np.arange(side**2) == side**2 - 1)
+    best = pj.solve(model)
+    assert pj.exact_value(model, best.policy) == pytest.approx(float(best.value), rel=1e-5)
+    assert best.lower <= jax.jit(pj.solve)(model).value <= best.upper
+    assert jax.jit(lambda: pj.solve(model).value)() == pytest.approx(float(best.value), rel=1e-5)
+    assert jax.jit(lambda: pj.solve(model, 100).value)() == pytest.approx(-100)

@@ -58,7 +58,7 @@ def _if_small(task: Task) -> Endless | None:
 
 def _if_mixing(task: Task) -> Endless | None:
     discount = task.objective.discount
-    if task.mdp.terminates or task.mdp.num_states <= DENSE_UP_TO or task.max_iterations < sweeps.MOST_SWEEPS:
+    if task.mdp.terminates or task.mdp.num_states <= DENSE_UP_TO or not sweeps.may_run(task.max_iterations):
         return None
     found = sweeps.settle(task.mdp, task.objective.sign, discount)
     if found is None:

@@ -7,6 +7,7 @@ from jaxtyping import Array, Float, Int
 from pacjax._base.checks import Fault, Numbers, raise_faults, to_host
 from pacjax._base.compiling import compiled
 from pacjax._exact import scales
+from pacjax._exact.callbacks import is_inside_jit
 from pacjax._exact.chain import from_start
 from pacjax._exact.host import small
 from pacjax._exact.induction import backward_induction, optimal_values
@@ -20,10 +21,10 @@ _ACTIONS_IN_A_STRETCH = 2**20
 
 def solve(task: Task) -> Solution:
     """The optimum."""
-    if task.is_traced:
+    if _is_small(task):
+        answer = _in_numpy(task)
+    elif task.is_traced or is_inside_jit():
         answer = _at_once(task)
-    elif small.suits(task.mdp, task.objective.discount, task.span):
-        answer = _if_small(task)
     else:
         answer = _in_stretches(task)
     return answer.solution(task.objective.quantity if isinstance(task.objective, AbstractMean) else None)
@@ -32,14 +33,18 @@ def solve(task: Task) -> Solution:
 def value(task: Task) -> Float[Numbers, ""]:
     """The optimal value alone, with no table of actions."""
     assert task.span is not None
+    if _is_small(task):
+        return _in_numpy(task).value
     if task.is_traced:
         return raise_faults(*_value(task))
-    if small.suits(task.mdp, task.objective.discount, task.span):
-        return _if_small(task).value
     return raise_faults(*_value(task._replace(span=task.span.as_data())))
 
 
-def _if_small(task: Task) -> Answer:
+def _is_small(task: Task) -> bool:
+    return not task.is_traced and small.suits(task.mdp, task.objective.discount, task.span)
+
+
+def _in_numpy(task: Task) -> Answer:
     task = to_host(task)
     assert task.span is not None
     terminal = None if task.terminal is None else task.objective.sign * np.asarray(task.terminal)

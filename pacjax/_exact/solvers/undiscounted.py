@@ -9,7 +9,7 @@ import numpy as np
 from pacjax._base.checks import refuse_gradient, to_host
 from pacjax._base.compiling import compiled
 from pacjax._base.functions import replaced
-from pacjax._exact import sweeps
+from pacjax._exact import descent, sweeps
 from pacjax._exact.callbacks import if_any, on_host
 from pacjax._exact.chain import DENSE_UP_TO, from_start
 from pacjax._exact.discounted import differentiable
@@ -21,11 +21,18 @@ from pacjax._exact.solvers import endless
 from pacjax._exact.task import Answer, Task, answer_on_host
 from pacjax._exact.totals import HostSolver
 
+# With fewer outcomes than these, the host takes little longer than sweeps in a program do, and compiles nothing.
+_FEWEST_FOR_SWEEPS = 2**13
+_FEWEST_FOR_TOTAL_SWEEPS = 2**16
+
 
 def total(task: Task) -> Solution:
     """The best total until the end."""
-    answer = _total_in_a_program(task) if task.is_traced else _total(to_host(task))
-    return answer.solution("total cost" if task.objective.cost else "total reward")
+    quantity = "total cost" if task.objective.cost else "total reward"
+    if task.is_traced:
+        return _total_in_a_program(task).solution(quantity)
+    answer = _total_if_short(task) or _total(to_host(task))
+    return answer.solution(quantity)
 
 
 def any_discount(task: Task) -> Solution:
@@ -65,9 +72,13 @@ def _average(task: Task) -> Answer:
     return answer_on_host(task, process.action[found.policy], found.gain, q, bounds, found.bias)
 
 
+def _may_sweep(task: Task, fewest_outcomes: int) -> bool:
+    is_large = task.mdp.num_states > DENSE_UP_TO and task.mdp.successor.size > fewest_outcomes
+    return is_large and sweeps.may_run(task.max_iterations)
+
+
 def _average_if_mixing(task: Task) -> Answer | None:
-    is_large = task.mdp.num_states > DENSE_UP_TO and task.mdp.successor.size > _FEWEST_FOR_SWEEPS
-    found = sweeps.settle(task.mdp, task.objective.sign, None) if is_large else None
+    found = sweeps.settle(task.mdp, task.objective.sign, None) if _may_sweep(task, _FEWEST_FOR_SWEEPS) else None
     if found is None:
         return None
     gain = (found.lower + found.upper) / 2
@@ -77,8 +88,12 @@ def _average_if_mixing(task: Task) -> Answer | None:
     return answer_on_host(to_host(task), found.actions, gain * everywhere, q, bounds, found.relative)
 
 
-_FEWEST_FOR_SWEEPS = 2**13
-"""With fewer outcomes, the host takes about as long, and compiles nothing."""
+def _total_if_short(task: Task) -> Answer | None:
+    found = descent.descend(task.mdp, task.objective.sign) if _may_sweep(task, _FEWEST_FOR_TOTAL_SWEEPS) else None
+    if found is None:
+        return None
+    bounds = (found.values - found.excess, found.values + found.excess)
+    return answer_on_host(to_host(task), found.actions, found.values, found.q, bounds)
 
 
 def _from_a_program(solver: Callable[[Task], Answer], task: Task, *, has_bias: bool) -> Answer:

@@ -1,0 +1,155 @@
+"""Modified policy iteration for the total reward, where episodes are short and idling is not free.
+
+Sweeps in a program are faster than the host's general solver, but their settling proves nothing. So the answer is a
+guess, which `host.bounds` explains how to check. If the sweeps are slow or the check fails, there is no answer.
+"""
+
+import math
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
+
+from pacjax._base.checks import Numbers
+from pacjax._base.compiling import compiled
+from pacjax._exact.chain import action_expectation
+from pacjax._exact.optimum import ActionValues, StateValues, best_of, of_actions
+from pacjax._exact.sweeps import proved_levels
+from pacjax._models.mdp import MDP
+
+_SWEEPS = 20
+_LOOKUPS_IN_A_CALL = 2**28
+"""Ctrl-C is heard between calls."""
+_GRACE = 8
+_FIRST_EXCESS = 64
+"""The share of a value that is first tried as its error, in units of the tables' epsilon, as is the next."""
+_MOST_EXCESS = 512
+_MOST_FREE = 0.1
+"""With a larger share of actions that pay nothing, idle cycles are likely, and those never pass the check."""
+
+
+class Proved(NamedTuple):
+    """An optimum in which more is better. It and the policy's values are within `excess` of `values`."""
+
+    actions: Int[np.ndarray, " S"]
+    values: Float[np.ndarray, " S"]
+    q: Float[np.ndarray, "S A"]
+    excess: Float[np.ndarray, " S"]
+
+
+def descend(mdp: MDP, sign: int) -> Proved | None:
+    """The optimum; `None` if the sweeps do not suffice."""
+    dtype = mdp.probability.dtype
+    eps = float(np.finfo(dtype).eps)
+    factor = np.asarray(sign, dtype)
+    with jax.enable_x64(True):
+        reward, free = _rewards(mdp, factor)
+        found = None if free > _MOST_FREE else _settle(mdp, reward, np.zeros(mdp.num_states), eps)
+        if found is None:
+            return None
+        values = np.asarray(found.values)
+        excess = _FIRST_EXCESS * eps * np.abs(values)
+        check = _check(mdp, factor, found.actions, found.values, excess)
+        if not check.passes:
+            # The least excess that passes is the optimum of the gains. With a margin on those, it may be rough.
+            least = _settle(mdp, check.gains, check.margin / 2, 0.0)
+            if least is None:
+                return None
+            excess = np.asarray(least.values)
+            check = _check(mdp, factor, found.actions, found.values, excess)
+        is_accurate = check.passes and (excess <= _MOST_EXCESS * eps * np.abs(values)).all()
+        return Proved(np.asarray(found.actions), values, np.asarray(check.q), excess) if is_accurate else None
+
+
+@compiled
+def _rewards(mdp: MDP, sign: Float[Numbers, ""]) -> tuple[ActionValues, Float[Array, ""]]:
+    """In float64, with the share of the available ones that are zero."""
+    reward = mdp.map_rows(lambda rows: proved_levels(rows, None, sign)[0])
+    return jnp.where(mdp.available, reward, -jnp.inf), (reward == 0).mean(where=mdp.available)
+
+
+class _Round(NamedTuple):
+    number: Int[Numbers, ""]
+    actions: Int[Numbers, " S"]
+    values: Float[Numbers, " S"]
+    peak: Float[Numbers, ""]
+    """The largest mean change of any round."""
+    is_settled: Bool[Numbers, ""]
+    is_slow: Bool[Numbers, ""]
+
+
+def _settle(mdp: MDP, reward: ActionValues, allowed: Float[Numbers, " S"], share: float) -> _Round | None:
+    """Sweep until no value moves by more than is allowed, plus this share of about a reward."""
+    rounds = max(1, _LOOKUPS_IN_A_CALL // (mdp.successor.size + _SWEEPS * mdp.successor.size // mdp.num_actions))
+    zero = np.zeros(mdp.num_states)
+    state = _Round(np.int32(0), zero.astype(np.int32), zero, np.float64(0), np.False_, np.False_)
+    while not (state.is_settled or state.is_slow):
+        state = _advance(mdp, reward, allowed, np.float64(share), state, rounds)
+    return state if state.is_settled else None
+
+
+@compiled
+def _advance(
+    mdp: MDP, reward: ActionValues, allowed: Float[Numbers, " S"], share: Float[Numbers, ""], start: _Round, rounds: int
+) -> _Round:
+    # Enough sweeps to cross a flat grid against some drift.
+    most_rounds = (8 * math.sqrt(mdp.num_states) + 1024) / _SWEEPS
+
+    def advance(state: _Round) -> _Round:
+        best, actions = best_of(reward + action_expectation(mdp, state.values[:, None])[..., 0])
+        paid = of_actions(reward, actions)
+        change = jnp.abs(best - state.values)
+        rounding = 8 * jnp.finfo(best.dtype).eps * jnp.abs(best)
+        is_settled = (change <= allowed + share * (jnp.abs(paid) + jnp.abs(best) / 64) + rounding).all()
+        # On such a grid, the share of the states that have heard of the end grows as the square of the sweeps.
+        peak = jnp.maximum(state.peak, change.mean())
+        is_on_time = change.mean() <= peak * (1 - (state.number / most_rounds) ** 2)
+
+        chain = mdp.restricted_to(actions)
+        values = jax.lax.fori_loop(
+            0,
+            _SWEEPS * ~is_settled,
+            lambda _, values: paid + action_expectation(chain, values[:, None])[:, 0, 0],
+            jnp.where(is_settled, state.values, best),
+        )
+        return _Round(state.number + 1, actions, values, peak, is_settled, (state.number >= _GRACE) & ~is_on_time)
+
+    def goes_on(state: _Round) -> Array:
+        return (state.number < start.number + rounds) & ~state.is_settled & ~state.is_slow
+
+    return jax.lax.while_loop(goes_on, advance, start)
+
+
+class _Check(NamedTuple):
+    passes: Bool[Array, ""]
+    q: ActionValues
+    gains: ActionValues
+    """What the excess must fall by after each action, and a margin."""
+    margin: StateValues
+    """The least of those margins in each state."""
+
+
+@compiled
+def _check(
+    mdp: MDP, sign: Float[Numbers, ""], actions: Int[Array, " S"], values: StateValues, excess: Float[Numbers, " S"]
+) -> _Check:
+    """Whether `values + excess` is above the optimum, and `values - excess` below the policy's values."""
+    advantages, room = mdp.map_rows(lambda rows: proved_levels(rows, values, sign))
+    drift, own_room = mdp.map_rows(lambda rows: proved_levels(rows, excess, None))
+    is_own = jnp.arange(mdp.num_actions) == actions[:, None]
+    gains = jnp.where(is_own, jnp.abs(advantages), advantages) + room
+    left = gains + drift + own_room
+    # A cycle can last only where nothing is left over. That is harmless if staying there, for nothing, is the value.
+    may_rest = (values == 0) & (excess == 0)
+    passes = (left < 0) | ((left == 0) & may_rest[:, None]) | ~mdp.available
+
+    margin = 4 * of_actions(room, actions)
+    q = mdp.map_rows(lambda rows: proved_levels(rows, None, sign)[0]) + action_expectation(mdp, values[:, None])[..., 0]
+    return _Check(
+        passes=passes.all(),
+        q=jnp.where(mdp.available, q, -jnp.inf),
+        gains=jnp.where(mdp.available, gains + margin[:, None], -jnp.inf),
+        margin=margin,
+    )
