@@ -64,7 +64,7 @@ CASES = {
     "average: random, 100,000 states": Case(partial(random, 10**5), is_headline=False),
     "average: random, 1,000,000 states": Case(partial(random, 10**6)),
     "average: grid, 10,000 states": Case(partial(grid, 100, restarts=True), is_headline=False),
-    "average: queue, 3,000 states": Case(partial(queue, 3000)),
+    "average: queue, 1,000 states": Case(partial(queue, 1000)),
     "average: queue, 1,000,000 states": Case(partial(queue, 10**6), is_headline=False, has_rivals=False),
 }
 

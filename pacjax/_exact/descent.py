@@ -14,7 +14,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from pacjax._base.checks import Numbers
 from pacjax._base.compiling import compiled
-from pacjax._exact.chain import action_expectation
+from pacjax._exact.chain import action_expectation, sum_of_outcomes
 from pacjax._exact.optimum import ActionValues, StateValues, best_of, of_actions
 from pacjax._exact.sweeps import proved_levels
 from pacjax._models.mdp import MDP
@@ -22,6 +22,7 @@ from pacjax._models.mdp import MDP
 _SWEEPS = 20
 _LOOKUPS_IN_A_CALL = 2**28
 """Ctrl-C is heard between calls."""
+_USUAL_ROUNDS = 96
 _GRACE = 8
 _FIRST_EXCESS = 64
 """The share of a value that is first tried as its error, in units of the tables' epsilon, as is the next."""
@@ -94,24 +95,28 @@ def _settle(mdp: MDP, reward: ActionValues, allowed: Float[Numbers, " S"], share
 def _advance(
     mdp: MDP, reward: ActionValues, allowed: Float[Numbers, " S"], share: Float[Numbers, ""], start: _Round, rounds: int
 ) -> _Round:
-    # Enough sweeps to cross a flat grid against some drift.
-    most_rounds = (8 * math.sqrt(mdp.num_states) + 1024) / _SWEEPS
+    most_rounds = _USUAL_ROUNDS + 5 * math.sqrt(mdp.num_states) / _SWEEPS
+    # Over a long episode it would count that rounded chances do not quite sum to 1.
+    scale = 1 / mdp.map_rows(lambda rows: sum_of_outcomes(rows.probability.astype(jnp.float64)))
 
     def advance(state: _Round) -> _Round:
-        best, actions = best_of(reward + action_expectation(mdp, state.values[:, None])[..., 0])
+        best, actions = best_of(reward + scale * action_expectation(mdp, state.values[:, None])[..., 0])
         paid = of_actions(reward, actions)
         change = jnp.abs(best - state.values)
         rounding = 8 * jnp.finfo(best.dtype).eps * jnp.abs(best)
         is_settled = (change <= allowed + share * (jnp.abs(paid) + jnp.abs(best) / 64) + rounding).all()
-        # On such a grid, the share of the states that have heard of the end grows as the square of the sweeps.
+        # Either all changes shrink together, or the settled region spreads from the end, as it does on a grid.
         peak = jnp.maximum(state.peak, change.mean())
-        is_on_time = change.mean() <= peak * (1 - (state.number / most_rounds) ** 2)
+        shrinks = change.mean() <= peak * 1e-5 ** (state.number / _USUAL_ROUNDS)
+        spreads = (change <= 1e-3 * jnp.abs(paid)).mean() >= (state.number / most_rounds) ** 2
+        is_on_time = (shrinks | spreads) & (state.number < most_rounds)
 
         chain = mdp.restricted_to(actions)
+        own_scale = of_actions(scale, actions)
         values = jax.lax.fori_loop(
             0,
             _SWEEPS * ~is_settled,
-            lambda _, values: paid + action_expectation(chain, values[:, None])[:, 0, 0],
+            lambda _, values: paid + own_scale * action_expectation(chain, values[:, None])[:, 0, 0],
             jnp.where(is_settled, state.values, best),
         )
         return _Round(state.number + 1, actions, values, peak, is_settled, (state.number >= _GRACE) & ~is_on_time)
