@@ -30,6 +30,8 @@ from reference import Problem, assert_refused, random_policies
 from scipy import sparse, special
 
 import pacjax as pj
+from pacjax._exact.host import small
+from pacjax._exact.solvers import endless
 from pacjax.policies import Controller, Deterministic, NonStationary, Profile, Softmax, Tabular
 
 slow = pytest.mark.slow
@@ -77,6 +79,18 @@ def test_more_seeds_and_endings(states, ends):
 
 @pytest.mark.parametrize("states", [SMALL, LARGE])
 def test_a_discount_within_rounding_of_one(states):
+    for family in walk, cascade, islands, spikes:
+        check_endless(badly_scaled(family, states, NEAREST))
+
+
+@slow
+@pytest.mark.parametrize("states", [SMALL, LARGE])
+def test_the_programs_that_run_under_jit(states, monkeypatch):
+    """Outside jit, models of these sizes are solved on the host."""
+    monkeypatch.setattr(small, "suits", lambda *arguments: False)
+    monkeypatch.setattr(endless, "MOST_ON_HOST", 0)
+    for seed, (family, discount) in enumerate(itertools.product(FAMILIES, DISCOUNTS)):
+        check_endless(badly_scaled(family, states, discount, unit=[1.0, -1e-20, 1e15, -1.0][seed % 4], seed=seed % 4))
     for family in walk, cascade, islands, spikes:
         check_endless(badly_scaled(family, states, NEAREST))
 
@@ -145,8 +159,8 @@ def test_a_million_steps_do_not_drift():
     case = badly_scaled(islands, SMALL, NEAREST)
     policy = policy_for(case)
     moves, _ = chain_of(case, policy)
-    endless = values_of(case, policy)
-    wanted = endless - np.linalg.matrix_power(case.discount * moves, 10**6) @ endless
+    whole = values_of(case, policy)
+    wanted = whole - np.linalg.matrix_power(case.discount * moves, 10**6) @ whole
     assert_accurate(pj.exact_value(case.model(), Tabular(policy), 10**6, per_state=True), wanted)
 
 
