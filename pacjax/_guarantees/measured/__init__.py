@@ -1,4 +1,4 @@
-"""Proved intervals for measures. docs/measures.md has the proofs."""
+"""Proved intervals for measures. docs/proofs.md has the proofs."""
 
 from pacjax._guarantees.measured.proof import Proof, as_return, horizon_for, proof_for, slack_premises
 from pacjax._guarantees.measured.sampling import sample
