@@ -21,8 +21,11 @@ HEADLINE = "--headline" in sys.argv
 if HEADLINE:
     sys.argv.remove("--headline")
 
-POMDP_FILES = "https://github.com/JuliaPOMDP/POMDPFiles.jl, in test/sources"
-OTHER_SOURCES = {"TagAvoid.pomdp": "https://github.com/trey0/zmdp, as pomdpModels/tagAvoid-orig.pomdp"}
+POMDP_FILES = "https://github.com/JuliaPOMDP/POMDPFiles.jl, in test or test/sources"
+OTHER_SOURCES = {
+    "TagAvoid.pomdp": "https://github.com/trey0/zmdp, as pomdpModels/tagAvoid-orig.pomdp",
+    "boxPushingUAI07.dpomdp": "https://github.com/MADPToolbox/MADP, as problems/boxPushingUAI07.dpomdp.gz",
+}
 
 
 class MissingFile(FileNotFoundError):

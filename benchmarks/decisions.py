@@ -171,7 +171,8 @@ def measure(decide: Callable[[jax.Array], Decision], keys: int, seconds: float) 
     """The first call compiles. More keys are run until the time is up."""
     jax.clear_caches()
     decisions, times = [], []
-    while len(times) < keys and sum(times[1:] or times) < seconds:
+    least = 2 if HEADLINE else 1
+    while len(times) < least or (len(times) < keys and sum(times[1:] or times) < seconds):
         start = time.perf_counter()
         decisions.append(decide(jax.random.key(len(times))))
         times.append(time.perf_counter() - start)

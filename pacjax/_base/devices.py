@@ -122,7 +122,7 @@ class OnEach:
 
     @property
     def calls_lapack(self) -> bool:
-        return on_cpu() and any(equation.primitive in _LINEAR_ALGEBRA for equation in jaxprs.equations_in(self.jaxpr))
+        return on_cpu() and not _LINEAR_ALGEBRA.isdisjoint(jaxprs.primitives_in(self.jaxpr))
 
     def blank_result(self) -> PyTree:
         """A result's structure, with a zero for each array."""

@@ -75,6 +75,11 @@ def _remembered(read: Callable[[AnyJaxpr], T]) -> Callable[[AnyJaxpr], T]:
 
 
 @_remembered
+def primitives_in(jaxpr: AnyJaxpr) -> frozenset[object]:
+    return frozenset(equation.primitive for equation in equations_in(jaxpr))
+
+
+@_remembered
 def has_own_derivative(jaxpr: AnyJaxpr) -> bool:
     """Whether the user wrote a derivative rule for part of it. JAX traces such a rule only once it is needed."""
     for equation in jaxpr.eqns:

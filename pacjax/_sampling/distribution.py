@@ -18,8 +18,8 @@ TOLERANCE = 1e-4
 _TOP = np.uint32(2**32 - 1)
 _MOST_ON_THE_HOST = 2**18
 """Entries. NumPy is done with so few in a small part of the time that compiling takes."""
-# XLA adds up the short rows of a small table in order, as NumPy can too.
-_SUMMED_IN_ORDER = 2**12
+# From jax 0.12, XLA adds up the short rows of a small table in order, as NumPy can too.
+_SUMMED_IN_ORDER = 2**12 if jax.__version_info__ >= (0, 12) else 0
 _SHORT_ROW = 32
 
 

@@ -77,8 +77,11 @@ def reusable(load: Load) -> Shape:
     own = fitted(load)
     slack = call_work() // 4
     allowed = _TOLERANCE * work(load, own) + slack
-    for_tables = _standard_for_tables(load) if load.work > slack else None
-    for shape in _standard(load) if for_tables is None else [for_tables]:
+    candidates = _standard(load)
+    if load.work > slack and (for_tables := _standard_for_tables(load)):
+        # The usual shapes do as little work on paper, but share no draws.
+        candidates = [for_tables] if own.crowd else [for_tables, *candidates]
+    for shape in candidates:
         if _fits_in_memory(load, shape) and work(load, shape) <= allowed:
             return _packed(load, shape)
     return own
