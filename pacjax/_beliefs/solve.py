@@ -74,9 +74,9 @@ def solve_pomdp(
     def standing() -> _Standing:
         reached = max(solver.reached for solver in solvers)
         hoped = min(solver.hoped for solver in solvers)
-        # Costs swap the two. Adding 0 keeps the minus off a cost of 0.
-        lower, upper = sorted([reached * task.unit + 0.0, hoped * task.unit + 0.0])
-        return _Standing(time.perf_counter() - began, lower, upper)
+        lower, upper = (hoped, reached) if model.cost else (reached, hoped)
+        # Adding 0 keeps the minus off a cost of 0.
+        return _Standing(time.perf_counter() - began, lower * task.unit + 0.0, upper * task.unit + 0.0)
 
     history = [standing()]
     try:

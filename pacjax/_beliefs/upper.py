@@ -235,7 +235,7 @@ class Upper:
         step = sparse.coo_array((self.successors.data, (targets, self.owner[rows])), shape=(self.q.size,) * 2).tocsr()
         arriving = np.zeros(self.q.size)
         arriving[self.first_point * actions + self.q[self.first_point].argmax()] = 1
-        # Flow stops at pairs that are not expanded. So that late stages need not wait for it, some starts there at first.
+        # Flow stops at pairs that are not expanded. So that late stages need not wait, some starts there at first.
         late = np.arange(self.problem.num_states, self.first_point)
         arriving[late * actions + self.q[late].argmax(1)] = 1 / self.problem.num_states / (1 + self.turns) ** 2
         flow = arriving.copy()
