@@ -42,7 +42,9 @@ def _solved(problem: Problem, expectations: list[Expectation], deadline: Deadlin
         return reward + np.stack([expectation(q) for expectation in expectations], axis=1)
 
     if problem.steps is None:
-        tolerance = max(_ERROR / problem.reach, problem.slack.min())
+        # With a discount very near 1, rounding hides the slow part of any smaller residual from extrapolation.
+        noise = min(2.0**-50 * problem.reach**2, 1e-6) * np.abs(reward).max()
+        tolerance = max(_ERROR / problem.reach, noise)
         found = iterate(sweep, reward, tolerance, _MOST_SWEEPS, deadline)
         return found.above(problem.reach)[None]
 

@@ -16,7 +16,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 from scipy.sparse import csr_array
 
-from pacjax._beliefs.problem import Beliefs, Values
+from pacjax._beliefs.problem import Beliefs, Values, fingerprints
 
 _STATE = -1
 _MOST_PIVOTS = 48
@@ -30,9 +30,16 @@ def mixtures(beliefs: Beliefs, points: Beliefs, savings: Values) -> tuple[csr_ar
     """The weights of the points in each belief, which sums to 1, and what they leave of it."""
     if not len(points):
         return csr_array((len(beliefs), 0)), beliefs
+    chosen = np.full(beliefs.shape, _STATE)
+    amounts = np.ones(beliefs.shape)
+    # A belief that is a point stays that point. Else a new one, which saves nothing yet, would never be improved.
+    nearest, is_point = _nearest(beliefs, points)
+    chosen[is_point, 0] = nearest[is_point]
+    others = np.flatnonzero(~is_point)
     batch = max(1, _BATCH_ENTRIES // max(len(points), 8 * beliefs.shape[1]))
-    found = [_simplex(beliefs[first : first + batch], points, savings) for first in range(0, len(beliefs), batch)]
-    chosen, amounts = map(np.concatenate, zip(*found, strict=True))
+    for first in range(0, len(others), batch):
+        rows = others[first : first + batch]
+        chosen[rows], amounts[rows] = _simplex(beliefs[rows], points, savings)
     row, place = np.nonzero((chosen != _STATE) & (amounts > 0))
     weights = csr_array((amounts[row, place], (row, chosen[row, place])), shape=(len(beliefs), len(points)))
 
@@ -41,6 +48,15 @@ def mixtures(beliefs: Beliefs, points: Beliefs, savings: Values) -> tuple[csr_ar
     room = np.divide(beliefs, used, out=np.ones_like(used), where=used > beliefs).min(1)
     weights.data *= np.repeat(room, np.diff(weights.indptr))
     return weights, np.maximum(beliefs - room[:, None] * used, 0)
+
+
+def _nearest(beliefs: Beliefs, points: Beliefs) -> tuple[Int[np.ndarray, " n"], Bool[np.ndarray, " n"]]:
+    """For each belief, a point, and whether only rounding tells them apart."""
+    marks = fingerprints(points)
+    order = np.argsort(marks)
+    midpoints = (marks[order[1:]] + marks[order[:-1]]) / 2
+    nearest = order[np.searchsorted(midpoints, fingerprints(beliefs))]
+    return nearest, np.isclose(points[nearest], beliefs, rtol=1e-10, atol=0).all(1)
 
 
 def _simplex(

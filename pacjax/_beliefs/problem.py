@@ -164,10 +164,13 @@ def normalised(beliefs: Beliefs) -> Beliefs:
 
 def distinct(beliefs: Beliefs) -> Indices:
     """The first place of each set of nearly equal beliefs."""
-    # Different beliefs almost never agree in so irregular a sum. If two do, that costs only progress.
-    fingerprints = np.round(beliefs @ np.sin(np.arange(1, beliefs.shape[1] + 1) ** 2.0), 9)
-    _, first = np.unique(fingerprints, return_index=True)
+    _, first = np.unique(fingerprints(beliefs).round(9), return_index=True)
     return first
+
+
+def fingerprints(beliefs: Beliefs) -> Values:
+    """A sum so irregular that different beliefs almost never share it. If two do, that costs only progress."""
+    return beliefs @ np.sin(np.arange(1, beliefs.shape[1] + 1) ** 2.0)
 
 
 def as_keys(rows: np.ndarray) -> np.ndarray:

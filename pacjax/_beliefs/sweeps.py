@@ -8,8 +8,10 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-_CYCLE = 8
-"""Sweeps between extrapolations."""
+_SHORT_CYCLE = 8
+_LONG_CYCLE = 16
+"""Sweeps between extrapolations. A longer cycle sees more slow parts of the error, but each sweep of it is stored."""
+_SMALL = 2**15
 
 
 class Deadline(NamedTuple):
@@ -62,13 +64,14 @@ def iterate(
         return Iterate(values, sweep(values) - values)
 
     current = at(guess)
-    changes = np.empty((_CYCLE, guess.size))
+    cycle = _LONG_CYCLE if guess.size <= _SMALL else _SHORT_CYCLE
+    changes = np.empty((cycle, guess.size))
     sweeps = 0
     while current.error > tolerance and sweeps < most_sweeps and not deadline.has_passed:
-        changes[sweeps % _CYCLE] = current.residual.ravel()
+        changes[sweeps % cycle] = current.residual.ravel()
         current = at(current.values + current.residual)
         sweeps += 1
-        if sweeps % _CYCLE == 0:
+        if sweeps % cycle == 0:
             trial = at(current.values - _overshoot(changes).reshape(guess.shape))
             if trial.error < current.error:
                 current = trial
@@ -80,7 +83,7 @@ def _overshoot(changes: Float[np.ndarray, "cycle size"]) -> Float[np.ndarray, " 
     products = changes @ changes.T
     # The ridge keeps the system solvable when the changes are parallel, as they are near the end.
     ridge = 1e-14 * np.trace(products) + np.finfo(float).tiny
-    weights = np.linalg.solve(products / ridge + np.eye(_CYCLE), np.ones(_CYCLE))
+    weights = np.linalg.solve(products / ridge + np.eye(len(changes)), np.ones(len(changes)))
     weights /= weights.sum()
     # A change is part of every iterate from its own on, so the mixture lacks the weight of those before.
     return (np.cumsum(weights) - weights) @ changes

@@ -31,8 +31,6 @@ _OTHER_ACTIONS = 0.3
 """The share of a node's flow that counts for actions which might be best there, but are not so far."""
 _GAP_SHARE = 0.002
 """The share of a child's gap that counts as lost by its mixture, since a poor lower bound shows no loss at all."""
-_NEARNESS = 1e-6
-"""A bonus that breaks ties in favour of the nearest points. Else a new point would be dropped before it paid off."""
 _NEW_SHARE = 0.1
 """New points for each pair that is expanded."""
 
@@ -141,13 +139,12 @@ class Upper:
             nodes = self.first_point + np.flatnonzero(self.stages == after)
             points = self.points[nodes - self.first_point]
             savings = points @ values[first_state : first_state + problem.num_states] - values[nodes]
-            savings += _NEARNESS * (1 - (points**2).sum(1))
             support_sizes = np.count_nonzero(points, axis=1)
 
             for branch in problem.branches(priors[members], actions[members]):
                 states, children, chance = _trimmed(branch)
                 fits = np.count_nonzero(points[:, states], axis=1) == support_sizes
-                usable = _highest(self.use[nodes] * (fits & (savings > 0)), _MOST_CANDIDATES)
+                usable = _highest(self.use[nodes] * fits, _MOST_CANDIDATES)
                 on_points, on_states = mixtures(children, points[np.ix_(usable, states)], savings[usable])
                 weights = _spread(on_points, nodes[usable], len(self.q))
                 weights += _spread(csr_array(on_states), first_state + states, len(self.q))
