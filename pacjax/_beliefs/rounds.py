@@ -23,7 +23,7 @@ _FIRST_ERROR = 1e-4
 _ERROR_SHARE = 0.005
 """The share of the present gap that an unfinished evaluation may cost."""
 _STALLED_SHARE = 0.001
-_MOST_TURNS = 6
+_MOST_EFFORT = 5
 
 
 class Solver:
@@ -46,7 +46,7 @@ class Solver:
         self.surplus = form.surplus(informed)
         self.deficit = form.deficit
         self.rounds = 0
-        self.turns = 1
+        self.effort = 1
 
     @property
     def reached(self) -> float:
@@ -82,8 +82,9 @@ class Solver:
 
         # While the policy stands still, the gap is more likely to be the upper bound's.
         has_stalled = self.reached - before < _STALLED_SHARE * self._own_gap
-        self.turns = min(self.turns + 1, _MOST_TURNS) if has_stalled else 1
-        for _ in range(self.turns):
-            if not deadline.has_passed:
-                self.upper.improve(2 * count, self.lower.greedy_at, tolerance, deadline)
+        self.effort = min(self.effort + 1, _MOST_EFFORT) if has_stalled else 1
+        # A turn goes one step deeper. Where the optimistic policy has few branches, turns are small, and so are many.
+        mixed = 0
+        while mixed < self.effort * 2 * count and not deadline.has_passed:
+            mixed += max(self.upper.improve(2 * count, self.lower.greedy_at, tolerance, deadline), count // 2, 1)
         self.rounds += 1

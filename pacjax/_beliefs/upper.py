@@ -76,8 +76,8 @@ class Upper:
         self.due = np.zeros(self.q.shape)
         self.children_per_pair = float(problem.num_observations)
 
-    def improve(self, count: int, greedy_at: Callable[[int], Greedy], tolerance: float, deadline: Deadline) -> None:
-        """Mix about `count` beliefs anew, make points of some of them, and solve for the values."""
+    def improve(self, count: int, greedy_at: Callable[[int], Greedy], tolerance: float, deadline: Deadline) -> int:
+        """Mix up to about `count` beliefs anew, make points of some, and solve. Returns how many were mixed."""
         self.turns += 1
         lower = self._lower_at_nodes(greedy_at)
         node_flow = self.flow.sum(1)
@@ -88,13 +88,13 @@ class Upper:
         most_pairs = min(count / self.children_per_pair, _MOST_ENTRIES / 8 / self.problem.num_states)
         pairs = _highest(urgency.ravel(), 1 + int(most_pairs))
         if not len(pairs):
-            return
+            return 0
 
         beliefs, stages = self._beliefs_at(pairs // self.problem.num_actions)
         families = []
         for family in self._children(pairs, beliefs, stages, greedy_at):
             if deadline.has_passed:
-                return
+                return 0
             families.append(family)
         reward = (self.problem.reward + self.problem.slack)[pairs % self.problem.num_actions]
         self.reward.flat[pairs] = np.einsum("ns,ns->n", beliefs, reward)
@@ -103,6 +103,7 @@ class Upper:
             self._expand(pairs, families, interest.ravel(), lower, 1 + int(_NEW_SHARE * most_pairs))
         self._solve(tolerance, deadline)
         self.flow = self._flow()
+        return sum(len(family.pair) for family in families)
 
     def visits(self, count: int) -> Visits:
         """The beliefs that the optimistic policy holds most. The gap closes only if the lower bound is good there."""
