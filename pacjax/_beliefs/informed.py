@@ -3,7 +3,6 @@
 QMDP lets the agent see every later state. The fast informed bound shows it each state one step late.
 """
 
-import math
 from collections.abc import Callable
 from typing import TypeAlias
 
@@ -62,9 +61,10 @@ def _one_step_late(problem: Problem, action: int) -> Expectation:
     moves = problem.moves[action]
     sensor = problem.sensors[action]
     entries = np.diff(sensor.indptr)[moves.indices].sum()
-    is_dense = isinstance(problem.products[action], np.ndarray) and 8 * sensor.nnz >= math.prod(sensor.shape)
+    is_dense = isinstance(problem.products[action], np.ndarray)
+    is_dense = is_dense and 8 * sensor.nnz >= problem.num_states * problem.num_observations
     if entries > _MOST_ENTRIES or is_dense:
-        return _factored(problem.products[action], sensor)
+        return _factored(problem, action)
 
     # A row for each state and observation that can follow it.
     transitions = moves.tocoo()
@@ -77,12 +77,13 @@ def _one_step_late(problem: Problem, action: int) -> Expectation:
     return lambda q: np.bincount(owner, largest(joint @ q), problem.num_states)
 
 
-def _factored(moves: csr_array | np.ndarray, sensor: csr_array) -> Expectation:
+def _factored(problem: Problem, action: int) -> Expectation:
     """The same with no table of all the pairs of a next state and an observation."""
-    num_states, num_observations = sensor.shape
-    by_observation = sensor.tocsc()
+    num_states = problem.num_states
+    moves = problem.products[action]
+    by_observation = problem.sensors[action].tocsc()
     width = max(1, _MOST_ENTRIES // 16 // num_states)
-    blocks = [by_observation[:, first : first + width] for first in range(0, num_observations, width)]
+    blocks = [by_observation[:, first : first + width] for first in range(0, problem.num_observations, width)]
 
     def expectation(q: ActionValues) -> Float[np.ndarray, " S"]:
         total = np.zeros(num_states)

@@ -62,6 +62,7 @@ class EndlessLower:
         actions = np.arange(problem.num_actions)
         blind = Plans(actions, np.repeat(actions[:, None], problem.num_observations, axis=1))
         self.graph = self._evaluated(blind, problem.reward, tolerance, deadline)
+        assert self.graph.vectors is not None
         witnesses = np.tile(problem.start, (len(actions), 1))
         self._keep(_Working(self.graph.vectors, actions, witnesses, np.zeros_like(actions)))
 

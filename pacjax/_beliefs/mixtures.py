@@ -56,7 +56,7 @@ def _nearest(beliefs: Beliefs, points: Beliefs) -> tuple[Int[np.ndarray, " n"], 
     order = np.argsort(marks)
     midpoints = (marks[order[1:]] + marks[order[:-1]]) / 2
     nearest = order[np.searchsorted(midpoints, fingerprints(beliefs))]
-    return nearest, np.isclose(points[nearest], beliefs, rtol=1e-10, atol=0).all(1)
+    return nearest, np.all(np.isclose(points[nearest], beliefs, rtol=1e-10, atol=0), axis=1)
 
 
 def _simplex(

@@ -98,7 +98,7 @@ class Problem:
             moves=tuple(moves),
             products=tuple(map(_fastest, moves)),
             sensors=tuple(sensors),
-            signals=_signals(sensors),
+            signals=_signals(sensors, len(start), pomdp.num_observations),
             emissions=sum(sensors[1:], sensors[0]),
             reward=sign * reward / size,
             slack=(stored + computed) / size,
@@ -138,7 +138,7 @@ class Problem:
 
     def branches(self, priors: Beliefs, actions: Indices) -> Iterator[Branch]:
         """Split predicted beliefs by observation. Those that cannot happen are left out."""
-        occupied = priors.any(0)
+        occupied = np.any(priors, axis=0)
         for observation in np.unique(self.emissions[np.flatnonzero(occupied)].indices):
             signal = self.signals[observation]
             held = occupied[signal.states]
@@ -195,12 +195,11 @@ def _with_last_row(matrix: csr_array, row: Values, columns: int) -> csr_array:
 
 def _fastest(matrix: csr_array) -> csr_array | np.ndarray:
     # A call to SciPy costs as much as a small dense product.
-    size = math.prod(matrix.shape)
+    size = (len(matrix.indptr) - 1) ** 2
     return matrix.toarray() if size <= 2**16 or matrix.nnz >= _DENSE_FROM * size else matrix
 
 
-def _signals(sensors: list[csr_array]) -> tuple[Signal, ...]:
-    num_states, num_observations = sensors[0].shape
+def _signals(sensors: list[csr_array], num_states: int, num_observations: int) -> tuple[Signal, ...]:
     by_observation = sparse.vstack(sensors).tocsc()
     signals = []
     for observation in range(num_observations):

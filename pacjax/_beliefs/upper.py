@@ -205,7 +205,7 @@ class Upper:
         stays = ~np.isin(mixed.row, chosen)
         places = np.append(mixed.row[stays], chosen), np.append(mixed.col[stays], old + point)
         entries = np.append(mixed.data[stays], np.ones(len(chosen)))
-        return csr_array((entries, places), shape=(weights.shape[0], len(self.q)))
+        return csr_array((entries, places), shape=(ends[-1], len(self.q)))
 
     def _solve(self, tolerance: float, deadline: Deadline) -> None:
         """Lower the values of the expanded pairs to their fixed point."""
@@ -261,4 +261,4 @@ def _trimmed(branch: Branch) -> tuple[Indices, Beliefs, Values]:
 
 def _spread(weights: csr_array, nodes: Indices, num_nodes: int) -> csr_array:
     """Weights over some nodes, as weights over all."""
-    return csr_array((weights.data, nodes[weights.indices], weights.indptr), shape=(weights.shape[0], num_nodes))
+    return csr_array((weights.data, nodes[weights.indices], weights.indptr), shape=(len(weights.indptr) - 1, num_nodes))

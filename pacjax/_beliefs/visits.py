@@ -38,9 +38,9 @@ class Greedy(NamedTuple):
 class _Rows:
     """Draws a column from any row of each action's matrix."""
 
-    def __init__(self, matrices: tuple[csr_array, ...]) -> None:
+    def __init__(self, matrices: tuple[csr_array, ...], num_states: int) -> None:
         stacked = csr_array(sparse.vstack(matrices))
-        self.num_states = matrices[0].shape[0]
+        self.num_states = num_states
         self.starts = stacked.indptr
         self.columns = np.append(stacked.indices, 0)  # An empty row draws something too, with a total of 0.
         self.running = np.append(0, np.cumsum(stacked.data))
@@ -65,8 +65,8 @@ class Episodes:
     def __init__(self, problem: Problem, optimistic: Float[np.ndarray, "stages S A"]) -> None:
         self.problem = problem
         self.optimistic = optimistic
-        self.moves = _Rows(problem.moves)
-        self.sensors = _Rows(problem.sensors)
+        self.moves = _Rows(problem.moves, problem.num_states)
+        self.sensors = _Rows(problem.sensors, problem.num_states)
         self.likelihoods = csr_array(sparse.vstack([sensor.T for sensor in problem.sensors]))
         # The bounds hold for any beliefs, so these draws need no key of the user's.
         self.rng = np.random.default_rng(0)
@@ -101,7 +101,10 @@ class Episodes:
             beliefs = self._updated(beliefs, actions, observations)
             life = life * weight
             goes_on = (life >= 1) & (is_random | (hoped.max(1) - best.value > _SETTLED)) & beliefs.any(1)
-            beliefs, states, guide, life = (column[goes_on] for column in (beliefs, states, guide, life))
+            beliefs = beliefs[goes_on]
+            states = states[goes_on]
+            guide = guide[goes_on]
+            life = life[goes_on]
             stage = problem.stage_after(stage)
         return Visits(np.concatenate(found), np.repeat(np.arange(len(found)), list(map(len, found))))
 

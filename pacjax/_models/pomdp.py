@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, Integer, PyTree, UInt32
 
 from pacjax._base.backend import stage, take
-from pacjax._base.checks import ArrayInput, Fault, Numbers, as_array, as_switch, namespace
+from pacjax._base.checks import ArrayInput, Fault, Numbers, as_array, as_switch, namespace, to_device
 from pacjax._base.compiling import compiled
 from pacjax._base.functions import assemble, replaced
 from pacjax._models import tables
@@ -206,7 +206,7 @@ class POMDP(AbstractTabular):
     @property
     def available(self) -> Bool[Array, "rows A"]:
         """All true, with the shape of a memoryless policy's table."""
-        return jnp.ones((self.num_observations + self.sensor.blind_start, self.num_actions), bool)
+        return tables.all_true((self.num_observations + self.sensor.blind_start, self.num_actions), like=self)
 
     def arrays(self, *, sparse: bool = False) -> Arrays:
         """The arrays T, O and R, in NumPy's float64. The first belief is `mdp.initial_probability`.
@@ -322,7 +322,7 @@ def _arrival(mdp: MDP, sensor: Sensor) -> Int[Array, "S A B"] | None:
     successor = xp.asarray(mdp.successor)
     actions = np.arange(mdp.num_actions)[None, :, None] % len(sensor.signal)
     observation = xp.asarray(sensor.signal)[actions, successor & tables.STATE_BITS, 0]
-    return jnp.asarray(successor | observation << shift)
+    return to_device(successor | observation << shift)
 
 
 def _by_outcome(rewards: Numbers, mdp: MDP, sensor: Sensor, terminal: ArrayInput) -> ObservedRewards:

@@ -86,7 +86,7 @@ def test_bounds_meet_at_the_optimum_of_finitely_many_steps(seed):
         assert solution.horizon == (horizon or 7)
 
 
-@pytest.mark.parametrize("seed", seeds([5, 10]))
+@pytest.mark.parametrize("seed", seeds([5], 12))
 def test_every_round_brackets_the_endless_optimum(seed):
     case = random_case(seed, discount=0.25)
     optimum = case.optimum(9)
@@ -97,7 +97,7 @@ def test_every_round_brackets_the_endless_optimum(seed):
     assert (np.diff(lower) >= 0).all() and (np.diff(upper) <= 0).all()
 
 
-@pytest.mark.parametrize("seed", seeds([3]))
+@pytest.mark.parametrize("seed", seeds([3], 8))
 def test_an_unfinished_policy_earns_its_bound(seed):
     case = random_case(seed, discount=0.5, states=7)
     tail = 0.5**15 * np.abs(case.R).max() * 2
@@ -151,6 +151,15 @@ def tiger(unit=1.0, discount=0.95, penalty=None, **settings):
     Z = np.stack([[[0.85, 0.15], [0.15, 0.85]], *[np.full((2, 2), 0.5)] * 3])
     R = np.array([[-1, -100, 10, -(penalty or 100)], [-1, 10, -100, -(penalty or 100)]])
     return pj.POMDP(T, Z, unit * R, discount, [0.5, 0.5], **settings)
+
+
+@pytest.mark.slow
+def test_the_gap_closes_along_one_long_path_of_close_beliefs():
+    """Nothing is ever observed. The optimum is from value iteration on a grid of 200,001 beliefs."""
+    T = [[[1, 0], [0, 1]], [[0.13438621, 0.86561379], [1, 0]]]
+    R = [[36.4704895, 60.75354767], [-173.76864624, 88.84933472]]
+    solution = pj.solve(pj.POMDP(T, np.ones((2, 1)), R, 0.95, [0.9563026, 0.0436974], cost=True), rounds=40)
+    assert solution.stopped == "gap" and solution.lower - 1e-4 <= -1174.4028 <= solution.upper + 1e-4
 
 
 @pytest.mark.parametrize("unit", [1e-20, 0.1, 1e20])

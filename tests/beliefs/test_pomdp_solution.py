@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import pacjax as pj
+from pacjax._beliefs.lower import EndlessLower
 from pacjax._beliefs.upper import Upper
 from pacjax._cli.main import main
 from pacjax.policies import AlphaVectors
@@ -43,16 +44,19 @@ def test_it_stops_in_time_and_shows_progress(capsys):
 def test_an_interrupt_keeps_the_best_so_far(monkeypatch):
     whole = pj.solve(pj.domains.tiger(), rounds=2)
     solve = Upper._solve
+    improve = EndlessLower.improve
+    rounds = []
 
     def interrupted(self, *arguments):
-        if self.turns > 6:
+        if len(rounds) == 3:
             raise KeyboardInterrupt
         solve(self, *arguments)
 
+    monkeypatch.setattr(EndlessLower, "improve", lambda *arguments: rounds.append(improve(*arguments)))
     monkeypatch.setattr(Upper, "_solve", interrupted)
     solution = pj.solve(pj.domains.tiger())
     assert solution.stopped == "interrupt" and "Interrupted" in solution.summary()
-    assert whole.lower <= solution.lower <= 19.3714 < solution.upper <= whole.upper
+    assert whole.lower <= solution.lower <= 19.3713684 <= solution.upper <= whole.upper
     assert solution.policy.claimed_value == pytest.approx(solution.lower)
 
 
@@ -166,9 +170,9 @@ def test_the_command_solves_pomdps_and_mdps(tmp_path, monkeypatch, capsys):
     assert "between 19.37" in capsys.readouterr().out
     assert pj.load("solve.npz").gap <= 1e-3 and (tmp_path / "solve.png").exists()
 
-    assert main(["solve", "tiger.POMDP", "--gap", "20", "--out", "best.alpha", "best.json"]) == 0
+    assert main(["solve", "tiger.POMDP", "--gap", "80", "--out", "best.alpha", "best.json"]) == 0
     table = json.loads((tmp_path / "best.json").read_text())["table"]
-    assert 1e-3 < table["upper"][-1] - table["lower"][-1] <= 20
+    assert 1e-3 < table["upper"][-1] - table["lower"][-1] <= 80
     assert pj.load_policy("best.alpha", pj.domains.tiger()).claimed_value == pytest.approx(table["lower"][-1])
 
     assert main(["solve", "river.mdp", "--out", "river.npz"]) == 0

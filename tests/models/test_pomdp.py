@@ -195,8 +195,8 @@ def test_mistakes(key):
         pj.evaluate(model, Tabular(rows(Y, A)), scenarios)
     with pytest.raises(ValueError, match="reads 3 observations"):
         pj.evaluate(model, Controller([0], [[0, 0, 0]]), scenarios)
-    with pytest.raises(TypeError, match="needs an MDP"):
-        pj.solve(model)
+    with pytest.raises((TypeError, ValueError), match="terminal_values"):
+        pj.solve(model, 2, terminal_values=np.zeros(model.num_states))
     assert_refused(r"successors\[0, 1\] is 4", lambda links: Controller([0], links), np.array([[0, 4]]))
     assert_refused("action in node 0 is 2", lambda a: pj.exact_value(model, Controller(a, [[0, 0]])), np.array([2]))
     assert_refused("of action 0, end state 0 sum to 2", lambda seen: pj.POMDP(MOVES, seen, 0.0), 2 * SEEN)
