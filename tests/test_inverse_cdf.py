@@ -8,6 +8,7 @@ from reference import assert_refused
 from scipy import stats
 
 from pacjax import inverse_cdf
+from pacjax.inverse_cdf._bisection import passed
 
 DRAWS = {
     "uniform": inverse_cdf.uniform,
@@ -107,3 +108,15 @@ def test_arguments_broadcast_where_rank_promotion_is_refused():
         drawn = jax.jit(draws)(u)
     for name, law in laws.items():
         np.testing.assert_allclose(drawn[name], law.ppf(u), rtol=1e-5, err_msg=name)
+
+
+@pytest.mark.parametrize("width", [1, 2, 37, pytest.param(65, marks=pytest.mark.slow), 300])
+def test_a_search_by_choices_finds_what_numpy_does(width):
+    rng = np.random.default_rng(width)
+    thresholds = np.sort(rng.choice(rng.integers(0, 2**32, width, np.uint32), (2, width)))
+    thresholds[:, -1] = 2**32 - 1
+    edges = thresholds.ravel()
+    bits = np.concatenate([edges, edges - 1, np.zeros(1, np.uint32)])
+    wanted = [np.searchsorted(row, np.minimum(bits, 2**32 - 2), side="right") for row in thresholds]
+    with jax.numpy_rank_promotion("allow"):
+        np.testing.assert_array_equal(passed(thresholds, bits[:, None]).T, wanted)

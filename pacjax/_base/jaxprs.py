@@ -94,12 +94,13 @@ def has_own_derivative(jaxpr: AnyJaxpr) -> bool:
 
 def asks_the_host(jaxpr: AnyJaxpr) -> bool:
     """Whether a result comes from a user's Python callback. Those that only raise errors do not count."""
-    for equation in equations_in(jaxpr):
-        if equation.primitive.name in ("pure_callback", "io_callback") and equation.outvars:
-            function = getattr(equation.params["callback"], "callback_func", None)
-            if getattr(function, "__module__", None) not in ("pacjax._base.checks", "equinox._errors"):
-                return True
-    return False
+    callbacks = [part for part in equations_in(jaxpr) if part.primitive.name in ("pure_callback", "io_callback")]
+    return any(callback.outvars and not _only_raises(callback) for callback in callbacks)
+
+
+def _only_raises(callback: JaxprEqn) -> bool:
+    function = getattr(callback.params.get("callback"), "callback_func", None)
+    return getattr(function, "__module__", None) in ("pacjax._base.checks", "equinox._errors")
 
 
 def operations(jaxpr: AnyJaxpr) -> int:
@@ -110,7 +111,7 @@ def operations(jaxpr: AnyJaxpr) -> int:
 def _operations(equation: JaxprEqn) -> int:
     name = equation.primitive.name
     if name.endswith("callback"):
-        return _CALLBACK_OPERATIONS
+        return 0 if _only_raises(equation) else _CALLBACK_OPERATIONS
     inner = sum(operations(part) for part in jax.tree.leaves(equation.params) if _is_program(part))
     if inner:
         turns = _GUESSED_TURNS if name == "while" else equation.params.get("length", 1)

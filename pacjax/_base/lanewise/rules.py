@@ -10,8 +10,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.custom_batching import custom_vmap
 from jax.extend.core import JaxprEqn
-from jaxtyping import Array
+from jaxtyping import Array, PyTree
 
 from pacjax._base.lanewise.values import (
     FEW,
@@ -36,7 +37,7 @@ Rule: TypeAlias = Callable[..., Sequence[Value]]
 
 _MOST_TERMS = 64
 """A longer sum is left to XLA."""
-_MOST_PRODUCTS = 2**11
+_MOST_PRODUCTS = 2**10
 """A larger matrix product is faster as a call of a library."""
 
 _ELEMENTWISE = {
@@ -137,9 +138,36 @@ def _over(axis: int, function: Callable[..., Sequence[Array]]) -> Callable[..., 
         own = [array if does else lax.squeeze(array, [axis]) for array, does in zip(arrays, changes, strict=True)]
         if not any(changes):
             return [lax.expand_dims(result, [axis]) for result in function(*own)]
-        return jax.vmap(function, [axis if does else None for does in changes], axis)(*own)
+        results_change = []
+
+        def watched(*own: Array) -> Sequence[Array]:
+            results = function(*own)
+            results_change.extend(_are_mapped(results, like=own[changes.index(True)]))
+            return results
+
+        results = jax.vmap(watched, [axis if does else None for does in changes], axis)(*own)
+        # A result that is the same in all lanes must stay so, or a `cond` on it would run both its branches.
+        pairs = zip(results, results_change, strict=True)
+        return [result if does else lax.slice_in_dim(result, 0, 1, axis=axis) for result, does in pairs]
 
     return over_axis
+
+
+def _are_mapped(arrays: Sequence[Array], like: Array) -> list[bool]:
+    """Which of these have the axis of the innermost `vmap`, which `like` has."""
+    flags = []
+
+    @custom_vmap
+    def probe(arrays: list[Array], like: Array) -> None:
+        return None
+
+    @probe.def_vmap
+    def _(size: int, batched: Sequence[PyTree], arrays: list[Array], like: Array) -> tuple[None, None]:
+        flags.extend(batched[0])
+        return None, None
+
+    probe(list(arrays), like)
+    return flags
 
 
 def _elementwise(equation: JaxprEqn, *operands: Value) -> Sequence[Value]:
