@@ -144,7 +144,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=usual)
     parser.add_argument("-n", type=int, default=2048, help="scenarios for the controllers")
-    parser.add_argument("--seconds", type=float, default=8 if HEADLINE else 30, help="the solver's budget")
+    parser.add_argument("--seconds", type=float, default=6 if HEADLINE else 30, help="the solver's budget")
     parser.add_argument("--first-solve", metavar="FILE", help=argparse.SUPPRESS)
     options = parser.parse_args()
     parts = {

@@ -16,7 +16,7 @@ _FEWEST_PLANS = 8
 _USUAL_PLANS = 1024
 _USUAL_ENTRIES = 2**21
 """How many numbers the vectors may take, which limits the plans of a large model."""
-_USUAL_ROUNDS = 40
+_USUAL_ROUNDS = 20
 """After so many rounds the plans may grow further, up to four times."""
 
 _FIRST_ERROR = 1e-4
