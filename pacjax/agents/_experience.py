@@ -9,6 +9,9 @@ from jaxtyping import Array, Float, Int
 
 from pacjax._base.checks import ArrayInput
 
+_PRODUCTS_FOR_A_LOOKUP = 4
+"""About how many terms of a matrix product cost as much as one lookup of a successor's value."""
+
 
 class Experience(NamedTuple):
     """What followed each state and action. Only the successors that were seen are listed, so a sweep is short."""
@@ -42,16 +45,26 @@ class Experience(NamedTuple):
         )
 
 
-Backup = Callable[[Float[Array, "B S A"], Int[Array, ""]], Float[Array, "S A"]]
-"""From the value of each listed successor, and the step, to the values of the actions."""
+def expectation(
+    successors: Int[Array, "B S A"], probabilities: Float[Array, "B S A"]
+) -> Callable[[Float[Array, " S"]], Float[Array, "S A"]]:
+    """A function from the states' values to their mean after each action. The end of an episode is worth 0."""
+    width, states, actions = successors.shape
+    if states > _PRODUCTS_FOR_A_LOOKUP * width:
+        return lambda values: (probabilities * jnp.append(values, 0)[successors]).sum(0)
+    _, state, action = jnp.indices(successors.shape)
+    matrix = jnp.zeros((states, actions, states)).at[state, action, successors].add(probabilities, mode="drop")
+    return lambda values: jnp.matmul(matrix, values, precision="highest")
 
 
-def plan(successors: Int[Array, "B S A"], backup: Backup, most: Float[Array, " H"]) -> Float[Array, "H S A"]:
-    """Backward induction, in which a state is worth at most `most` at each step."""
+def plan(
+    backup: Callable[[Float[Array, " S"], Int[Array, ""]], Float[Array, "S A"]], states: int, most: Float[Array, " H"]
+) -> Float[Array, "H S A"]:
+    """Backward induction by `backup(later values, step)`, in which a state is worth at most `most` at each step."""
 
     def back(later: Float[Array, " S"], step: Int[Array, ""]) -> tuple[Array, Array]:
-        q = backup(jnp.append(later, 0)[successors], step)
+        q = backup(later, step)
         return jnp.minimum(q.max(-1), most[step]), q
 
-    _, q = jax.lax.scan(back, jnp.zeros(successors.shape[1]), jnp.arange(len(most)), reverse=True)
+    _, q = jax.lax.scan(back, jnp.zeros(states), jnp.arange(len(most)), reverse=True)
     return q

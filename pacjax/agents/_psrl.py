@@ -9,7 +9,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from pacjax._base.checks import ArrayInput
 from pacjax._explore.protocol import AbstractAgent
 from pacjax.agents._common import as_pair, as_size, available, check_alone, draw, greedy, reward_ends
-from pacjax.agents._experience import Experience, plan
+from pacjax.agents._experience import Experience, expectation, plan
 from pacjax.agents._posterior import draw_transitions
 
 
@@ -84,7 +84,7 @@ class PSRL(AbstractAgent):
     def start_episode(self, state: PSRLState, key: PRNGKeyArray) -> PSRLState:
         transition_key, reward_key = jax.random.split(key)
         seen = state.experience
-        successors, probabilities = draw_transitions(seen, transition_key)
+        expect = expectation(*draw_transitions(seen, transition_key))
 
         low, high = state.reward_range
         visits = seen.counts.sum(0)
@@ -92,10 +92,10 @@ class PSRL(AbstractAgent):
         spread = self.noise * (high - low) / jnp.sqrt(visits + 1)
         reward = jnp.where(state.exists, mean + spread * jax.random.normal(reward_key, mean.shape), -jnp.inf)
 
-        def backup(later: Float[Array, "K S A"], step: Int[Array, ""]) -> Float[Array, "S A"]:
-            return reward + state.discount * (probabilities * later).sum(0)
+        def backup(later: Float[Array, " S"], step: Int[Array, ""]) -> Float[Array, "S A"]:
+            return reward + state.discount * expect(later)
 
-        return state._replace(q=plan(successors, backup, most=jnp.full(len(state.q), jnp.inf)), step=jnp.int32(0))
+        return state._replace(q=plan(backup, len(visits), most=jnp.full(len(state.q), jnp.inf)), step=jnp.int32(0))
 
     def act(self, state: PSRLState, observation: ArrayInput, key: PRNGKeyArray) -> Int[Array, ""]:
         return draw(greedy(state.q[state.step, observation]), key)

@@ -8,7 +8,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from pacjax._base.checks import ArrayInput
 from pacjax._explore.protocol import AbstractAgent
 from pacjax.agents._common import as_pair, as_size, available, check_alone, draw, greedy, reward_ends, value_bounds
-from pacjax.agents._experience import Experience, plan
+from pacjax.agents._experience import Experience, expectation, plan
 
 
 class UCBVIState(NamedTuple):
@@ -100,18 +100,18 @@ class UCBVI(AbstractAgent):
         seen = state.experience
         visits = seen.counts.sum(0)
         n = jnp.maximum(visits, 1)
-        probabilities = seen.counts / n[None]
+        expect = expectation(seen.successors, seen.counts / n[None])
         unknown = jnp.where(state.exists, jnp.inf, -jnp.inf)
         least, most = state.bounds
         level = self.bonus * jnp.log1p(visits.sum(-1, keepdims=True)) / n
 
-        def backup(later: Float[Array, "B S A"], step: Int[Array, ""]) -> Float[Array, "S A"]:
-            mean = (probabilities * later).sum(0)
-            variance = seen.scatter / n + state.discount**2 * (probabilities * (later - mean[None]) ** 2).sum(0)
+        def backup(later: Float[Array, " S"], step: Int[Array, ""]) -> Float[Array, "S A"]:
+            mean = expect(later)
+            variance = seen.scatter / n + state.discount**2 * jnp.maximum(expect(later**2) - mean**2, 0)
             bonus = jnp.sqrt(2 * variance * level) + (most[step] - least[step]) * level / 3
             return jnp.where(visits > 0, seen.mean_reward + state.discount * mean + bonus, unknown)
 
-        return state._replace(q=plan(seen.successors, backup, most), step=jnp.int32(0))
+        return state._replace(q=plan(backup, len(visits), most), step=jnp.int32(0))
 
     def policy(self, state: UCBVIState) -> Int[Array, "H S"]:
         return state.q.argmax(-1)

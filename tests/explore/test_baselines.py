@@ -12,12 +12,18 @@ from reference import problem
 from scipy import stats
 
 import pacjax as pj
-from pacjax.agents._experience import Experience
+from pacjax.agents._experience import Experience, expectation
 from pacjax.agents._posterior import draw_transitions, gamma
 
 PLAIN = runpy.run_path(str(Path(__file__).resolve().parents[2] / "benchmarks" / "rivals" / "agents_numpy.py"))
 NAMES = "QLearning", "OptimisticQLearning", "UCBVI", "PSRL"
 STATES, ACTIONS, HORIZON, DISCOUNT, RANGE = 4, 3, 5, 0.9, (-2.0, 3.0)
+
+
+@pytest.fixture
+def float64():
+    with jax.enable_x64(True):
+        yield
 
 
 def taught(name, episodes):
@@ -43,11 +49,11 @@ def taught(name, episodes):
 
 @pytest.mark.parametrize("episodes", [4, 60])
 @pytest.mark.parametrize("name", [NAMES[0], *(pytest.param(name, marks=pytest.mark.slow) for name in NAMES[1:3])])
-def test_values_and_actions_match_plain_numpy(key, name, episodes):
+def test_values_and_actions_match_plain_numpy(key, name, episodes, float64):
     agent, state, plain = taught(name, episodes)
     state = eqx.filter_jit(agent.end_episode)(state)
     plain.plan(None)
-    np.testing.assert_allclose(state.q, plain.q, rtol=1e-4, atol=1e-5)
+    np.testing.assert_allclose(state.q, plain.q, atol=1e-6)
 
     state = eqx.filter_jit(agent.start_episode)(state, key)
     actions = jax.jit(lambda: jax.vmap(lambda key: agent.act(state, 1, key))(jax.random.split(key, 4000)))()
@@ -82,6 +88,16 @@ def test_posterior_draws_have_their_laws(key):
     posterior = stats.dirichlet(np.array([0, 0, 2, 1]) + 1 / 4)
     np.testing.assert_allclose(drawn.mean(0), posterior.mean(), atol=0.005)
     np.testing.assert_allclose(np.cov(drawn.T), posterior.cov(), atol=0.0015)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("states", [5, 30], ids=["matrix", "lookups"])
+def test_an_expectation_counts_repeats_and_takes_the_end_for_zero(states):
+    rng = np.random.default_rng(0)
+    successors, weights = rng.integers(states + 1, size=(3, states, 2)), rng.random((3, states, 2))
+    values = rng.normal(size=states)
+    mean = jax.jit(lambda *tables: expectation(*tables)(jnp.asarray(values)))(successors, weights)
+    np.testing.assert_allclose(mean, (weights * np.append(values, 0)[successors]).sum(0), atol=1e-5)
 
 
 def two_ways(gap):
