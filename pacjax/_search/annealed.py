@@ -128,12 +128,12 @@ class Annealed(AbstractMethod):
             return wiring_of(_tables(task.model), task.form.build(point, keys.shape))[0]
 
         wiring, pull_back = jax.vjp(wired, parameters)
-        estimate = _estimate(task, wiring, state, steps)
+        gains, estimate = _estimate(task, wiring, state, steps)
         (slope,) = pull_back(estimate.slope)
         downhill = [-array for array in slope]
         change, optimizer = jax.vmap(self._optimizer(task.form, steps).update)(downhill, state.optimizer, parameters)
         later = [point + move for point, move in zip(parameters, change, strict=True)]
-        return later, _State(optimizer, estimate.tracked, state.taken + 1, state.is_bold), estimate.gains
+        return later, _State(optimizer, estimate.tracked, state.taken + 1, state.is_bold), gains
 
     def _optimizer(self, form: Form, steps: Steps) -> optax.GradientTransformation:
         return adam(rate=1.0, momentum=0.5, steps=steps, pull=fading(self.pull, steps, hardens=form.must_harden))
@@ -158,13 +158,12 @@ def _size(task: Task) -> Size:
 
 
 class _Estimate(NamedTuple):
-    gains: Float[Array, " restarts"]
     slope: Wiring
-    """Of the gains, up to a positive factor."""
+    """Of the values, up to a positive factor."""
     tracked: _Tracked
 
 
-def _estimate(task: Task, wiring: Wiring, state: _State, steps: Steps) -> _Estimate:
+def _estimate(task: Task, wiring: Wiring, state: _State, steps: Steps) -> tuple[Float[Array, " P"], _Estimate]:
     """The restarts' gains over the steps that the model's objective counts, and the slope to follow."""
     tables = _tables(task.model)
     objective = task.model.objective
@@ -183,8 +182,8 @@ def _estimate(task: Task, wiring: Wiring, state: _State, steps: Steps) -> _Estim
         chain = Chain.of(tables, wiring, reward + pardon, 1 - 1 / weight)
         estimate = _without_end(chain, weight, state.tracked, is_first=state.taken[0] == 0)
         counted = 1 if span is None else (1 - span.first_paid / span.steps) / span.divisor
-    pardoned = chain.earned(jnp.moveaxis(estimate.tracked.visits, 0, -1), pardon)
-    return estimate._replace(gains=counted * (estimate.gains - pardoned) / factor)
+    earned = chain.earned(jnp.moveaxis(estimate.tracked.visits, 0, -1), reward)
+    return counted * earned / factor, estimate
 
 
 def _pardon(
@@ -211,9 +210,7 @@ def _without_end(chain: Chain, weight: Float[Array, ""], tracked: _Tracked, is_f
     values, visits = (jnp.moveaxis(table, 0, -1) for table in tracked)
     visits = jnp.where(is_first, weight * chain.wiring.first, visits)
     values, visits = jax.lax.fori_loop(0, jnp.where(is_first, _FIRST_SWEEPS, _SWEEPS), sweep, (values, visits))
-    # Both lag, but the error of this estimate is the product of their errors.
-    gains = chain.from_start(values) + (visits * (chain.earlier(values) - values)).sum((0, 1))
-    return _Estimate(gains, chain.slope(values, visits), _Tracked.of(values, visits))
+    return _Estimate(chain.slope(values, visits), _Tracked.of(values, visits))
 
 
 def _over_span(chain: Chain, span: Span) -> _Estimate:
@@ -235,7 +232,7 @@ def _over_span(chain: Chain, span: Span) -> _Estimate:
 
     slope = jax.lax.fori_loop(0, span.steps, backward, optax.tree.zeros_like(chain.wiring))
     paid = visits[span.first_paid :].sum(0) / span.divisor
-    return _Estimate(chain.from_start(slope.first), slope, _Tracked.of(slope.first, paid))
+    return _Estimate(slope, _Tracked.of(slope.first, paid))
 
 
 def _plain_sweeps(model: AbstractModel, horizon: int | None) -> int | None:

@@ -162,11 +162,11 @@ class SearchResult(report.AbstractReport):
         if self.exact and most <= _ROUNDING * abs(lower if self.cost else upper):
             return ["No policy does better, to within rounding."]
         if lower == upper:
-            amount = f"{most:.2g}"
+            amount = f"{most:.3g}"
         elif least == 0:
-            amount = f"at most {report.rounded_up(most, 2)}"
+            amount = f"at most {report.rounded_up(most, 3)}"
         else:
-            amount = f"{report.rounded_down(least, 2)} to {report.rounded_up(most, 2)}"
+            amount = f"{report.rounded_down(least, 3)} to {report.rounded_up(most, 3)}"
         estimated = "" if self.exact else ", going by its estimate on new scenarios"
         return [
             f"The optimum over all policies is {_bounds_text(lower, upper)}. It falls short by {amount}{estimated}."
@@ -256,5 +256,4 @@ def _bounds_text(lower: float, upper: float) -> str:
         return f"at most {report.rounded_up(upper)}"
     if upper == np.inf:
         return f"at least {report.rounded_down(lower)}"
-    digits = report.digits_between(lower, upper)
-    return f"in [{report.rounded_down(lower, digits)}, {report.rounded_up(upper, digits)}]"
+    return f"in [{report.rounded_down(lower)}, {report.rounded_up(upper)}]"

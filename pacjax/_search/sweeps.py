@@ -142,7 +142,7 @@ class Chain(NamedTuple):
     def from_start(self, values: Pairs) -> Float[Array, " P"]:
         return (self.wiring.first * values).sum((0, 1))
 
-    def earned(self, visits: Pairs, reward: Float[Array, "S A P"]) -> Float[Array, " P"]:
+    def earned(self, visits: Pairs, reward: Float[Array, "S A 1"]) -> Float[Array, " P"]:
         """What these visits get of any reward."""
         return (visits * self.wiring.output[:, None] * reward.swapaxes(0, 1)[:, :, None]).sum((0, 1, 2))
 

@@ -84,7 +84,8 @@ def test_values_and_slopes_match_dense_tables(states, signals, by_action, rememb
         zero = jnp.zeros((1, states, 3))
         endless = _without_end(chain, jnp.float32(5), _Tracked(zero, zero), jnp.asarray(True))
         found = [endless, _over_span(chain, Span(4))]
-        return [(gains[0], sum(map(jnp.vdot, slope, change))) for gains, slope, _ in found]
+        gains = [chain.earned(jnp.moveaxis(tracked.visits, 0, -1), model.player_rewards)[0] for _, tracked in found]
+        return list(zip(gains, [sum(map(jnp.vdot, slope, change)) for slope, _ in found], strict=True))
 
     def reference(distance, steps):
         return by_hand(model, *(own + distance * way for own, way in zip(point, direction, strict=True)), steps)
@@ -131,7 +132,7 @@ def test_the_summary_tells_how_far_the_optimum_is(key, tmp_path):
     tiger = pj.domains.tiger()
     found = pj.search(tiger, Controller([0], [[0, 0]]), key, restarts=1, steps=20)
     assert found.optimum[0] <= 19.3714 <= found.optimum[1] + 1e-4
-    assert found.shortfall == pytest.approx(39.37, abs=0.05) and "falls short by 39 to 40." in found.summary()
+    assert found.shortfall == pytest.approx(39.37, abs=0.05) and "falls short by 39.3 to 39.4." in found.summary()
     pj.save(found, tmp_path / "found.npz")
     assert pj.load(tmp_path / "found.npz").summary() == found.summary()
     assert "bound on the optimum" in found.plot(Figure().add_subplot()).get_legend_handles_labels()[1]
@@ -167,4 +168,16 @@ def test_ten_nodes_find_their_way_in_the_hallway(key):
     model = pj.load(path)
     found = pj.search(model, pj.policies.sample(model, key, 1, nodes=10)[0], key, restarts=16, steps=150, held_out=500)
     assert 0.8 < found.training_value < found.optimum[0] < found.optimum[1] < 1.3
-    assert found.training_value == pytest.approx(pj.exact_value(model, found.policy), rel=1e-4)
+    assert found.training_value == pytest.approx(float(pj.exact_value(model, found.policy)), rel=1e-4)
+
+
+@pytest.mark.slow
+def test_bold_restarts_get_past_doing_nothing(key):
+    path = CORPUS / "pomdp" / "tiger-grid.POMDP"
+    if not path.exists():
+        pytest.skip("needs the public files")
+    model = pj.load(path)
+    plan = pj.Search(model, pj.policies.sample(model, key, 1, nodes=10)[0], restarts=4, steps=200)
+    _, history = jax.lax.scan(lambda state, _: plan.step(state), plan.init(key), length=plan.steps)
+    assert history[-1].max() > 1
+    assert history.max() < 2.6  # No policy earns that, and the history counts only the true rewards.
