@@ -86,8 +86,8 @@ def problems(rules: int) -> dict[str, Problem]:
         "Perishable stock": Problem(
             domains.perishable(), domains.perishable_rule, settings, 500, 2**19, simulations.perishable
         ),
-        "Pole, by gains": Problem(pole, jnp.dot, gains, 400, 2**18, simulations.pole_by_gains),
-        "Pole, by networks": Problem(pole, network, weights, 400, 2**16, simulations.pole_by_network),
+        "Pole, by gains": Problem(pole, jnp.dot, gains, 400, 2**17, simulations.pole_by_gains),
+        "Pole, by networks": Problem(pole, network, weights, 400, 2**15, simulations.pole_by_network),
     }
 
 
@@ -119,9 +119,11 @@ def row(name: str, problem: Problem, rules: int) -> dict[str, str]:
         "Million steps/s": rate("eager"),
         "× expert JAX": f"{best['expert'] / best['eager']:.1f}",
         "× Numba": f"{best['numba'] / best['eager']:.1f}" if "numba" in best else "",
-        "First call, s": f"{first['eager']:.1f}",
     }
-    return cells if HEADLINE else cells | {"In jit, million steps/s": rate("jit")}
+    if HEADLINE:
+        return cells
+    # A later number of rules may find its program compiled.
+    return cells | {"In jit, million steps/s": rate("jit"), "First call, s": f"{first['eager']:.1f}"}
 
 
 if __name__ == "__main__":
