@@ -4,17 +4,17 @@ from functools import partial
 from typing import NamedTuple
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
-from jaxtyping import PyTree
+import numpy as np
 
 from pacjax._base import jaxprs
 from pacjax._base.backend import nbytes, on_cpu
+from pacjax._base.checks import Numbers, is_key
 from pacjax._base.compiling import compiled
 from pacjax._models.interface import AbstractModel
 from pacjax._simulate import stepping
 from pacjax._simulate.lanes import Keep, Lane, Tick, advance, blank_noise, start
-from pacjax.policies._interface import AbstractPolicy, is_shared, map_batched, split_batched
+from pacjax.policies._interface import AbstractPolicy, map_batched, split_batched
 
 _OPERATIONS_IN_A_TRANSITION = 64
 KERNEL_OPERATIONS = 160
@@ -69,16 +69,19 @@ class Load(NamedTuple):
 
 def traits_of(model: AbstractModel, policies: AbstractPolicy, keep: Keep) -> Traits:
     """They are found by tracing, once for batches of any size."""
-    batch_ndim = len(policies.batch_shape)
-    arrays, rest = split_batched(policies)
-    shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[batch_ndim:], x.dtype), arrays)
-    return _traits(model, shapes, rest, keep)
+    origin = (0,) * len(policies.batch_shape)
+
+    def stand_in(array: Numbers) -> Numbers:
+        """Only its shape and type are read, and it takes no memory."""
+        if is_key(array):
+            return array[origin]
+        return np.broadcast_to(np.zeros((), array.dtype), array.shape[len(origin) :])
+
+    return _traits(model, map_batched(stand_in, policies), keep)
 
 
 @compiled
-def _traits(model: AbstractModel, shapes: PyTree, rest: PyTree, keep: Keep) -> Traits:
-    blanks = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), shapes)
-    given = eqx.combine(blanks, rest, is_leaf=is_shared)
+def _traits(model: AbstractModel, given: AbstractPolicy, keep: Keep) -> Traits:
     fast = model._specialise(given)
     policy, lane = first_lane(model, given)
     arrays, _ = split_batched(policy)
