@@ -24,7 +24,7 @@ from pacjax._base.splitting import split
 T = TypeVar("T")
 
 _LINEAR_ALGEBRA = {x for x in vars(jax.lax.linalg).values() if isinstance(x, Primitive)}
-CPU_OPTIONS = {"xla_cpu_prefer_vector_width": 512}
+CPU_OPTIONS: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
 """XLA keeps to 256-bit vectors unless told otherwise. A processor that has none wider is not affected."""
 
 _ALL = PartitionSpec()

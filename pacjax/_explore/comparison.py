@@ -118,9 +118,9 @@ class Comparison(report.AbstractReport):
         reference = 0
         if self._usual_quantity == "regret":
             columns["regret"], columns["regret_stderr"] = over_runs(usual)
-            reference = columns["regret"].argmin()
+            reference = int(columns["regret"].argmin())
         name = self._difference_column
-        columns[name], columns[f"{name}_stderr"] = over_runs(usual - usual[:, [reference]])
+        columns[name], columns[f"{name}_stderr"] = over_runs(usual - usual[:, reference, None])
         if self.results[0].mistakes is not None:
             columns["mistakes"] = over_runs(self._figures("mistakes")).mean
         return columns

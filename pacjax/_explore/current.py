@@ -1,6 +1,6 @@
 """Read the current policy that an agent gives."""
 
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -12,7 +12,7 @@ from pacjax._explore.in_place import has_nan
 from pacjax._explore.trial import Trial
 from pacjax.policies._combined import NonStationary
 from pacjax.policies._interface import AbstractPolicy
-from pacjax.policies._tables import Deterministic, Tabular, is_markov
+from pacjax.policies._tables import Deterministic, Table, Tabular, is_markov
 
 _ROW_SUM_WITHIN = 1e-3
 
@@ -42,7 +42,7 @@ def _of_policy(policy: AbstractPolicy, trial: Trial, culprit: str) -> Current:
     if trial.mdp is None or not (is_staged or is_markov(policy)):
         return Current(policy, None, is_bad=jnp.asarray(False))
     fitted, faults = trial.mdp.fit(policy)
-    table = fitted.stages if isinstance(fitted, NonStationary) else fitted
+    table = cast(Table, fitted.stages if isinstance(fitted, NonStationary) else fitted)
     probabilities = jnp.asarray(table.as_tabular(trial.mdp.num_actions).probabilities)
     is_bad = has_nan([probabilities])
     for fault in faults:

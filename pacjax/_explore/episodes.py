@@ -78,7 +78,8 @@ class Episodes(eqx.Module):
         return "episode_return", "steps", *(() if self.gaps is None else self.gaps.scored)
 
     def unstacked(self, table: Float[Array, "scores ..."]) -> Scores:
-        return Scores(**dict.fromkeys(Scores._fields) | dict(zip(self.scored, table, strict=True)))
+        rows = dict(zip(self.scored, table, strict=True))
+        return Scores._make(map(rows.get, Scores._fields))
 
     def seeds(self) -> UInt32[Array, "4 2"]:
         """One for each purpose. A run's noise depends only on these and its number."""

@@ -231,7 +231,7 @@ def _result(
         regret_is_sampled=regret is not scores.regret,
         mistakes=scores.mistakes,
         epsilon=None if scores.mistakes is None else epsilon,
-        settings=to_device(swept(agent)) or None,
+        settings=swept(agent) or None,
         state=outcome.state,
     )
 

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree, UInt32
 
 from pacjax._base.backend import ceil_div, nbytes, on_cpu, stage, take
-from pacjax._base.checks import Fault, in_range, is_traced, real_dtype
+from pacjax._base.checks import Fault, Numbers, in_range, is_traced, real_dtype
 from pacjax._explore.calls import Caller
 from pacjax._explore.cells import Cells
 from pacjax._explore.current import Current, read_policy
@@ -93,7 +93,14 @@ class GeneralRuns(AbstractRuns):
             caller = Caller.of(agent, floats_are_data=False)
             discount = discount if is_traced(discount) else float(trial.episodes.discount)
             shapes = rehearse(caller, trial, discount, agent.batch_shape)
-        return cls(trial, caller, discount, shapes, agent.batch_shape, keeps_state)
+        return cls(
+            trial=trial,
+            caller=caller,
+            discount=discount,
+            shapes=shapes,
+            batch_shape=agent.batch_shape,
+            keeps_state=keeps_state,
+        )
 
     @property
     def checkpoints(self) -> tuple[int, ...]:
@@ -187,7 +194,7 @@ class _Group:
     """Moves the lanes of one item."""
 
     job: GeneralRuns
-    settings: dict[str, Array]
+    settings: dict[str, Numbers]
     run: UInt32[Array, " L"]
     seeds: UInt32[Array, "4 2"]
 

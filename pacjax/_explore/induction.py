@@ -5,16 +5,16 @@ On the host it runs in float64, so that small gaps keep their digits beside larg
 
 from typing import NamedTuple
 
-import equinox as eqx
 import jax
 import numpy as np
-from jaxtyping import ArrayLike, Float, Int
+from jaxtyping import Array, ArrayLike, Float, Int
 
 from pacjax._base.checks import Numbers, module_of, real_dtype
 from pacjax._base.host import hosted
 from pacjax._exact.finite import Span
 from pacjax._models.mdp import MDP
 from pacjax._models.tables import STATE_BITS, per_outcome
+from pacjax._sampling.distribution import Distribution
 from pacjax.rewards import Random
 
 _TIE = 32
@@ -24,8 +24,8 @@ _TIE = 32
 class Solved(NamedTuple):
     """The optimal value from the start, and V*(s) - Q*(s, a) as `signed` gives it."""
 
-    value: Float[Numbers, ""]
-    gaps: Float[Numbers, "... S A"] | None
+    value: Float[Array, ""]
+    gaps: Float[Array, "... S A"] | None
 
 
 @hosted
@@ -51,15 +51,15 @@ def last_steps(model: MDP, span: Span, stages: int, epsilon: ArrayLike) -> Solve
     if xp is np:
         gaps = np.empty((stages, *reward.shape), real_dtype())
         for stage in range(stages):
-            values, gaps[stage] = back(values, np.int64(stage + 1))
+            values, gaps[stage] = back(values, np.asarray(stage + 1))
     else:
         values, gaps = jax.lax.scan(back, values, xp.arange(1, stages + 1))
     initial = model.initial
-    value = values[initial] if eqx.is_array(initial) else (initial.probability * values).sum()
-    return Solved(xp.asarray(objective.sign * value, real_dtype()), gaps)
+    value = (initial.probability * values).sum() if isinstance(initial, Distribution) else values[initial]
+    return Solved._make([xp.asarray(objective.sign * value, real_dtype()), gaps])
 
 
-def signed(gaps: Float[Numbers, "S A"], values: Float[Numbers, " S"], epsilon: ArrayLike) -> Float[Numbers, "S A"]:
+def signed(gaps: Float[Numbers, "S A"], values: Float[Numbers, " S"], epsilon: ArrayLike) -> Float[Array, "S A"]:
     """The gaps, negated where they are at most epsilon, and 0 for masked actions."""
     xp = module_of(gaps, values, epsilon)
     rounding = _TIE * np.finfo(real_dtype()).eps * xp.abs(values)

@@ -143,9 +143,9 @@ def _solve_episode(model: MDP, length: int, epsilon: ArrayLike) -> Solved:
     value = optimal_value(model, length)
     if span.first_paid or stages < 4 or is_traced((model, epsilon)):
         return Solved(value, None)
-    gaps = np.asarray(last_steps(model, span, stages, epsilon).gaps)
-    last = np.abs(gaps[-1])
-    has_settled = np.allclose(np.abs(gaps[[stages // 2, -2]]), last, rtol=NEGLIGIBLE_SHARE, atol=1e-9 * last.max())
+    gaps = last_steps(model, span, stages, epsilon).gaps
+    half, before_last, last = np.abs(np.asarray(gaps)[[stages // 2, -2, -1]])
+    has_settled = np.allclose([half, before_last], last, rtol=NEGLIGIBLE_SHARE, atol=1e-9 * last.max())
     return Solved(value, gaps if has_settled else None)
 
 

@@ -52,11 +52,13 @@ class Problem(eqx.Module):
         if num_actions is None and num_states is not None:
             raise TypeError("explore needs num_actions beside num_states, for a model that does not tell it.")
         actions = None if num_actions is None else as_count("num_actions", num_actions, most=_MOST_ACTIONS)
-        has_table = num_states is not None and actions is not None
+        flags = None
+        if num_states is not None and actions is not None:
+            flags = _as_mask(mask, as_count("num_states", num_states), actions)
         return cls(
             discount=discount.value,
             example=as_parameters(example, "The observation"),
-            mask=_as_mask(mask, as_count("num_states", num_states), actions) if has_table else None,
+            mask=flags,
             successors=None,
             num_actions=actions,
         )
@@ -82,7 +84,7 @@ class Problem(eqx.Module):
         return cls(
             discount=discount.value,
             example=to_device(np.int32(0)),
-            mask=to_device(np.ones(mdp.successor.shape[:2], bool)) if mdp.mask is None else mdp.mask,
+            mask=owned(np.ones(mdp.successor.shape[:2], bool)) if mdp.mask is None else mdp.mask,
             successors=to_device(_successors(mdp)),
             num_actions=as_count("The number of actions", mdp.num_actions, most=_MOST_ACTIONS),
         )

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int
 
-from pacjax._base.checks import Numbers, namespace, real_dtype
+from pacjax._base.checks import Numbers, namespace, real_dtype, to_device
 from pacjax._explore.protocol import AbstractAgent, settings_of, with_settings
 
 Agent = TypeVar("Agent", bound=AbstractAgent)
@@ -31,10 +31,11 @@ def in_lanes(settings: dict[str, Numbers], shape: tuple[int, ...], setting: Int[
     return {name: pick(values) for name, values in settings.items()}
 
 
-def swept(agent: AbstractAgent) -> dict[str, Numbers]:
+def swept(agent: AbstractAgent) -> dict[str, Array]:
     """The settings that are swept, each in the sweep's whole shape, by their shortest distinct names."""
     arrays = {name: values for name, values in settings_of(agent).items() if np.ndim(values)}
     short = [name.rpartition(".")[2] for name in arrays]
     names = short if len(set(short)) == len(short) else list(arrays)
     whole = [namespace(values).broadcast_to(values, agent.batch_shape).copy() for values in arrays.values()]
-    return dict(zip(names, whole, strict=True))
+    # Sorted as `jit` and a saved file would sort them, so that the names of rows never change.
+    return dict(sorted(zip(names, to_device(whole), strict=True)))

@@ -45,7 +45,10 @@ def reward_ends(agent: object, own: ArrayInput, told: ArrayInput) -> Float[Array
 def as_pair(reward_range: ArrayInput) -> tuple[Array, Array] | None:
     """As a tuple, whose arrays are no sweep."""
     pair = as_range("reward_range", reward_range)
-    return None if pair is None else tuple(to_device(list(to_host(pair))))
+    if pair is None:
+        return None
+    low, high = to_host(pair)
+    return to_device((low, high))
 
 
 def value_bounds(ends: Float[Array, "2"], discount: ArrayInput, steps: int) -> Float[Array, "2 H"]:
