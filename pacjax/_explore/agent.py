@@ -2,6 +2,7 @@
 
 import abc
 import functools
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, Self, TypeVar, overload
@@ -30,7 +31,7 @@ from pacjax._base.compiling import compiled
 from pacjax._base.functions import overrides, replaced
 from pacjax._base.jobs import AbstractStagedJob
 from pacjax._base.splitting import is_ours
-from pacjax._explore import record, transitions
+from pacjax._explore import past_values, record, transitions
 from pacjax._explore.holding import Held
 from pacjax._explore.learner import AbstractSpace, Learner, Sample
 from pacjax._explore.problem import Problem
@@ -342,7 +343,8 @@ class AbstractOptimist(AbstractAgent):
             message = "Approximation units do not support masks: state {}, action {} is masked."
             trial = require(trial, trial.mdp.mask, message)
         problem = self._suited(trial.problem, trial.episodes.agents)
-        return Runs(replace(trial, problem=problem), self._for_any_k(problem), has_table)
+        keeps_past = has_table and past_values.suits(trial, trial.runs * math.prod(self.batch_shape))
+        return Runs(replace(trial, problem=problem), self._for_any_k(problem), has_table, keeps_past)
 
 
 class AbstractTabularAgent(AbstractOptimist):

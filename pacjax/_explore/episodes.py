@@ -13,7 +13,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree, UInt32
 
 from pacjax._base.backend import stage
-from pacjax._base.checks import real_dtype
+from pacjax._base.checks import is_traced, module_of, real_dtype, to_device
 from pacjax._base.functions import as_parameters
 from pacjax._explore.optimum import Gaps
 from pacjax._models.interface import AbstractModel, Step
@@ -50,6 +50,7 @@ class Episodes(eqx.Module):
     Attributes:
         discount: that of the values which agents learn.
         window: the steps whose mean reward is an episode's return, if that is not a discounted sum.
+        seeds: one for each purpose. A run's noise depends only on these and its number.
         gaps: what each action loses against the best, if the model is an MDP.
         count: the episodes in a run.
         length: the ticks after which an episode is cut off.
@@ -60,7 +61,7 @@ class Episodes(eqx.Module):
     objective: AbstractObjective
     discount: Discount
     window: range | None = eqx.field(static=True)
-    key: PRNGKeyArray
+    seeds: UInt32[Array, "4 2"]
     gaps: Gaps | None
     count: int = eqx.field(static=True)
     length: int = eqx.field(static=True)
@@ -80,10 +81,6 @@ class Episodes(eqx.Module):
     def unstacked(self, table: Float[Array, "scores ..."]) -> Scores:
         rows = dict(zip(self.scored, table, strict=True))
         return Scores._make(map(rows.get, Scores._fields))
-
-    def seeds(self) -> UInt32[Array, "4 2"]:
-        """One for each purpose. A run's noise depends only on these and its number."""
-        return hashing.derive(hashing.seed_of(self.key), hashing.EXPLORATION, jnp.arange(4)).T
 
     def first_states(
         self, seed: UInt32[Array, "2"], run: UInt32[Array, " L"], clock: UInt32[Array, " L"], like: PyTree
@@ -175,6 +172,13 @@ class Tally(NamedTuple):
     def restarted(self, episodes: Episodes, ended: Bool[Array, " L"]) -> Self:
         fresh = Tally.start(episodes, len(ended))
         return jax.tree.map(lambda new, old: jnp.where(ended, new, old), fresh, self)
+
+
+def seeds_of(key: PRNGKeyArray) -> UInt32[Array, "4 2"]:
+    """As `Episodes` holds them. They are found on the host if they can be, which spares each program two hashes."""
+    seed = hashing.seed_of(key) if is_traced(key) else hashing.seed_on_host(key)
+    words = hashing.threefry(seed, np.full(4, hashing.EXPLORATION), np.arange(4))
+    return to_device(module_of(seed).stack(words, -1))
 
 
 def example_state(model: AbstractModel, action: PyTree = _FIRST_ACTION) -> PyTree:

@@ -16,9 +16,10 @@ from pacjax._base.host import hosted
 from pacjax._base.jobs import AbstractStagedJob
 from pacjax._explore.calls import Form
 from pacjax._explore.comparison import Comparison
-from pacjax._explore.episodes import Episodes, example_state, observation_of
+from pacjax._explore.episodes import Episodes, example_state, observation_of, seeds_of
 from pacjax._explore.general import GeneralRuns
 from pacjax._explore.optimum import Optimum, optimum_of
+from pacjax._explore.past_values import greedy_values
 from pacjax._explore.problem import Problem, discount_of
 from pacjax._explore.protocol import AbstractAgent
 from pacjax._explore.result import Exploration
@@ -145,7 +146,7 @@ def explore(  # pyright: ignore[reportInconsistentOverload]
         objective=objective,
         discount=discount,
         window=window,
-        key=as_key(key),
+        seeds=seeds_of(as_key(key)),
         gaps=None if optimum is None else optimum.gaps,
         count=episodes,
         length=length,
@@ -218,7 +219,7 @@ def _result(
         returns=scores.episode_return,
         steps=scores.steps,
         cost=scores.cost,
-        greedy_value=outcome.greedy_value,
+        greedy_value=outcome.greedy_value if outcome.past_q is None else greedy_values(trial, outcome.past_q),
         q=outcome.q,
         last_policy=outcome.policy,
         optimal_value=None if optimum is None else optimum.value,

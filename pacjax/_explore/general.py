@@ -202,7 +202,7 @@ class _Group:
     def of(cls, job: GeneralRuns, plan: Plan, index: Int[Array, ""]) -> "_Group":
         setting, run = job.numbers(plan, index)
         settings = in_lanes(job.caller.settings, job.batch_shape, setting)
-        return cls(job, settings, run.astype(jnp.uint32), job.trial.episodes.seeds())
+        return cls(job, settings, run.astype(jnp.uint32), job.trial.episodes.seeds)
 
     # The agent's methods in every lane.
 

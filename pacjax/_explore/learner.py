@@ -351,15 +351,12 @@ class Learner(eqx.Module):
 
 def _one_of_the_best(values: Float[Array, "A L"], bits: UInt32[Array, " L"]) -> Int[Array, " L"]:
     is_best = (values == fold_rows(jnp.maximum, values)).astype(jnp.uint32)
-    if len(values) <= _FEW_ACTIONS:
-        best_so_far = list(itertools.accumulate(is_best))
-    else:
-        best_so_far = jnp.cumsum(is_best, 0, jnp.uint32)
     # There are at most 2^16 actions, so the product with 16 random bits cannot overflow.
-    rank = ((bits >> 16) * best_so_far[-1]) >> 16
-    if len(values) <= _FEW_ACTIONS:
-        return stage(sum((count <= rank).astype(jnp.int32) for count in best_so_far))
-    return stage(fold_rows(jnp.add, (best_so_far <= rank).astype(jnp.int32)))
+    rank = ((bits >> 16) * fold_rows(jnp.add, is_best)) >> 16
+    if len(values) > _FEW_ACTIONS:
+        return stage(fold_rows(jnp.add, (jnp.cumsum(is_best, 0, jnp.uint32) <= rank).astype(jnp.int32)))
+    # The same in one loop, where `cumsum` would take three.
+    return stage(sum((best_so_far <= rank).astype(jnp.int32) for best_so_far in itertools.accumulate(is_best)))
 
 
 def if_any(flags: Bool[Array, "..."], change: Callable[[T], T], value: T) -> T:

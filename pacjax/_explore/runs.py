@@ -58,6 +58,8 @@ class Stage(NamedTuple):
     """How many checkpoints all lanes have passed."""
     greedy: Greedy | None
     """For an MDP, with a row for each checkpoint."""
+    past_q: Float[Array, "checkpoints N L"] | None
+    """In its place, the action values at each."""
 
 
 class Runs(AbstractRuns):
@@ -65,11 +67,13 @@ class Runs(AbstractRuns):
 
     Attributes:
         has_table: whether the agent has a value for each state and action, from which its policy follows.
+        keeps_past: whether greedy policies are evaluated after the runs, and not at each checkpoint.
     """
 
     trial: Trial
     agent: "AbstractOptimist"
     has_table: bool = eqx.field(static=True)
+    keeps_past: bool = eqx.field(static=True)
 
     @property
     def batch_shape(self) -> tuple[int, ...]:
@@ -87,13 +91,19 @@ class Runs(AbstractRuns):
     def begin(self, plan: Plan, index: Int[Array, ""]) -> Stage:
         trial = self.trial
         setting, run = self.numbers(plan, index)
-        lanes = Lanes(self.agent._learners(trial.problem, setting), Walker.of_runs(trial.episodes, run).start())
-        greedy = None if trial.mdp is None else Greedy.blank(len(trial.checkpoints), plan.lanes)
-        return Stage(lanes, reached=jnp.zeros((), jnp.int32), greedy=greedy)
+        learner = self.agent._learners(trial.problem, setting)
+        walk = Walker(trial.episodes, run.astype(jnp.uint32)).start()
+        checkpoints = len(trial.checkpoints)
+        return Stage(
+            lanes=Lanes(learner, walk),
+            reached=jnp.zeros((), jnp.int32),
+            greedy=None if trial.mdp is None or self.keeps_past else Greedy.blank(checkpoints, plan.lanes),
+            past_q=jnp.zeros((checkpoints, *learner.q.shape), learner.q.dtype) if self.keeps_past else None,
+        )
 
     def advance(self, plan: Plan, index: Int[Array, ""], state: Stage, rounds: Int[Array, ""]) -> Stage:
         _, run = self.numbers(plan, index)
-        walker = Walker.of_runs(self.trial.episodes, run)
+        walker = Walker(self.trial.episodes, run.astype(jnp.uint32))
 
         def unfinished(carry: tuple[Stage, Array]) -> Bool[Array, ""]:
             state, rounds_left = carry
@@ -117,13 +127,19 @@ class Runs(AbstractRuns):
         )
         lanes, spent = _repeat(leg.one_round, leg.is_busy, state.lanes, most=rounds)
         arrived = ~leg.is_busy(lanes).any()
-        greedy = state.greedy
-        if greedy is not None:
-            # Short of the checkpoint its row gets a blank, which a later call replaces.
-            row = jax.lax.cond(arrived, lambda: self._greedy(lanes.learner), lambda: Greedy.blank(plan.lanes))
-            greedy = greedy.with_row(state.reached, row)
+        state = self._noted(state._replace(lanes=lanes), arrived)
         # The exact values count as a round, so that many checkpoints in a row cannot hold off a pause.
-        return Stage(lanes, state.reached + arrived.astype(jnp.int32), greedy), rounds - spent - 1
+        return state._replace(reached=state.reached + arrived.astype(jnp.int32)), rounds - spent - 1
+
+    def _noted(self, state: Stage, arrived: Bool[Array, ""]) -> Stage:
+        """Fill the row of the next checkpoint. If the lanes have not arrived, a later call replaces it."""
+        learner = state.lanes.learner
+        if state.past_q is not None:
+            return state._replace(past_q=state.past_q.at[state.reached].set(learner.q))
+        if state.greedy is None:
+            return state
+        row = jax.lax.cond(arrived, lambda: self._greedy(learner), lambda: Greedy.blank(len(learner.stale)))
+        return state._replace(greedy=state.greedy.with_row(state.reached, row))
 
     def _greedy(self, learner: Learner) -> Greedy:
         assert self.trial.mdp is not None
@@ -147,6 +163,7 @@ class Runs(AbstractRuns):
             greedy_value=greedy_value,
             q=learner.space.table(learner.q),
             policy=None if self.has_table and learner.stages is None else learner.policy(),
+            past_q=None if state.past_q is None else jax.vmap(learner.space.table, out_axes=1)(state.past_q),
         )
         return outcome, faults
 
@@ -205,6 +222,8 @@ def _repeat(
 
     def apply(carry: tuple[T, Array]) -> tuple[T, Array]:
         value, count = carry
+        if stride == 1:
+            return body(value), count + 1
         return jax.lax.fori_loop(0, stride, lambda _, value: body(value), value), count + stride
 
     return jax.lax.while_loop(goes_on, apply, (first, jnp.int32(0)))

@@ -49,6 +49,8 @@ class Outcome(NamedTuple):
     policy: PyTree = None
     """The last one, unless it is greedy in `q`."""
     state: PyTree = None
+    past_q: Float[Array, "... checkpoints S A"] | None = None
+    """In place of `greedy_value`, the action values from which it follows."""
 
 
 class Trial(eqx.Module):

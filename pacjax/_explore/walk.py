@@ -40,21 +40,13 @@ class Walker:
 
     episodes: Episodes
     run: UInt32[Array, " L"]
-    step_seed: UInt32[Array, "2"]
-    start_seed: UInt32[Array, "2"]
-
-    @classmethod
-    def of_runs(cls, episodes: Episodes, run: Int[Array, " L"]) -> "Walker":
-        """A run's noise depends only on the key and its number."""
-        seeds = episodes.seeds()
-        return cls(episodes, run.astype(jnp.uint32), seeds[STEPS], seeds[STARTS])
 
     def start(self) -> Walk:
         """The beginning of the first episode."""
         lanes = len(self.run)
         clock = jnp.zeros(lanes, jnp.uint32)
         return Walk(
-            state=self.episodes.first_states(self.start_seed, self.run, clock, example_state(self.episodes.model)),
+            state=self._first_states(clock, like=example_state(self.episodes.model)),
             alive=jnp.ones((self.episodes.agents, lanes), bool),
             clock=clock,
             episode=jnp.zeros(lanes, jnp.int32),
@@ -71,7 +63,7 @@ class Walker:
         state, alive = jax.tree.map(lambda x: _of_agent(x, agent), (walk.state, walk.alive))
         acts = ready & alive
 
-        tie_noise, noise = hashing.noise(self.step_seed, self.run, walk.clock, 1, model.draws)
+        tie_noise, noise = hashing.noise(self.episodes.seeds[STEPS], self.run, walk.clock, 1, model.draws)
         observation = self.episodes.observe(state)
         action = learner.choose(observation, walk.tally.tick, tie_noise[0])
         step, failures = self._step(state, action, noise)
@@ -109,14 +101,16 @@ class Walker:
     def _restarted(self, walk: Walk, ended: Bool[Array, " L"]) -> Walk:
         """Store the scores of the episodes that have `ended`, and begin the next."""
         finished = jnp.where(ended, walk.episode, self.episodes.count)
-        first = self.episodes.first_states(self.start_seed, self.run, walk.clock, like=walk.state)
         return walk._replace(
-            state=where_lanes(ended[None], first, walk.state),
+            state=where_lanes(ended[None], self._first_states(walk.clock, like=walk.state), walk.state),
             alive=walk.alive | ended,
             episode=walk.episode + ended.astype(jnp.int32),
             tally=walk.tally.restarted(self.episodes, ended),
             scores=Cells(walk.scores, finished).set(walk.tally.running),
         )
+
+    def _first_states(self, clock: UInt32[Array, " L"], like: PyTree) -> PyTree:
+        return self.episodes.first_states(self.episodes.seeds[STARTS], self.run, clock, like)
 
 
 def _of_agent(table: Array, agent: Int[Array, " L"]) -> Array:
