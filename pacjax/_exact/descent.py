@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from pacjax._base.checks import Numbers
+from pacjax._base.checks import Numbers, owned
 from pacjax._base.compiling import compiled
 from pacjax._exact.chain import action_expectation, sum_of_outcomes
 from pacjax._exact.optimum import ActionValues, StateValues, best_of, of_actions
@@ -50,16 +50,18 @@ def descend(mdp: MDP, sign: int) -> Proved | None:
         found = None if free > _MOST_FREE else _settle(mdp, reward, np.zeros(mdp.num_states), eps)
         if found is None:
             return None
-        values = np.asarray(found.values)
+        actions = owned(found.actions)
+        guess = owned(found.values)
+        values = np.asarray(guess)
         excess = _FIRST_EXCESS * eps * np.abs(values)
-        check = _check(mdp, factor, found.actions, found.values, excess)
+        check = _check(mdp, factor, actions, guess, excess)
         if not check.passes:
             # The least excess that passes is the optimum of the gains. With a margin on those, it may be rough.
             least = _settle(mdp, check.gains, check.margin / 2, 0.0)
             if least is None:
                 return None
             excess = np.asarray(least.values)
-            check = _check(mdp, factor, found.actions, found.values, excess)
+            check = _check(mdp, factor, actions, guess, excess)
         is_accurate = check.passes and (excess <= _MOST_EXCESS * eps * np.abs(values)).all()
         return Proved(np.asarray(found.actions), values, np.asarray(check.q), excess) if is_accurate else None
 
@@ -85,9 +87,10 @@ def _settle(mdp: MDP, reward: ActionValues, allowed: Float[Numbers, " S"], share
     """Sweep until no value moves by more than is allowed, plus this share of about a reward."""
     rounds = max(1, _LOOKUPS_IN_A_CALL // (mdp.successor.size + _SWEEPS * mdp.successor.size // mdp.num_actions))
     zero = np.zeros(mdp.num_states)
-    state = _Round(np.int32(0), zero.astype(np.int32), zero, np.float64(0), np.False_, np.False_)
+    no = np.zeros((), bool)
+    state = _Round(np.zeros((), np.int32), zero.astype(np.int32), zero, np.zeros(()), no, no)
     while not (state.is_settled or state.is_slow):
-        state = _advance(mdp, reward, allowed, np.float64(share), state, rounds)
+        state = _advance(mdp, reward, allowed, np.asarray(share), state, rounds)
     return state if state.is_settled else None
 
 
@@ -100,7 +103,7 @@ def _advance(
     scale = 1 / mdp.map_rows(lambda rows: sum_of_outcomes(rows.probability.astype(jnp.float64)))
 
     def advance(state: _Round) -> _Round:
-        best, actions = best_of(reward + scale * action_expectation(mdp, state.values[:, None])[..., 0])
+        best, actions = best_of(reward + scale * action_expectation(mdp, jnp.asarray(state.values)[:, None])[..., 0])
         paid = of_actions(reward, actions)
         change = jnp.abs(best - state.values)
         rounding = 8 * jnp.finfo(best.dtype).eps * jnp.abs(best)
@@ -121,7 +124,7 @@ def _advance(
         )
         return _Round(state.number + 1, actions, values, peak, is_settled, (state.number >= _GRACE) & ~is_on_time)
 
-    def goes_on(state: _Round) -> Array:
+    def goes_on(state: _Round) -> Numbers:
         return (state.number < start.number + rounds) & ~state.is_settled & ~state.is_slow
 
     return jax.lax.while_loop(goes_on, advance, start)

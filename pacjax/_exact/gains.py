@@ -33,7 +33,7 @@ def gains(chain: AbstractChain, max_iterations: int) -> tuple[Values, Flags]:
     def by_classes() -> tuple[Values, Flags]:
         return on_host(functools.partial(_by_classes, max_iterations=max_iterations), (fixed, have_met), chain)
 
-    found, converged = if_any(~have_met, by_classes, lambda: (fixed, have_met))
+    found, converged = if_any(jnp.logical_not(have_met), by_classes, lambda: (fixed, have_met))
     return _with_derivative_of(smoothed, found, have_met), converged
 
 

@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from pacjax._base import schedule
-from pacjax._base.checks import is_traced, to_device, to_host
+from pacjax._base.checks import is_traced, owned, to_host
 from pacjax._base.functions import replaced
 from pacjax._base.splitting import split
 from pacjax._exact.callbacks import is_inside_jit
@@ -89,12 +89,14 @@ def _if_small(job: Evaluation) -> Float[Array, "..."] | None:
     if probabilities is None:
         return None
 
-    values = small.Small.of(mdp, discount).values(probabilities, span, to_host(terminal)).T
+    values = (
+        small.Small.of(mdp, discount).values(probabilities, span, None if terminal is None else np.asarray(terminal)).T
+    )
     if not job.per_state:
         values = values @ np.asarray(mdp.initial_probability)
     with np.errstate(over="ignore"):
         values = values.reshape(job.policies.batch_shape + values.shape[1:]).astype(mdp.probability.dtype)
-    return to_device(values) if np.isfinite(values).all() else None
+    return owned(values) if np.isfinite(values).all() else None
 
 
 def _as_probabilities(policies: AbstractPolicy, mdp: MDP) -> Float[np.ndarray, "P S A"] | None:

@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from pacjax._base import report
+from pacjax._base.checks import to_host
 from pacjax.policies._combined import NonStationary
 from pacjax.policies._tables import Deterministic
 
@@ -73,14 +74,10 @@ class Solution(report.AbstractReport):
     def table(self) -> dict[str, np.ndarray]:
         """Columns with each state's first action and its value, and any bounds and bias."""
         axes = report.numbered("model", self.value.shape) | {"state": np.arange(self.q.shape[-2])}
-        actions = np.asarray(self.policy.stages.actions)[..., 0, :] if self._has_stages else self.policy.actions
+        actions = to_host(self.policy).actions
         further = {"lower": self.state_lower, "upper": self.state_upper, "bias": self.bias}
         given = {name: column for name, column in further.items() if column is not None}
         return report.long_table(axes, action=actions, value=self.state_values, **given)
-
-    @property
-    def _has_stages(self) -> bool:
-        return isinstance(self.policy, NonStationary)
 
     def plot(self, ax: report.Axes | None = None, *, label: str | None = None, **style: Any) -> report.Axes:
         """Draw the optimal value of each state, or else its bias, shaded as far as its worst action's.

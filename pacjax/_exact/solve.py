@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from jaxtyping import Array, Float
 
-from pacjax._base.checks import ArrayInput, as_count, as_switch, is_traced, to_device
+from pacjax._base.checks import ArrayInput, as_count, as_switch, is_traced, owned
 from pacjax._exact import finite
 from pacjax._exact.evaluators import span_of
 from pacjax._exact.finite import Span
@@ -136,7 +136,7 @@ def solve_with_shortfalls(mdp: MDP) -> tuple[Solution, Float[Array, "S A"]]:
     """
     task = Task(mdp, mdp.objective, MAX_ITERATIONS)
     answer, shortfalls = endless.with_shortfalls(task)
-    return unless_cancelled(answer.solution(), task), to_device(shortfalls)
+    return unless_cancelled(answer.solution(), task), owned(shortfalls)
 
 
 def optimal_value(mdp: MDP, horizon: int | None = None) -> Float[Array, ""]:
@@ -147,7 +147,7 @@ def optimal_value(mdp: MDP, horizon: int | None = None) -> Float[Array, ""]:
     span = span_of(objective, horizon)
     if span is None or finite.outlasts_discount(span.steps, objective.discount):
         return _solver_for(task)(task).value
-    return to_device(staged.value(task._replace(span=span)))
+    return owned(staged.value(task._replace(span=span)))
 
 
 def _span_to_plan(mdp: MDP, objective: AbstractObjective, horizon: int | None) -> Span | None:

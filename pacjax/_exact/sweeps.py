@@ -36,14 +36,14 @@ _ACCURACY = 256
 class Settled(NamedTuple):
     """Values up to a constant, in which more is better."""
 
-    actions: Int[np.ndarray, " S"]
-    relative: Float[np.ndarray, " S"]
+    actions: Int[Numbers, " S"]
+    relative: Float[Numbers, " S"]
     """With a discount of 1, their long-run mean is zero."""
-    levels: Float[np.ndarray, "S A"]
+    levels: Float[Numbers, "S A"]
     """Each action's reward and discounted change of `relative`. Masked actions have `-inf`."""
-    lower: Float[np.ndarray, ""]
+    lower: Float[Numbers, ""]
     """A bound on the gain of the policy, or with a discount on `(1 - discount) * (values - relative)`."""
-    upper: Float[np.ndarray, ""]
+    upper: Float[Numbers, ""]
     """One on the optimum's."""
 
 
@@ -74,7 +74,7 @@ class _Round(NamedTuple):
 
 
 @compiled
-def _settle(mdp: MDP, sign: Float[Array, ""], discount: Discount | None) -> Settled:
+def _settle(mdp: MDP, sign: Float[Numbers, ""], discount: Discount | None) -> Settled:
     reward = jnp.where(mdp.available, sign * mdp.expected_reward, -jnp.inf)
     weight = 1 if discount is None else discount.value
     eps = jnp.finfo(reward.dtype).eps

@@ -80,18 +80,18 @@ class Units(NamedTuple):
 
 def answer_on_host(
     task: Task,
-    actions: np.ndarray,
-    values: np.ndarray,
-    q: np.ndarray,
-    bounds: tuple[np.ndarray, np.ndarray] | None = None,
-    bias: np.ndarray | None = None,
+    actions: Numbers,
+    values: Numbers,
+    q: Numbers,
+    bounds: tuple[Numbers, Numbers] | None = None,
+    bias: Numbers | None = None,
 ) -> Answer:
     """From findings of which more is better. The task's arrays must be NumPy's."""
     sign = task.objective.sign
     start = np.asarray(task.mdp.initial_probability, np.float64)
     dtype = task.mdp.probability.dtype
 
-    def narrowed(numbers: np.ndarray | float) -> np.ndarray:
+    def narrowed(numbers: Numbers | float) -> np.ndarray:
         with np.errstate(over="ignore"):
             return np.asarray(sign * numbers + 0.0, dtype)  # The sum turns -0 into 0.
 

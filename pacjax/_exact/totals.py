@@ -50,7 +50,8 @@ class HostSolver(AbstractSolver):
         return on_host(function, like, self.chain, right)
 
 
-def _solve(chain: AbstractChain, right: np.ndarray, *, max_iterations: int, transposed: bool) -> Valued:
+def _solve(chain: AbstractChain, right: np.ndarray, *, max_iterations: int, transposed: bool) -> tuple[np.ndarray, ...]:
+    """The fields of a `Valued`."""
     from pacjax._exact.host import chains, total  # SciPy's sparse solvers are slow to import.
 
     converged = np.ones(right.shape[1], bool)
@@ -58,5 +59,5 @@ def _solve(chain: AbstractChain, right: np.ndarray, *, max_iterations: int, tran
         system = total.Totals(chains.stacked(chain), max_iterations)
         solution = (system.visits if transposed else system.values)(chains.as_vector(right))
     except UnconvergedError:
-        return Valued(np.zeros_like(right), ~converged, np.zeros_like(right))
-    return Valued(chains.as_columns(solution, right), converged, chains.as_columns(system.is_endless * 1.0, right))
+        return np.zeros_like(right), ~converged, np.zeros_like(right)
+    return chains.as_columns(solution, right), converged, chains.as_columns(system.is_endless * 1.0, right)

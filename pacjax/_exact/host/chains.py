@@ -6,6 +6,7 @@ import numpy as np
 from jaxtyping import Float
 from scipy import sparse
 
+from pacjax._base.checks import Numbers
 from pacjax._exact.chain import AbstractChain, PolicyChain
 from pacjax._exact.host.process import Outcomes, Process, StateFloats
 from pacjax._exact.host.tables import in_full
@@ -27,9 +28,9 @@ def stacked(chain: AbstractChain) -> Process:
     return Process.of(np.arange(size * count), np.zeros(size * count, int), outcomes)
 
 
-def as_vector(columns: Columns) -> np.ndarray:
+def as_vector(columns: Float[Numbers, "N P"]) -> np.ndarray:
     """A number for each state of the stacked chain."""
-    return columns.T.astype(np.float64).ravel()
+    return np.asarray(columns, np.float64).T.ravel()
 
 
 def as_columns(vector: StateFloats, like: Columns) -> Columns:
@@ -76,7 +77,7 @@ def _(chain: ProductChain) -> tuple[sparse.csr_array, np.ndarray]:
         moves = sparse.csr_array((chances.ravel(), places), (states * nodes, heard * states * nodes))
         blocks.append(moves @ _arrivals(chain, policy, heard))
     ending = np.einsum("sa,nap->psn", outcomes.ending.reshape(states, actions), chain.machines.output)
-    return sparse.vstack(blocks, format="csr"), ending.ravel()
+    return sparse.csr_array(sparse.vstack(blocks)), ending.ravel()
 
 
 def _arrivals(chain: ProductChain, policy: int, heard: int) -> sparse.csr_array:
@@ -88,7 +89,8 @@ def _arrivals(chain: ProductChain, policy: int, heard: int) -> sparse.csr_array:
     signal = np.broadcast_to(chain.sensor.signal, shape)
     chance = np.broadcast_to(chain.sensor.chances.probability, shape)[:, :, None]
     action = np.arange(heard)[:, None, None] % machines.remembered_actions
-    links = np.moveaxis(machines.links[..., policy][:, action, signal], 0, 2)  # (heard, S, nodes, C), maybe nodes
+    # The axes are (heard, S, nodes, C), and then the next node if it is drawn.
+    links = np.moveaxis(np.asarray(machines.links)[..., policy][:, action, signal], 0, 2)
     if machines.draws_links:
         chance = np.einsum("asnc,asncm->asnm", chance.astype(np.float64), links)
         links = np.arange(nodes)
@@ -96,7 +98,7 @@ def _arrivals(chain: ProductChain, policy: int, heard: int) -> sparse.csr_array:
     return _rows_of(targets, chance, states * nodes)
 
 
-def _rows_of(columns: np.ndarray, chances: np.ndarray, size: int) -> sparse.csr_array:
+def _rows_of(columns: np.ndarray, chances: Numbers, size: int) -> sparse.csr_array:
     """A matrix from arrays whose last axis runs over a row's entries. Its rows are made to sum to 1."""
     width = columns.shape[-1]
     entries = np.array(chances, np.float64, order="C").reshape(-1, width)

@@ -138,8 +138,9 @@ def _drop_in_turn(process: Process, kept: RowFlags, doomed: RowFlags, counts: St
         return kept
     kept = kept.copy()
     into = process.moves.tocsc()
+    arrays: list[np.ndarray] = [kept, counts, process.state, into.indptr, into.indices]
     # Python reads a view's entries several times faster than an array's.
-    is_kept, left, state, starts, rows = map(memoryview, (kept, counts, process.state, into.indptr, into.indices))
+    is_kept, left, state, starts, rows = (array.data for array in arrays)
     waiting = np.flatnonzero(doomed).tolist()
     while waiting:
         row = waiting.pop()

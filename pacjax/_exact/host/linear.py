@@ -194,11 +194,13 @@ def _banded_places(chain: Process) -> Indices:
     return csgraph.reverse_cuthill_mckee(sparse.csr_array(is_plain @ links @ is_plain), symmetric_mode=True).argsort()
 
 
-def _approach(jumps: sparse.sparray, residual: StateFloats, reduction: float, steps: int) -> tuple[StateFloats, bool]:
+def _approach(
+    jumps: sparse.csr_array | sparse.csc_array, residual: StateFloats, reduction: float, steps: int
+) -> tuple[StateFloats, bool]:
     """A step toward `step = residual + jumps @ step`, and whether it leaves only this share of the residual."""
     scale = np.abs(residual).max()
     right = residual / scale
-    system = linalg.LinearOperator(jumps.shape, lambda x: x - jumps @ x, dtype=float)
+    system = linalg.LinearOperator(jumps.shape, lambda x: x - jumps @ x, dtype=float)  # pyright: ignore[reportCallIssue]
     # Rewards are often sparse, and BiCGSTAB would soon find its first residual orthogonal to everything.
     start = right
     for _ in range(4):

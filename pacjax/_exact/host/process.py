@@ -54,11 +54,11 @@ class Outcomes(NamedTuple):
     def followed_by(self, other: "Outcomes") -> "Outcomes":
         """These rows, and then the other's."""
         vectors = map(np.concatenate, zip(self[1:], other[1:], strict=True))
-        return Outcomes(sparse.vstack([self.moves, other.moves], format="csr"), *vectors)
+        return Outcomes(sparse.csr_array(sparse.vstack([self.moves, other.moves], format="csr")), *vectors)
 
     def at(self, rows: Indices) -> "Outcomes":
         """Some of the rows."""
-        return Outcomes(*(part[rows] for part in self))
+        return Outcomes(self.moves[rows], self.ending[rows], self.reward[rows], self.gross[rows])
 
     def discounted(self, discount: float, complement: float) -> "Outcomes":
         """A discount has the same effect as a chance of ending."""
@@ -116,7 +116,7 @@ class Process:
 
     @property
     def num_states(self) -> int:
-        return self.moves.shape[1]
+        return self.moves.shape[1]  # pyright: ignore[reportOptionalSubscript]
 
     @property
     def outcomes(self) -> Outcomes:

@@ -75,7 +75,7 @@ class Reduction:
 
 def _independent(moves: sparse.csr_array) -> StateFlags:
     """The states whose removal adds fewer entries than that of any neighbour."""
-    size = moves.shape[0]
+    size = len(moves.indptr) - 1
     outward = np.diff(moves.indptr)
     sources = np.arange(size).repeat(outward)
     targets = moves.indices

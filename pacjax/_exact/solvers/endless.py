@@ -80,9 +80,9 @@ def _if_modest(task: Task) -> Endless | None:
     return _on_host(task, process.action[found.policy], found.values, advantages)
 
 
-def _on_host(task: Task, actions: np.ndarray, values: np.ndarray, advantages: np.ndarray) -> Endless:
+def _on_host(task: Task, actions: Numbers, values: Numbers, advantages: Numbers) -> Endless:
     answer = answer_on_host(task, actions, values, values[:, None] + advantages)
-    own = np.take_along_axis(advantages, actions[:, None], -1)
+    own = advantages[np.arange(len(actions)), actions, None]
     with np.errstate(over="ignore"):
         return Endless(answer, np.maximum(own - advantages, 0).astype(answer.q.dtype))
 

@@ -2,13 +2,14 @@
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float
 
-from pacjax._base.checks import Fault, Numbers, raise_faults, to_host
+from pacjax._base.checks import Fault, Numbers, owned, raise_faults, to_host
 from pacjax._base.compiling import compiled
 from pacjax._exact import scales
 from pacjax._exact.callbacks import is_inside_jit
 from pacjax._exact.chain import from_start
+from pacjax._exact.finite import Count
 from pacjax._exact.host import small
 from pacjax._exact.induction import backward_induction, optimal_values
 from pacjax._exact.precise import Precise
@@ -65,18 +66,17 @@ def _in_stretches(task: Task) -> Answer:
     length = int(np.clip(_ACTIONS_IN_A_STRETCH // states, 4, 256))
     actions = np.empty((task.span.steps, states), np.int32)
     with_data = task._replace(span=task.span.as_data())
-    later = Precise(*np.zeros((2, states), task.mdp.probability.dtype))
+    zero = owned(np.zeros(states, task.mdp.probability.dtype))
+    later = Precise(zero, zero)
     for stop in range(len(actions), 0, -length):
-        answer, later, faults = _stretch(with_data, later, np.int32(stop), length=length)
+        answer, later, faults = _stretch(with_data, later, owned(np.asarray(stop, np.int32)), length=length)
         start = max(stop - length, 0)
         actions[start:stop] = np.asarray(answer.actions)[: stop - start]
     return raise_faults(answer._replace(actions=actions), faults)  # pyright: ignore[reportPossiblyUnboundVariable]
 
 
 @compiled
-def _stretch(
-    task: Task, later: Precise | None, stop: Int[Numbers, ""] | int, *, length: int
-) -> tuple[Answer, Precise, list[Fault]]:
+def _stretch(task: Task, later: Precise | None, stop: Count, *, length: int) -> tuple[Answer, Precise, list[Fault]]:
     """Up to `length` steps before step `stop`, at which the values are `later`; and the values at their first."""
     assert task.span is not None
     units = Units.of(task)
