@@ -53,7 +53,7 @@ def _if_small(task: Task) -> Endless | None:
     task = to_host(task)
     actions, q = small.Small.to_maximise(task.mdp, task.objective).best_endless(task.max_iterations)
     values = q[np.arange(len(q)), actions]
-    return _on_host(task, actions, values, q - values[:, None])
+    return _on_host(task, actions, values, q, q)
 
 
 def _if_mixing(task: Task) -> Endless | None:
@@ -65,7 +65,7 @@ def _if_mixing(task: Task) -> Endless | None:
         return None
     level = (found.lower + found.upper) / 2
     values = found.relative + level / in_full(discount)[1]
-    return _on_host(to_host(task), found.actions, values, found.levels - level)
+    return _on_host(to_host(task), found.actions, values, values[:, None] + (found.levels - level), found.levels)
 
 
 def _if_modest(task: Task) -> Endless | None:
@@ -77,14 +77,16 @@ def _if_modest(task: Task) -> Endless | None:
     process = total.Process.of_mdp(task.mdp, task.objective)
     found = total.discounted_optimum(process, total.Settings.of(task.mdp, task.max_iterations))
     advantages = process.table(process.advantages(found.values), task.mdp.num_actions)
-    return _on_host(task, process.action[found.policy], found.values, advantages)
+    q = process.table(process.action_values(found.values), task.mdp.num_actions)
+    return _on_host(task, process.action[found.policy], found.values, q, advantages)
 
 
-def _on_host(task: Task, actions: Numbers, values: Numbers, advantages: Numbers) -> Endless:
-    answer = answer_on_host(task, actions, values, values[:, None] + advantages)
-    own = advantages[np.arange(len(actions)), actions, None]
+def _on_host(task: Task, actions: Numbers, values: Numbers, q: Numbers, scores: Numbers) -> Endless:
+    """Within a state, `scores` differ as `q` does, but may keep more digits of that."""
+    answer = answer_on_host(task, actions, values, q)
+    own = scores[np.arange(len(actions)), actions, None]
     with np.errstate(over="ignore"):
-        return Endless(answer, np.maximum(own - advantages, 0).astype(answer.q.dtype))
+        return Endless(answer, np.maximum(own - scores, 0).astype(answer.q.dtype))
 
 
 class _Iterated(NamedTuple):
