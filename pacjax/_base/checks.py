@@ -44,12 +44,12 @@ def module_of(*trees: PyTree) -> ModuleType:
     return jnp if any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(trees)) else np
 
 
-def to_host(tree: T) -> T:
+def to_host(tree: PyTree) -> Any:
     """With NumPy's arrays for JAX's, on which no operation compiles. Keys and tracers stay as they are."""
     return jax.tree.map(lambda leaf: np.asarray(leaf) if _is_readable(leaf) else leaf, tree)
 
 
-def to_device(tree: T) -> T:
+def to_device(tree: PyTree) -> Any:
     """With JAX's arrays, of its own precision, for NumPy's. It may share their memory, and compiles nothing."""
     return jax.tree.map(lambda leaf: jax.device_put(leaf) if isinstance(leaf, np.ndarray | np.generic) else leaf, tree)
 

@@ -35,7 +35,7 @@ def hosted(function: Callable[P, T]) -> Callable[P, T]:
             return in_program(*arguments, **keywords)
         # Under a caller's `jit`, a call of JAX's would otherwise give a tracer, even for concrete arrays.
         with eval_context(), np.errstate(all="ignore"):
-            return to_host(function(*to_host(arguments), **to_host(keywords)))
+            return to_host(function(*to_host(arguments), **to_host(keywords)))  # pyright: ignore[reportCallIssue]
 
     return run
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Sequence
 
 import equinox as eqx
 import numpy as np
@@ -215,7 +216,7 @@ def _farthest(interval: Interval) -> Float[Numbers, ""]:
 
 @hosted
 def _widened(
-    lower: Numbers, upper: Numbers, sensitivity: Numbers, policy_axes: tuple[int, ...], factors: list[Numbers]
+    lower: Numbers, upper: Numbers, sensitivity: Numbers, policy_axes: tuple[int, ...], factors: Sequence[Numbers]
 ) -> tuple[Numbers, Numbers]:
     xp = module_of(lower, sensitivity, factors)
     margin = xp.expand_dims(sensitivity, policy_axes)

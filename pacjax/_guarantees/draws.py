@@ -62,10 +62,9 @@ class Draws:
         if policies.size > 1 and policies.size * n > entries_held():
             self._kept = None
             return self.fixed(reduce, n, progress=False)
-        if self._kept is None:
-            self._kept = self.stretches.totals(0, n)
-        else:
-            drawn = self._kept.returns.shape[-1]
-            more = self.stretches.totals(drawn, n - drawn)
-            self._kept = jax.tree.map(lambda *parts: np.concatenate(parts, -1), self._kept, more)
-        return to_host(reduced(reduce, self._kept, policies.batch_shape))
+        drawn = 0 if self._kept is None else self._kept.returns.shape[-1]
+        totals = self.stretches.totals(drawn, n - drawn)
+        if self._kept is not None:
+            totals = jax.tree.map(lambda *parts: np.concatenate(parts, -1), self._kept, totals)
+        self._kept = totals
+        return to_host(reduced(reduce, totals, policies.batch_shape))

@@ -37,7 +37,7 @@ class Habit(NamedTuple):
     @property
     def plays(self) -> Bool[Numbers, "O A *several"]:
         """The actions that can follow each observation, whatever the memory."""
-        return self.moves.any((1, 3))
+        return module_of(self).any(self.moves, (1, 3))
 
 
 def sweep_cost(tables: AbstractTabular, memories: int) -> int:

@@ -149,7 +149,7 @@ def _words(array: Numbers) -> UInt32[Numbers, " _"]:
         array = jax.lax.stop_gradient(array)
     array = xp.asarray(array, jax.dtypes.canonicalize_dtype(array.dtype))
     if xp.iscomplexobj(array):
-        array = xp.stack([array.real, array.imag])
+        array = xp.stack([xp.real(array), xp.imag(array)])
     if array.dtype.itemsize < 4:
         array = array.astype(np.float32)  # which holds every narrower number exactly
     return array.ravel().view(np.uint32)

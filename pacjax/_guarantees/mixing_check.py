@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from pacjax._base import schedule
-from pacjax._base.checks import Fault, find, module_of, raise_faults, to_host
+from pacjax._base.checks import Fault, Numbers, find, module_of, raise_faults, to_host
 from pacjax._base.compiling import compiled
 from pacjax._base.functions import replaced
 from pacjax._base.host import hosted
@@ -100,7 +100,7 @@ def _fault_in_gaps(
     means: Float[Array, "P *players"],
     gains: Float[Array, "P S *players"],
     first_states: Bool[Array, " S"],
-    doubt: float | Float[Array, ""],
+    doubt: float | Float[Numbers, ""],
 ) -> Fault:
     """`doubt` is how far the gains may be off, as a share of a reward's range."""
     xp = module_of(known, means, gains)
@@ -146,7 +146,7 @@ def _faults_in_laws(
         def laws(power: Float[Array, "N N"]) -> Float[Array, "S S"]:
             return jnp.matmul(entry, power, precision="highest").reshape(states, states, -1).sum(-1)
 
-        def is_early(doubling: _Doubling) -> Array:
+        def is_early(doubling: _Doubling) -> Numbers:
             return objective.distance_at(doubling.t) > _LAW_TOLERANCE / 16
 
         # If the bound is true, this is the stationary law. If it is false, no law passes.

@@ -317,7 +317,7 @@ def _steps(
         per_player(returns.low), per_player(returns.high), None if known.bounded else per_player(noise)
     )
     is_finite = xp.isfinite(per_player(std + gap.span)).all()
-    is_consistent = ((returns.span >= 0) & (gap.span >= 0)).all()
+    is_consistent = xp.all((returns.span >= 0) & (gap.span >= 0))
     return Derived(known, declared, is_finite, is_consistent)
 
 

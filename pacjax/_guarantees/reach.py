@@ -212,7 +212,7 @@ def _search_distinct(tables: AbstractTabular, habits: Habit, limit: int | None, 
     xp = module_of(habits)
     count = habits.start.shape[-1]
     if is_blurred:
-        plays = habits.plays.any(0).T[:, None]
+        plays = xp.any(habits.plays, 0).T[:, None]
         return Found(xp.broadcast_to(plays, (count, *tables.dynamics.successor.shape[:2])), xp.zeros(count, bool))
     if xp is jnp:
         return _search(tables, habits, limit, sweeps)
@@ -282,7 +282,7 @@ def _choices(
 ) -> Bool[Numbers, "S A M P"]:
     """The actions and next memories of policies that have arrived in these states, with these memories."""
     heard = arrived[:, :, None] & (chance > 0)[..., None, None]
-    return (heard[..., None, None, :] & rows_of(habits.moves, signal)).any((0, 2, 3))
+    return module_of(habits, heard).any(heard[..., None, None, :] & rows_of(habits.moves, signal), (0, 2, 3))
 
 
 def _after_any_signal(sensor: Sensor, plays: Bool[Numbers, "O A P"]) -> Bool[Numbers, "S A P"]:

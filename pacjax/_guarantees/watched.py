@@ -4,7 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, PyTree
 
-from pacjax._base.checks import ArrayInput
+from pacjax._base.checks import ArrayInput, Numbers
 from pacjax._models.built_in import AbstractWrapper
 from pacjax._models.capabilities import bounds_of
 from pacjax._models.interface import AbstractModel, Draws, Step
@@ -61,7 +61,7 @@ class _Watched(AbstractWrapper):
         return step._replace(reward=reward, metrics=step.metrics | metrics)
 
 
-def _is_inside(value: Array, declared: ArrayInput) -> Bool[Array, "..."]:
+def _is_inside(value: Array, declared: ArrayInput) -> Bool[Numbers, "..."]:
     allowed = Range(*jnp.asarray(declared, float))
     allowed = allowed.widened(_ROUNDING * allowed.size + _CANCELLATION * allowed.span)
     return (allowed.low <= value) & (value <= allowed.high)

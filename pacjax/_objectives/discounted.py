@@ -1,6 +1,7 @@
 """The discounted sum of rewards, over all steps or up to a time limit."""
 
 import abc
+from typing import cast
 
 import equinox as eqx
 import numpy as np
@@ -28,7 +29,7 @@ class AbstractSum(AbstractObjective):
         return "total cost" if self.cost else "total reward"
 
     def weights(self, t: UInt32[Array, " steps"], horizon: int) -> Float[Array, " steps"]:
-        return self.discount.power(t)
+        return cast(Array, self.discount.power(t))
 
     @abc.abstractmethod
     def _valued_steps(self, horizon: int) -> int | Float[Numbers, ""]:

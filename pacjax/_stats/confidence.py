@@ -194,9 +194,15 @@ class AbstractBound(eqx.Module):
     scope: ClassVar[str] = "It says nothing of policies outside the batch."
     assumption: ClassVar[str] = "the policies and the sample size were chosen without these scenarios"
 
+    def __init_subclass__(cls, **options: object) -> None:
+        super().__init_subclass__(**options)
+        # What a parent says of its own methods does not hold for those that replace them.
+        if "takes_numpy" not in vars(cls) and vars(cls).keys() & {"interval", "tilt", "doubts"}:
+            cls.takes_numpy = False
+
     @abc.abstractmethod
     def interval(self, history: History, goal: Goal) -> Interval:
-        """Bound each mean. This runs under `jit`.
+        """Bound each mean. This runs under `jit`, unless the bound `takes_numpy`.
 
         Args:
             history: the sample. After the axis of segments, its arrays have those of the policies and the players.
@@ -281,7 +287,7 @@ class AbstractBound(eqx.Module):
         return [np.array([0, n])]
 
     def tilt(self, history: History | None, goal: Goal) -> Tilt | None:
-        """Choose the tilt under which the next round is summarised. This runs under `jit`.
+        """Choose the tilt under which the next round is summarised. It runs as `interval` does.
 
         Args:
             history: the earlier rounds, if any.

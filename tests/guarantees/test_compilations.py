@@ -117,6 +117,21 @@ def test_batches_and_results_are_handled_without_compiling(compilations, tmp_pat
     assert not compilations
 
 
+def test_a_subclass_with_an_interval_of_its_own_gets_jax_arrays():
+    class Renamed(bounds.Betting):
+        name = "renamed"
+
+    class Floored(bounds.Hoeffding):
+        def interval(self, history, goal):
+            found = super().interval(history, goal)
+            return found._replace(lower=found.lower.at[0].set(goal.low[0]))
+
+    assert Renamed.takes_numpy and not Floored.takes_numpy
+    plain, floored = (certify(tables(9), 100, 12, 0.05, None, method=kind()) for kind in (bounds.Hoeffding, Floored))
+    assert np.asarray(floored.lower)[0] < np.asarray(plain.lower)[0]
+    np.testing.assert_allclose(floored.upper, plain.upper, rtol=1e-6)
+
+
 def test_a_series_compiles_another_tile_once_that_is_repaid():
     series = Series()
     job = Simulation(MODEL, tables(1), pj.Scenarios(KEY, 2**15, 100), Table(2**15))

@@ -40,7 +40,7 @@ class Track:
         def in_batch(x: np.ndarray) -> np.ndarray:
             return scattered(x, rows, self.policies.size).reshape(batch_shape + x.shape[1:])
 
-        evidence = audit.evidence_in(np.moveaxis(totals.returns, -1, 0), declared)
+        evidence = audit.evidence_in(np.moveaxis(np.asarray(totals.returns), -1, 0), declared)
         raise_faults(None, audit.faults_in(jax.tree.map(in_batch, evidence), batch_shape))
 
     def _require_finite(self, rows: Rows, totals: Totals) -> None:
