@@ -217,7 +217,7 @@ class MDP(AbstractTabular):
         if isinstance(self.initial, Distribution):
             return self.initial.probability
         if module_of(self.initial) is np:
-            return np.equal.outer(self.initial, np.arange(self.num_states)).astype(real_dtype())
+            return np.equal.outer(self.initial, np.arange(self.num_states)).astype(real_dtype())  # pyright: ignore
         return jax.nn.one_hot(self.initial, self.num_states, dtype=real_dtype())
 
     @property

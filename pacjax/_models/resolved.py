@@ -26,6 +26,9 @@ class Resolved(AbstractWrapper):
 
     model: AbstractModel
 
+    def __init__(self, model: AbstractModel) -> None:
+        self.model = model
+
     @property
     def _mdp(self) -> "MDP":
         return self.model  # pyright: ignore[reportReturnType]

@@ -14,7 +14,7 @@ from jax.custom_batching import custom_vmap
 from jaxtyping import Array, Integer, UInt, UInt32
 
 from pacjax._base.backend import ceil_div, stage, take_across
-from pacjax._base.checks import module_of
+from pacjax._base.checks import Numbers, module_of
 from pacjax._sampling.distribution import Distribution, below_top, bisect
 
 MOST_PARTS = 16
@@ -32,7 +32,7 @@ def pays(rows: int, parts: int, dtype: np.dtype, *, saved: int, policies: int) -
 
 def chosen(
     thresholds: UInt32[Array, "rows cuts"],
-    answers: UInt[Array, "#rows parts"],
+    answers: UInt[Numbers, "#rows parts"],
     row: Integer[Array, ""],
     bits: UInt32[Array, ""],
 ) -> UInt32[Array, ""]:

@@ -48,8 +48,8 @@ def checked(probability: Numbers, subject: str) -> Distribution:
         return raise_faults(*_checked(probability, residue, subject))
     table = np.asarray(probability, real_dtype())
     with np.errstate(all="ignore"):
-        raise_faults(None, row_faults(table, subject))
-    return to_device(trusted(table, residue))
+        raise_faults(None, row_faults(table, subject))  # pyright: ignore[reportArgumentType]
+    return to_device(trusted(table, residue))  # pyright: ignore[reportArgumentType]
 
 
 @compiled

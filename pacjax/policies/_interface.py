@@ -278,4 +278,4 @@ def over_policies(
 
 def batch_marker(shape: tuple[int, ...] = ()) -> Bool[Array, "... 0"]:
     """An empty array that records the batch axes of a policy whose own arrays cannot tell."""
-    return to_device(np.zeros((*shape, 0), bool))
+    return to_device(np.zeros((*shape, 0), bool))  # pyright: ignore[reportReturnType]
