@@ -1,3 +1,5 @@
+# JAX types a variable as any abstract value, and here all are arrays.
+# pyright: reportAttributeAccessIssue=false
 """Keep XLA:CPU from computing one value several times.
 
 Each of its loops writes one array. So what several results need is computed again in the loop of each, unless XLA
@@ -42,7 +44,8 @@ def computed_once(function: Callable[[], T]) -> T:
 
 def _readers(program: Program) -> dict[Var, int]:
     """How often each value would be computed, if all later ones that are computed more than once were stored."""
-    loops = collections.defaultdict(set, {result: {result} for result in variables_among(program.outputs)})
+    loops = collections.defaultdict[Var, set[Var | JaxprEqn]](set)
+    loops.update({result: {result} for result in variables_among(program.outputs)})
     for equation in reversed(program.eqns):
         own = set()
         for made in equation.outvars:

@@ -32,7 +32,7 @@ def seed_on_host(key: PRNGKeyArray) -> UInt32[np.ndarray, "2"]:
     if jax.random.key_impl(key) != "threefry2x32" or not jax.threefry_partitionable.value:
         return np.asarray(seed_of(key))
     first, second = threefry(np.asarray(jax.random.key_data(key)), np.zeros(2, np.uint32), np.arange(2))
-    return first ^ second
+    return np.asarray(first ^ second)
 
 
 @jax.jit
@@ -41,7 +41,8 @@ def hash_pair(seed: UInt32[Array, "2"], first: Array, second: Array) -> tuple[Ar
 
     On CPU, JAX's primitive is a loop that copies its arrays. Unrolled, it runs two to three times as fast.
     """
-    return stage(threefry(seed, first, second))
+    x, y = threefry(seed, first, second)
+    return stage((jnp.asarray(x), jnp.asarray(y)))
 
 
 def threefry(seed: UInt32[Numbers, "2"], first: Numbers, second: Numbers) -> tuple[Numbers, Numbers]:

@@ -84,14 +84,14 @@ class Blocks:
         return self.clock.is_fixed and self.count * self.length > self.clock.steps  # pyright: ignore[reportReturnType]
 
     def one_step(self, policy_draws: int) -> tuple[Noise, Tick]:
-        """The shapes of what one lane receives in one step."""
+        """Blanks for what one lane receives in one step."""
         entry = self.source.entry
         noise = Noise(
-            policy=jax.ShapeDtypeStruct((policy_draws,), jnp.uint32),
-            model=jax.ShapeDtypeStruct((self.model.draws,), jnp.uint32 if entry is None else entry[1]),
+            policy=jnp.zeros((policy_draws,), jnp.uint32),
+            model=jnp.zeros((self.model.draws,), jnp.uint32 if entry is None else entry[1]),
         )
-        due = jax.ShapeDtypeStruct((), bool) if self._overruns else None
-        return noise, Tick(jax.ShapeDtypeStruct((), self.clock.weights.dtype), due)
+        due = jnp.zeros((), bool) if self._overruns else None
+        return noise, Tick(jnp.zeros((), self.clock.weights.dtype), due)
 
     def draw(self, tile: Tile, number: Int[Array, ""]) -> Drawn:
         first = number * self.length

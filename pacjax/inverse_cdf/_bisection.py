@@ -34,4 +34,4 @@ def passed(thresholds: UInt32[Array, "*laws width"], bits: UInt32[Array, "..."])
     if parts == whole:
         return part
     first_part = parts * np.arange(math.prod(laws), dtype=np.uint32).reshape(laws)
-    return search(by_part, first_part + part, bits) % whole
+    return search(by_part, part + first_part, bits) % whole

@@ -1,3 +1,5 @@
+# JAX types a variable as any abstract value, and here all are arrays.
+# pyright: reportAttributeAccessIssue=false
 """Run the program of one lane in all the lanes of a tile, as `vmap` would, but with the lanes on the last axes.
 
 `vmap` puts them first. A state of four numbers is then an innermost loop of four turns, and a small network a batch of

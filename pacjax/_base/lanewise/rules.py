@@ -1,3 +1,5 @@
+# JAX types a variable as any abstract value, and here all are arrays.
+# pyright: reportAttributeAccessIssue=false
 """JAX's operations on small arrays, written as element-wise operations across the lanes."""
 
 import functools
