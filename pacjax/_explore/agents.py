@@ -237,7 +237,7 @@ class ContinuousMedianPAC(AbstractOptimist):
     No guarantee is claimed for this variant.
 
     A sample must lead out of its unit, or values cannot tell one action from another. Where a step is short beside the
-    radius, as in most control problems, set `hold` so that the state moves about two radii in that many steps.
+    radius, as in most control problems, set `hold` so that the state moves a radius or more in that many steps.
 
     Args:
         agent: the `MedianPAC` whose settings each unit follows.

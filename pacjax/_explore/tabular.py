@@ -17,6 +17,7 @@ from pacjax.policies._tables import Tabular
 
 _COUNTS_FOR_A_SAMPLE = 4
 """Counts need no lookups by lane, which makes them worth up to this many times the memory of samples."""
+_LONG_ROW = 32
 _OUT_OF_RANGE = "A state is out of range."
 _BAD_ACTION = "An action is out of range or masked."
 _UNLISTED = "A transition is impossible in the model that the agent was initialised with."
@@ -185,6 +186,9 @@ class Counted(AbstractTable):
 
     def look_ahead(self, learner: Learner) -> Float[Array, "k_m N L"]:
         later = rows(self._state_values(learner.q), self.successors)
+        # Long rows are best read where they lie. Short ones would be looked up again for every block.
+        if later.shape[-1] < _LONG_ROW:
+            later = stage(later)
         return fold_rows(jnp.add, self.weights * later[:, None])
 
 
