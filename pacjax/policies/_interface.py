@@ -43,6 +43,9 @@ class Shared(eqx.Module, Generic[T]):
 
     value: T
 
+    def __init__(self, value: T) -> None:
+        self.value = value
+
 
 class AbstractPolicy(eqx.Module):
     """A batch of policies. To add a kind, write `batch_shape` and `step`, and `init` if it has memory.
