@@ -344,7 +344,8 @@ class AbstractOptimist(AbstractAgent):
             trial = require(trial, trial.mdp.mask, message)
         problem = self._suited(trial.problem, trial.episodes.agents)
         keeps_past = has_table and past_values.suits(trial, trial.runs * math.prod(self.batch_shape))
-        return Runs(replace(trial, problem=problem), self._for_any_k(problem), has_table, keeps_past)
+        trial = replace(trial, problem=problem)
+        return Runs(trial, self._for_any_k(problem), has_table, keeps_past)  # pyright: ignore[reportCallIssue]
 
 
 class AbstractTabularAgent(AbstractOptimist):

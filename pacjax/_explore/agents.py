@@ -331,6 +331,7 @@ class ContinuousMedianPAC(AbstractOptimist):
         return self.agent._rule(discount)
 
     def _space(self, rule: Rule, problem: Problem, lanes: int) -> Units:
+        assert problem.num_actions is not None
         shape = lanes, self.max_units
         centres = Centres(
             states=jax.tree.map(lambda x: jnp.zeros((*shape, *x.shape), x.dtype), problem.example),

@@ -176,7 +176,8 @@ class Tally(NamedTuple):
 
 def seeds_of(key: PRNGKeyArray) -> UInt32[Array, "4 2"]:
     """As `Episodes` holds them. They are found on the host if they can be, which spares each program two hashes."""
-    seed = hashing.seed_of(key) if is_traced(key) else hashing.seed_on_host(key)
+    is_in_trace = is_traced(jax.random.key_data(key))  # under a caller's `jit`, even for a concrete key
+    seed = hashing.seed_of(key) if is_in_trace else hashing.seed_on_host(key)
     words = hashing.threefry(seed, np.full(4, hashing.EXPLORATION), np.arange(4))
     return to_device(module_of(seed).stack(words, -1))
 

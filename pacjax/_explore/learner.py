@@ -8,6 +8,7 @@ induction over the same samples gives. And an action may be held for several ste
 """
 
 import abc
+import functools
 import itertools
 from collections.abc import Callable
 from dataclasses import replace
@@ -356,15 +357,25 @@ def _one_of_the_best(values: Float[Array, "A L"], bits: UInt32[Array, " L"]) -> 
     if len(values) > _FEW_ACTIONS:
         return stage(fold_rows(jnp.add, (jnp.cumsum(is_best, 0, jnp.uint32) <= rank).astype(jnp.int32)))
     # The same in one loop, where `cumsum` would take three.
-    return stage(sum((best_so_far <= rank).astype(jnp.int32) for best_so_far in itertools.accumulate(is_best)))
+    comes_before = [(best_so_far <= rank).astype(jnp.int32) for best_so_far in itertools.accumulate(is_best)]
+    return stage(functools.reduce(jnp.add, comes_before))
 
 
 def if_any(flags: Bool[Array, "..."], change: Callable[[T], T], value: T) -> T:
     """`change(value)`, which must change nothing where no flag is set. A CPU then skips it."""
     if not on_cpu():
         return change(value)
-    # XLA would copy the tables that pass through a `cond`, but not those that pass through a loop.
-    value, _ = jax.lax.while_loop(lambda carry: carry[1], lambda carry: (change(carry[0]), False), (value, flags.any()))
+
+    def is_due(carry: tuple[T, Array]) -> Bool[Array, ""]:
+        _, due = carry
+        return due
+
+    def once(carry: tuple[T, Array]) -> tuple[T, Array]:
+        value, _ = carry
+        return change(value), jnp.asarray(False)
+
+    # A loop updates its tables in place, which XLA does not promise of a `cond`.
+    value, _ = jax.lax.while_loop(is_due, once, (value, flags.any()))
     return value
 
 

@@ -19,6 +19,7 @@ from pacjax._models.tables import map_tables
 from pacjax._sampling.hashing import uniform
 from pacjax.rewards import Random, _aligned, _bernoulli, _common_shape
 
+T = TypeVar("T")
 M = TypeVar("M", bound=AbstractModel)
 
 
@@ -193,7 +194,7 @@ def _own_law(mdp: MDP) -> Random:
     return rewards if isinstance(rewards, Random) else _sure(rewards)
 
 
-def _fitted(name: str, tables: Numbers | Random, mdp: MDP) -> Numbers | Random:
+def _fitted(name: str, tables: T, mdp: MDP) -> T:
     """The same, if each table has the model's first axes."""
     rows = mdp.num_states, mdp.num_actions
     may_be_infinite = tables.std if isinstance(tables, Random) else None

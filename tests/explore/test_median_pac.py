@@ -159,3 +159,15 @@ def test_the_mountain_car_is_gymnasiums(key):
 def test_init_names_a_keyword_that_it_does_not_know():
     with pytest.raises(TypeError, match="'horizont'"):
         pj.RMax(1, 1.0).init(2, 2, 0.5, horizont=3)
+
+
+@pytest.mark.slow
+def test_greedy_values_are_the_same_on_the_host_and_under_jit(key):
+    model = domains.river_swim()
+
+    def values(bonus):
+        return pj.explore(model, pj.MedianPAC(6, 3, 2e5, 1.0, bonus), key, 6, 40, 3).greedy_value
+
+    on_host = values(100.0)
+    assert len(np.unique(on_host)) > 1
+    np.testing.assert_allclose(jax.jit(values)(100.0), on_host, rtol=1e-4)
