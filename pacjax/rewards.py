@@ -60,7 +60,7 @@ class Random(eqx.Module):
         ValueError: if the quantile function contradicts `mean`, `variance` or `bounds`, or the tables' first axes
             differ.
 
-    Example:
+    Examples:
         >>> squared = pj.rewards.Random(lambda u, top: top * u**2, 6.0, mean=2.0, bounds=(0, 6))
         >>> print(pj.solve(pj.MDP([[[1.0]]], squared, discount=0.5)).value)
         4.0
@@ -113,7 +113,7 @@ def normal(mean: ArrayInput, std: ArrayInput) -> Random:
     Raises:
         ValueError: if `std` is negative.
 
-    Example:
+    Examples:
         >>> bandit = pj.MDP([[[1.0], [1.0]]], pj.rewards.normal([[1.0, 3.0]], 10.0), discount=0.0)
         >>> print(pj.solve(bandit).q)
         [[1. 3.]]
@@ -136,7 +136,7 @@ def uniform(mean: ArrayInput, width: ArrayInput) -> Random:
     Raises:
         ValueError: if `width` is negative.
 
-    Example:
+    Examples:
         >>> print(*pj.rewards.uniform(mean=1, width=4).bounds)
         -1.0 3.0
     """
@@ -161,7 +161,7 @@ def bernoulli(p: ArrayInput) -> Random:
     Raises:
         ValueError: if `p` is outside [0, 1].
 
-    Example:
+    Examples:
         >>> print(pj.rewards.bernoulli(0.5).variance)
         0.25
     """
@@ -187,7 +187,7 @@ def pareto(mean: ArrayInput, shape: ArrayInput, scale: ArrayInput = 1.0) -> Rand
     Raises:
         ValueError: if `shape` is not one number above 1.
 
-    Example:
+    Examples:
         >>> print(f"{pj.rewards.pareto(0, shape=3).variance:.2f}", pj.rewards.pareto(0, shape=2).variance)
         0.75 inf
     """
@@ -217,7 +217,7 @@ def symmetric_pareto(mean: ArrayInput, shape: ArrayInput, scale: ArrayInput = 1.
     Raises:
         ValueError: if `shape` is not one number above 1, or `scale` is negative.
 
-    Example:
+    Examples:
         >>> print(f"{pj.rewards.symmetric_pareto(0, shape=3).variance:.2f}")
         1.00
     """

@@ -63,7 +63,7 @@ def checkpoint(folder: str | os.PathLike[str], *, every: float = 5.0) -> Iterato
         ValueError: if `every` is negative.
         OSError: if the folder cannot be made.
 
-    Example:
+    Examples:
         >>> with pj.checkpoint("progress"):
         ...     result = pj.evaluate(pj.domains.lottery(discount=0.5), lambda state: 0, pj.Scenarios(key, 100))
         >>> float(result.value)

@@ -43,7 +43,7 @@ class POMDPSolution(report.AbstractReport):
         cost: whether values are costs.
         horizon: the number of steps that count, or `None` if all do.
 
-    Example:
+    Examples:
         >>> solution = pj.solve(pj.domains.tiger())
         >>> print(f"{solution.lower:.2f} {solution.upper:.2f} {solution.stopped}")
         19.37 19.37 gap

@@ -34,7 +34,7 @@ class Solution(report.AbstractReport):
         bias: for `AverageReward`, the expected sum under `policy` of each reward less the gain; else `None`. Its
             long-run mean is zero.
 
-    Example:
+    Examples:
         >>> solution = pj.solve(pj.MDP(np.ones((1, 2, 1)), [[1.0, 3.0]], 0.5))
         >>> solution.q.tolist(), solution.policy.actions.tolist()
         ([[4.0, 6.0]], [1])

@@ -64,7 +64,7 @@ def solve(
         ValueError: if some state's optimal total is infinite or undefined; the message names one. Also as
             `exact_value` does, or if an action for every step and state would take too much memory.
 
-    Example:
+    Examples:
         >>> solution = pj.solve(pj.domains.river_swim())
         >>> round(float(solution.value)), solution.policy.actions.tolist()
         (8027, [1, 1, 1, 1, 1, 1])

@@ -37,7 +37,7 @@ def enumerate_trees(model: AbstractModel | Player, horizon: int) -> Controller:
         TypeError: if the model has no tables, shows its state, or is a whole game.
         ValueError: if the trees would have more than 2^26 nodes in all.
 
-    Example:
+    Examples:
         >>> tiger = pj.domains.tiger(discount=1.0)
         >>> trees = pj.enumerate_trees(tiger, 2)
         >>> len(trees), round(float(pj.exact_value(tiger, trees, 2).max()), 3)

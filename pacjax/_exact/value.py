@@ -66,7 +66,7 @@ def exact_value(
         ValueError: if a policy does not fit the model, or a value cannot be had: the discount is 1 and nothing ends the
             return, the series does not converge, the value overflows, or large rewards cancel and hide small ones.
 
-    Example:
+    Examples:
         >>> river = pj.domains.river_swim()
         >>> left_and_right = pj.policies.Deterministic([[0] * 6, [1] * 6])
         >>> [round(value) for value in pj.exact_value(river, left_and_right).tolist()]

@@ -73,7 +73,7 @@ class AgentState(eqx.Module):
     Attributes:
         learner: the samples and values, in a layout that may change.
 
-    Example:
+    Examples:
         >>> agent = pj.RMax(m=1, q_max=10.0)
         >>> state = agent.update(agent.init(1, 2, 0.5), 0, 1, 3.0, 0, terminated=True)
         >>> print(state.q, state.samples)

@@ -59,7 +59,7 @@ class MedianPAC(AbstractTabularAgent):
     Raises:
         ValueError: if the batches cannot reach `k`, or `epsilon_a` is finer than floats resolve at `q_max`.
 
-    Example:
+    Examples:
         >>> agent = pj.MedianPAC(k=3, k_m=3, q_max=100.0, epsilon_a=0.01, epsilon_b=0.0)
         >>> state = agent.init(num_states=1, num_actions=1, discount=0.0)
         >>> for reward in 1.0, 50.0, 2.0:
@@ -132,7 +132,7 @@ class RMax(AbstractTabularAgent):
     Raises:
         ValueError: if `epsilon_a` is finer than floats resolve at `q_max`.
 
-    Example:
+    Examples:
         >>> agent = pj.RMax(m=2, q_max=10.0)
         >>> state = agent.fit(agent.init(1, 2, 0.0), [0, 0, 0], [0, 0, 1], [1.0, 2.0, 3.0], [0, 0, 0])
         >>> print(state.q)
@@ -178,7 +178,7 @@ class MBIEEB(AbstractTabularAgent):
     Raises:
         ValueError: if `beta` is negative, or `epsilon_a` is finer than floats resolve at `q_max`.
 
-    Example:
+    Examples:
         >>> agent = pj.MBIEEB(m=100, beta=2.0, q_max=10.0)
         >>> print(agent.update(agent.init(1, 2, 0.0), 0, 0, 1.0, 0).q)
         [[ 3. 10.]]
@@ -213,7 +213,7 @@ class MBIEEB(AbstractTabularAgent):
 class RandomWalk(AbstractTabularAgent):
     """Takes any available action with equal probability, and learns nothing.
 
-    Example:
+    Examples:
         >>> print(pj.RandomWalk().init(1, 3, 0.9, mask=[[True, False, True]]).policy.probabilities)
         [[0.5 0.  0.5]]
     """
@@ -255,7 +255,7 @@ class ContinuousMedianPAC(AbstractOptimist):
         TypeError: if `agent` is not a `MedianPAC`, or is of a subclass that overrides its methods.
         ValueError: if `radius` is negative.
 
-    Example:
+    Examples:
         >>> def distance(x, action, y, other_action):
         ...     return jnp.where(action == other_action, abs(x - y), jnp.inf)
         >>> agent = pj.ContinuousMedianPAC(pj.MedianPAC(1, 1, 10.0, 0.01, 0.0), distance, radius=0.5, max_units=4)

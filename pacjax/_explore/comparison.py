@@ -38,7 +38,7 @@ class Comparison(report.AbstractReport):
         agents: their names.
         results: their explorations.
 
-    Example:
+    Examples:
         >>> bandit = pj.MDP(np.ones((1, 2, 1)), [[1.0, 3.0]], discount=0.0, time_limit=1)
         >>> agents = {"hopeful": pj.agents.QLearning(0.0, rate=1.0, initial=9.0), "UCBVI": pj.agents.UCBVI([0.0, 1.0])}
         >>> comparison = pj.explore(bandit, agents, key, episodes=2, runs=8)

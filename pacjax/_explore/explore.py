@@ -108,7 +108,7 @@ def explore(  # pyright: ignore[reportInconsistentOverload]
         ValueError: if a method returns NaN, an action that does not exist or a state of another shape, if the model's
             steps do not fit the sizes, or if value iteration does not converge.
 
-    Example:
+    Examples:
         >>> agent = pj.RMax(m=1, q_max=10.0)
         >>> result = pj.explore(pj.domains.noisy_chain(scale=0.0), agent, key, episodes=4, episode_length=100, runs=8)
         >>> print(f"{result.greedy_value[:, -1].mean():.3f} of {result.optimal_value:.3f}")

@@ -209,7 +209,7 @@ class _Group:
     def _each(self, function: Callable[..., Any], *arguments: PyTree) -> Any:
         """`function(caller, *arguments)` for each lane's member of the sweep."""
 
-        def of_one(settings: dict[str, Array], *arguments: PyTree) -> Any:
+        def of_one(settings: dict[str, Numbers], *arguments: PyTree) -> Any:
             return function(dataclasses.replace(self.job.caller, settings=settings), *arguments)
 
         axes = {name: 0 if values.ndim else None for name, values in self.settings.items()}

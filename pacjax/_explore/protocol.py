@@ -31,7 +31,7 @@ class AbstractAgent(eqx.Module):
 
     If `act` or `update` has a parameter `step`, `explore` passes it the number of the step within the episode, from 0.
 
-    Example:
+    Examples:
         >>> class Greedy(pj.AbstractAgent):
         ...     hope: float
         ...

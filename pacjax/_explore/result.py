@@ -48,7 +48,7 @@ class Exploration(report.AbstractReport):
         time_limit: the model's time limit, if it has one.
         quantity: for `Windowed`, what returns and values are; else `None`. `cost` and `q` are discounted even then.
 
-    Example:
+    Examples:
         >>> model = pj.domains.lottery(discount=0.5)
         >>> result = pj.explore(model, pj.RandomWalk(), key, episodes=3, episode_length=2, runs=8)
         >>> print(result.summary())

@@ -40,7 +40,7 @@ def bellman_sigma(model: AbstractModel, q: ArrayInput = None, *, q_range: ArrayI
         TypeError: if the model is no discounted MDP, or both `q` and `q_range` are given.
         ValueError: if random rewards have no known variance, or the optimal values are wanted at a discount of 1.
 
-    Example:
+    Examples:
         >>> print(f"{pj.bellman_sigma(pj.domains.lottery(jackpot=100, chance=0.02)):.2f}")
         14.00
     """

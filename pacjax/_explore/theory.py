@@ -21,7 +21,7 @@ class SampleSizes(NamedTuple):
         median_of_means: for the median of `k_m` means, knowing the variance.
         k_m: the number of blocks.
 
-    Example:
+    Examples:
         >>> pj.sample_sizes(0.1, 0.05, span=1).hoeffding
         185
     """
@@ -54,7 +54,7 @@ def sample_sizes(
         TypeError: if neither `sigma` nor `span` is given.
         ValueError: if a number is out of range.
 
-    Example:
+    Examples:
         >>> pj.sample_sizes(0.1, 0.001, sigma=1, span=100)
         SampleSizes(cantelli=199900, hoeffding=3800452, median_of_means=17200, k_m=43)
     """
@@ -98,7 +98,7 @@ class MedianPACParameters:
         loss: how far from optimal the agent's value may stay.
         tce_bound: the bound on the total cost of exploration.
 
-    Example:
+    Examples:
         >>> chosen = pj.median_pac_parameters(25, 4, 0.98, q_max=99.5, epsilon_a=0.1, sigma=10)
         >>> print(chosen.agent().k_m, round(chosen.loss))
         92 25
@@ -161,7 +161,7 @@ def median_pac_parameters(
         TypeError: unless exactly one of `epsilon` and `epsilon_a` is given, and at least one of `sigma` and `budget`.
         ValueError: if a condition of the theorem fails, or no k fits the budget.
 
-    Example:
+    Examples:
         >>> chosen = pj.median_pac_parameters(25, 4, 0.98, q_max=99.5, epsilon_a=0.1, sigma=10)
         >>> print(chosen.k_m, chosen.k, chosen.horizon)
         92 6029312 150

@@ -49,7 +49,7 @@ class Certificate(report.AbstractReport):
         doubts: if so, a `bounds.Doubt` for each interval: 0, or why the approximation does not apply to its samples.
         names: the policies' parameters, by which tables and plots name them.
 
-    Example:
+    Examples:
         >>> coin = pj.MDP(np.ones((1, 1, 1)), pj.rewards.bernoulli(0.5), discount=0.0)
         >>> result = pj.certify(coin, pj.policies.Deterministic([0]), key, 1000)
         >>> bool(result.lower < 0.5 < result.upper), result.n, result.method

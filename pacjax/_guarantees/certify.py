@@ -73,7 +73,7 @@ def certify(
             of reach, the records run out, or a proved bound is given Sobol' points.
         TypeError: if both `n` and `epsilon` are given, or `epsilon` is given under `jit` or `vmap`.
 
-    Example:
+    Examples:
         >>> coins = pj.MDP(np.ones((1, 2, 1)), pj.rewards.bernoulli([[0.2, 0.7]]), discount=0.0)
         >>> result = pj.certify(coins, pj.policies.Deterministic([[0], [1]]), key, epsilon=0.02)
         >>> [round(value, 1) for value in result.value.tolist()], bool(result.epsilon <= 0.02)

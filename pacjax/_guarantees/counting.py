@@ -41,7 +41,7 @@ class Counting(AbstractBound):
     Raises:
         ValueError: if `dimension` is negative.
 
-    Example:
+    Examples:
         >>> arms = pj.MDP(np.ones((1, 2, 1)), [[0.0, 1.0]], discount=0.0)
         >>> mixtures = pj.policies.Mixture(pj.policies.Deterministic([[0], [1]]), [0.5, 0.5])
         >>> result = pj.certify(arms, mixtures, key, 10_000, method=pj.bounds.Counting(), horizon=1)

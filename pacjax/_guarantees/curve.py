@@ -49,7 +49,7 @@ class ErrorCurve(report.AbstractReport):
         searched: whether other mixtures were searched for a larger error.
         sobol: whether the scenarios were Sobol' points.
 
-    Example:
+    Examples:
         >>> noise = pj.MDP(np.ones((1, 1, 1)), pj.rewards.normal(0, 1), 0.0)
         >>> curve = pj.error_curve(noise, pj.policies.Deterministic([0]), key, [10, 100], 8)
         >>> curve.sup_error.shape, curve.truth
@@ -197,7 +197,7 @@ def error_curve(
         ValueError: if a size is out of range, the model leaves the horizon open and none is given, or
             `search_rounds` is given without a `Mixture`, a tabular model and common noise.
 
-    Example:
+    Examples:
         >>> noise = pj.MDP(np.ones((1, 1, 1)), pj.rewards.normal(0, 1), 0.0)
         >>> curve = pj.error_curve(noise, pj.policies.Deterministic([0]), key, [4, 1024], 200)
         >>> round(curve.slope, 1)

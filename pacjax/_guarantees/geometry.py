@@ -52,7 +52,7 @@ def policy_distance(
         TypeError: if the model is not an MDP, or a policy has memory.
         ValueError: if λ or μ is not a distribution of that shape.
 
-    Example:
+    Examples:
         >>> left, right = pj.policies.Deterministic([[0] * 6, [1] * 6])
         >>> print(pj.theory.policy_distance(pj.domains.river_swim(), left, right))
         1.0
@@ -84,7 +84,7 @@ def kernel_distance(
         TypeError: if the model is not an MDP, or a policy has memory.
         ValueError: if λ is not a distribution of that shape.
 
-    Example:
+    Examples:
         >>> model = pj.MDP([[[1, 0], [0.75, 0.25]]] * 2, 0.0)
         >>> stay, risk = pj.policies.Deterministic([[0, 0], [1, 1]])
         >>> print(pj.theory.kernel_distance(model, stay, risk))
@@ -114,7 +114,7 @@ def epsilon_net(
         TypeError: if the model is not an MDP, or a policy has memory.
         ValueError: if `epsilon` is not positive, or λ is not a distribution of that shape.
 
-    Example:
+    Examples:
         >>> model = pj.MDP([[[1, 0], [0, 1]]] * 2, 0.0)
         >>> policies = pj.policies.Tabular([[[1 - p, p]] * 2 for p in (0, 0.1, 0.9, 1)])
         >>> print(pj.theory.epsilon_net(model, policies, 0.5))
@@ -147,7 +147,7 @@ def convex_dimension(model: AbstractModel, policies: Policies, *, induced: bool 
     Raises:
         TypeError: if the model has no such tables, or a policy has memory.
 
-    Example:
+    Examples:
         >>> pj.theory.convex_dimension(pj.domains.river_swim(), pj.policies.Deterministic(np.eye(6, dtype=int)))
         5
     """

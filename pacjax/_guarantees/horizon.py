@@ -25,7 +25,7 @@ def horizon_for(model: AbstractModel, epsilon: ArrayInput) -> int:
         ValueError: if the size of the rewards is not known, or the discount is 1 and there is no time limit.
         TypeError: if the discount is traced.
 
-    Example:
+    Examples:
         >>> model = pj.MDP(np.ones((1, 1, 1)), 1.0, discount=0.9)
         >>> pj.horizon_for(model, 0.1), pj.horizon_for(model.with_time_limit(20), 0.1)
         (51, 20)

@@ -35,7 +35,7 @@ class Identification(report.AbstractReport):
         mismatch: for each policy, the root mean square difference between its returns and the sample's.
         differences: a certificate for each policy's value less the unknown one's.
 
-    Example:
+    Examples:
         >>> arms = pj.MDP(np.ones((1, 2, 1)), [[0.0, 1.0]], discount=0.0)
         >>> found = pj.identify(arms, pj.policies.Deterministic([[0], [1]]), pj.Scenarios(key, 100, 1), np.ones(100))
         >>> int(found.index), found.mismatch.tolist()
@@ -131,7 +131,7 @@ def identify(
     Raises:
         ValueError: as `certify` does, or if the scenarios are not common, or the model cannot have given `returns`.
 
-    Example:
+    Examples:
         >>> coins = pj.MDP(np.ones((1, 2, 1)), pj.rewards.bernoulli([[0.2, 0.7]]), discount=0.0)
         >>> arms, scenarios = pj.policies.Deterministic([[0], [1]]), pj.Scenarios(key, 1000, 1)
         >>> found = pj.identify(coins, arms, scenarios, pj.returns(coins, arms[1], scenarios))

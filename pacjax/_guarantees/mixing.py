@@ -33,7 +33,7 @@ def mixing_rate(mdp: AbstractModel) -> float:
     Raises:
         TypeError: if the model has no such tables.
 
-    Example:
+    Examples:
         >>> round(pj.theory.mixing_rate(pj.MDP([[[0.9, 0.1]], [[0.2, 0.8]]], [0.0, 1.0])), 3)
         0.7
     """

@@ -42,7 +42,7 @@ class NashCertificate(report.AbstractReport):
         deviations: a certificate from the same sample, for every switch of every player in turn. Its intervals all
             hold at once, so they are wider than the gap needs.
 
-    Example:
+    Examples:
         >>> always = pj.policies.Deterministic([[0, 0, 0], [1, 1, 1]])
         >>> result = pj.certify_nash(pj.domains.fishery(), pj.policies.Profile(always, always), key, 1000, index=(0, 0))
         >>> result.index, result.upper.shape
@@ -156,7 +156,7 @@ def certify_nash(
         TypeError: if the model is no game or the policies are no `Profile`, or under `jit` without `index`.
         ValueError: as `certify` does, or if `index` or the batch axes do not match the players.
 
-    Example:
+    Examples:
         >>> game, always = pj.domains.fishery(), pj.policies.Deterministic([[0, 0, 0], [1, 1, 1]])
         >>> result = pj.certify_nash(game, pj.policies.Profile(always, always), key, 1000, index=(0, 0))
         >>> round(float(result.gap), 2)

@@ -43,7 +43,7 @@ class Normal(AbstractBound):
         patience: once fitted, how many equal samples pass for a constant when nothing tells how far another could lie.
         tail: once fitted, the share of a value that is allowed for the steps beyond the horizon.
 
-    Example:
+    Examples:
         >>> noisy = pj.Simulator(lambda u: 0, lambda state, action, u: (state, u))
         >>> result = pj.certify(noisy, lambda state: 0, key, 1000, method=pj.bounds.Normal(), horizon=1)
         >>> round(float(result.epsilon), 2), result.approximate

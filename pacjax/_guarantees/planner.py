@@ -43,7 +43,7 @@ class Plan(report.AbstractReport):
         bounds: their names.
         standing: whether each is a guarantee.
 
-    Example:
+    Examples:
         >>> coin = pj.MDP(np.ones((1, 1, 1)), pj.rewards.bernoulli(0.5), discount=0.0)
         >>> pj.plan(coin, pj.policies.Deterministic([0]), epsilon=0.1).bounds
         ('normal approximation', 'betting', 'empirical Bernstein', 'Hoeffding')
@@ -156,7 +156,7 @@ def plan(
     Raises:
         ValueError: if the model does not bound its rewards and the bound needs that, or `epsilon` is out of reach.
 
-    Example:
+    Examples:
         >>> coin = pj.MDP(np.ones((1, 1, 1)), pj.rewards.bernoulli(0.5), discount=0.0)
         >>> pj.plan(coin, pj.policies.Deterministic([0]), epsilon=0.1)["Hoeffding"]
         185.0

@@ -46,7 +46,7 @@ def theorem_1_as_printed(
     Raises:
         ValueError: if an argument is out of range.
 
-    Example:
+    Examples:
         >>> n = pj.theory.theorem_1_as_printed(0.1, 0.05, discount=0.5, reward_bound=1, dimension=3, growth=2)
         >>> print(f"{n:.2g}")
         7.4e+07
@@ -88,7 +88,7 @@ def theorem_2_as_printed(
     Raises:
         ValueError: if an argument is out of range.
 
-    Example:
+    Examples:
         >>> n = pj.theory.theorem_2_as_printed(0.1, 0.05, discount=0.5, reward_bound=1, dimension=3, growth=2)
         >>> print(f"{n:.2g}")
         3.2e+08
@@ -151,7 +151,7 @@ def growth_constant(model: AbstractModel, policies: Policies | None = None) -> f
     Raises:
         TypeError: if the model is not an MDP, or a policy has memory.
 
-    Example:
+    Examples:
         >>> pj.theory.growth_constant(pj.MDP([[[0, 1]], [[0, 1]]], 0.0, initial=[0.75, 0.25]))
         4.0
     """
@@ -189,7 +189,7 @@ def covering_bound(epsilon: ArrayInput, dimension: ArrayInput, ratio: ArrayInput
     Raises:
         ValueError: if an argument is out of range.
 
-    Example:
+    Examples:
         >>> round(pj.theory.covering_bound(0.5, 2, 3))
         12922
     """

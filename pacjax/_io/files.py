@@ -26,7 +26,7 @@ def save(thing: object, path: FilePath) -> None:
             time limits, random rewards, two rewards for one transition, or observations before the first action.
         OSError: if the file cannot be written.
 
-    Example:
+    Examples:
         >>> pj.save(pj.domains.tiger(), "tiger.POMDP")
         >>> print(open("tiger.POMDP").readline())
         discount: 0.95
@@ -62,7 +62,7 @@ def load(path: FilePath, *, like: object = None) -> Any:
         TypeError: if `like` is given for a text file.
         OSError: if the file cannot be read.
 
-    Example:
+    Examples:
         >>> pj.save(pj.domains.tiger(), "tiger.POMDP.gz")
         >>> pj.load("tiger.POMDP.gz").num_observations
         2
@@ -100,7 +100,7 @@ def load_policy(
         TypeError: if a solver's file comes without a POMDP, or `start` or `like` does not apply to the file.
         ValueError: if the format is unknown, or an archive holds no policy.
 
-    Example:
+    Examples:
         >>> from pathlib import Path
         >>> _ = Path("listen.alpha").write_text("0 -20 -20")
         >>> float(pj.load_policy("listen.alpha", pj.domains.tiger()).claimed_value)

@@ -61,7 +61,7 @@ def from_gymnasium(env: Environment, discount: ArrayInput = 0.99) -> MDP:
             when a wrapper, a subclass or an instance overrides `step` or `reset`. The first `step` of a class of your
             own is tried on a copy, and refused if what it does contradicts the table.
 
-    Example:
+    Examples:
         >>> import gymnasium
         >>> env = gymnasium.make("FrozenLake-v1")
         >>> pj.from_gymnasium(env).time_limit, pj.from_gymnasium(env.unwrapped).time_limit

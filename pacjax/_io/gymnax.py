@@ -58,7 +58,7 @@ def from_gymnax(
         TypeError: if `env` is not a gymnax environment, or is inside a wrapper.
         ValueError: if `env` overrides `step` or `reset`. The model runs `step_env` and `reset_env`, and would miss it.
 
-    Example:
+    Examples:
         >>> pole = pj.from_gymnax("CartPole-v1")
         >>> pole.time_limit, pole.num_actions
         (500, 2)

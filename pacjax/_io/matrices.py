@@ -34,7 +34,7 @@ def from_mdptoolbox(
     Raises:
         ValueError: if a shape is wrong, a row is not a distribution, or a state has no action.
 
-    Example:
+    Examples:
         >>> wait, cut = np.array([[0.0, 1], [0, 1]]), np.array([[1.0, 0], [1, 0]])
         >>> forest = pj.from_mdptoolbox([wait, cut], [[0, 1], [-np.inf, 5]], 0.5)
         >>> pj.solve(forest).policy.actions.tolist()
@@ -87,7 +87,7 @@ def from_quantecon(problem: DiscreteDP, initial: ArrayInput = 0) -> MDP:
         TypeError: if `problem` is not a `DiscreteDP`.
         ValueError: if a pair is listed twice or is out of range, or a row is not a distribution.
 
-    Example:
+    Examples:
         >>> from quantecon.markov import DiscreteDP
         >>> rewards = [[5, 10], [-1, -np.inf]]
         >>> moves = [[[0.5, 0.5], [0, 1]], [[0, 1], [0.5, 0.5]]]

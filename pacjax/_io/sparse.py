@@ -67,7 +67,7 @@ def from_sparse(
         TypeError: if `transitions` is neither a sparse matrix nor a list of matrices.
         ValueError: if a shape is wrong, a row is not a distribution, or a state that is not terminal has no action.
 
-    Example:
+    Examples:
         >>> from scipy import sparse
         >>> stay = sparse.eye_array(2)
         >>> move = sparse.csr_array([[0, 1], [0, 0]])

@@ -29,7 +29,7 @@ _UTF_16 = re.compile(rb"\xff\xfe|\xfe\xff|\0\0\xfe\xff|\0?(?:[^\0]\0){4}")
 class FormatError(ValueError):
     """A fault in a file. The message gives the file, the line and the cause.
 
-    Example:
+    Examples:
         >>> from pathlib import Path
         >>> _ = Path("bad.mdp").write_text("discount: 2 states: 1 actions: 1 T: 0 identity")
         >>> try:

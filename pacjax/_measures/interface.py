@@ -21,7 +21,7 @@ class AbstractMeasure(eqx.Module):
     To add one, define `reads`, `describe`, `anchor` and `linearised`. They take a table of `Totals` whose last axis
     runs over scenarios. It holds JAX's arrays under `jit`, and may hold NumPy's outside it.
 
-    Example:
+    Examples:
         >>> class Variance(pj.measures.AbstractMeasure):
         ...     reads = (None,)
         ...
@@ -185,7 +185,7 @@ class Constraint(eqx.Module):
         tolerance: in the measure's own unit.
         sign: 1 for "at least", and -1 for "at most".
 
-    Example:
+    Examples:
         >>> pj.measures.Ratio("sold", "demand").at_least(0.97, tolerance=0.002).describe()
         'sold / demand ≥ 0.97'
     """

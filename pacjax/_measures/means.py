@@ -21,7 +21,7 @@ class Mean(AbstractMeasure):
     Raises:
         TypeError: if `metric` is neither.
 
-    Example:
+    Examples:
         >>> pj.measures.Mean("late").at_most(3).describe()
         'mean late ≤ 3'
     """
@@ -75,7 +75,7 @@ class Ratio(AbstractMeasure):
     Raises:
         TypeError: if one is neither.
 
-    Example:
+    Examples:
         >>> totals = pj.Totals(np.zeros(2), {"sold": np.array([0.0, 3.0]), "demand": np.array([0.0, 4.0])})
         >>> float(pj.measures.Ratio("sold", "demand").estimate(totals))
         0.75

@@ -44,7 +44,7 @@ class Quantile(AbstractMeasure):
         ValueError: if `level` is outside (0, 1).
         TypeError: if the arguments are swapped.
 
-    Example:
+    Examples:
         >>> float(pj.measures.Quantile(0.95).estimate(pj.Totals(np.arange(1.0, 101.0), {})))
         95.0
     """
@@ -147,7 +147,7 @@ class CVaR(AbstractMeasure):
         ValueError: if `level` is outside (0, 1), or is 0.5 with no `tail`.
         TypeError: if the arguments are swapped.
 
-    Example:
+    Examples:
         >>> float(pj.measures.CVaR(0.75).estimate(pj.Totals(np.arange(1.0, 9.0), {})))
         7.5
     """

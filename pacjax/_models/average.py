@@ -4,7 +4,7 @@ import math
 
 from jaxtyping import Array, Float, PyTree
 
-from pacjax._base.checks import ArrayInput, as_array, as_count, as_real, namespace
+from pacjax._base.checks import ArrayInput, Numbers, as_array, as_count, as_real, namespace
 from pacjax._models.built_in import AbstractWrapper
 from pacjax._models.interface import AbstractModel, Draws, Step, as_model
 from pacjax._models.steps import read_step
@@ -43,7 +43,7 @@ class AverageReward(AbstractWrapper):
         ValueError: if the model has a time limit, or `mixing` is no such pair.
         TypeError: if the model's return is a mean already.
 
-    Example:
+    Examples:
         >>> lottery = pj.AverageReward(pj.domains.lottery(jackpot=100, chance=0.02))
         >>> round(float(pj.exact_value(lottery, lambda state: 1)), 3)
         2.0
@@ -68,7 +68,7 @@ class AverageReward(AbstractWrapper):
         return self.average
 
     @property
-    def mixing(self) -> Float[Array, "2"] | None:
+    def mixing(self) -> Float[Numbers, "2"] | None:
         """The stated `(C, rho)`."""
         return self.average.mixing
 

@@ -31,7 +31,7 @@ class InducedChain(AbstractWrapper):
     Raises:
         TypeError: if it is not an MDP that follows its tables.
 
-    Example:
+    Examples:
         >>> chain = pj.InducedChain(pj.domains.lottery(discount=0.5))
         >>> float(pj.evaluate(chain, lambda state: 0, pj.Scenarios(key, 10)).value)
         2.0

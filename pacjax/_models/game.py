@@ -62,7 +62,7 @@ class MarkovGame(AbstractTabular):
         ValueError: if a shape or an entry is wrong. The message names it.
         TypeError: if both kinds of observation are given.
 
-    Example:
+    Examples:
         >>> dilemma = [[[(3, 3), (0, 5)], [(5, 0), (1, 1)]]]
         >>> game = pj.MarkovGame(np.ones((1, 2, 2, 1)), dilemma, discount=0.5)
         >>> pj.exact_value(game, pj.policies.Profile(lambda s: 1, lambda s: 0)).round(3).tolist()
@@ -391,7 +391,7 @@ def deviation_gains(game: AbstractModel, values: ArrayInput) -> Float[Array, "*c
     Raises:
         ValueError: if `values` lack an axis for each class and one for the players.
 
-    Example:
+    Examples:
         >>> game = pj.domains.fishery()
         >>> always = pj.policies.Deterministic([[0, 0, 0], [1, 1, 1]])
         >>> gains = pj.deviation_gains(game, pj.exact_value(game, pj.policies.Profile(always, always)))

@@ -33,7 +33,7 @@ class Step(NamedTuple):
         action: the action taken, if the model drew it from what the policy handed over.
         metrics: a dictionary of scalars, which are summed as the reward is. Pass them by keyword.
 
-    Example:
+    Examples:
         >>> pj.Step(state=3, reward=1.0, done=False).reward
         1.0
     """
@@ -63,7 +63,7 @@ class RewardBounds(eqx.Module):
     Raises:
         ValueError: if a range is not a finite pair in order, or `reward_std` is negative or infinite.
 
-    Example:
+    Examples:
         >>> pj.RewardBounds((0, 5)).reward_range.tolist()
         [0.0, 5.0]
     """
@@ -130,7 +130,7 @@ class AbstractModel(eqx.Module):
     Attributes:
         discount: in [0, 1].
 
-    Example:
+    Examples:
         >>> class Coin(pj.AbstractModel):
         ...     discount: float = 0.5
         ...     draws = 1

@@ -70,7 +70,7 @@ class MDP(AbstractTabular):
         ValueError: if a shape or an entry is wrong. The message names it.
         TypeError: if an array does not hold numbers.
 
-    Example:
+    Examples:
         >>> stay_or_move = [[[1, 0], [0, 1]], [[0, 1], [1, 0]]]
         >>> model = pj.MDP(stay_or_move, rewards=[0.0, 1.0], discount=0.9)
         >>> round(float(pj.solve(model).value), 3)

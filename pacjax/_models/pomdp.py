@@ -66,7 +66,7 @@ class POMDP(AbstractTabular):
         ValueError: if a shape or an entry is wrong. The message names it.
         TypeError: if `transitions` is a model. Use `from_mdp`.
 
-    Example:
+    Examples:
         >>> stay = [[[1, 0], [1, 0]], [[0, 1], [0, 1]]]
         >>> mostly_right = [[0.8, 0.2], [0.2, 0.8]]
         >>> guess = pj.POMDP(stay, mostly_right, rewards=np.eye(2), discount=0.5, initial=[0.5, 0.5])
@@ -223,7 +223,7 @@ class POMDP(AbstractTabular):
             ValueError: if dense arrays would take more than 2 GiB.
             TypeError: under `jit`.
 
-        Example:
+        Examples:
             >>> T, O, R = pj.domains.tiger().arrays()
             >>> T.shape, O[0].round(2).tolist(), R[0].tolist()
             ((2, 3, 2), [[0.85, 0.15], [0.15, 0.85]], [-1.0, -100.0, 10.0])

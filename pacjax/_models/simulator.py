@@ -57,7 +57,7 @@ class Simulator(AbstractSummed):
         TypeError: if a function is not callable, or a shape or a count is of the wrong type.
         ValueError: if a number is out of its range, or a parameter does not fit JAX's 32 bits.
 
-    Example:
+    Examples:
         >>> def step(stock, order, u):
         ...     sold = jnp.minimum(stock + order, pj.inverse_cdf.integer(u, 5))
         ...     return stock + order - sold, 2.0 * sold - order

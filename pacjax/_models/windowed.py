@@ -36,7 +36,7 @@ class Windowed(AbstractWrapper):
         ValueError: if the model's time limit cuts the window short.
         TypeError: if the model's return is a mean already, or a number of steps is not a whole number.
 
-    Example:
+    Examples:
         >>> clock = pj.Simulator(lambda u: 0, lambda t, action, u: (t + 1, t))
         >>> late = pj.Windowed(clock, steps=4, warm_up=10)
         >>> float(pj.evaluate(late, lambda t: 0, pj.Scenarios(key, 1)).value)

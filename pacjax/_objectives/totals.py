@@ -14,7 +14,7 @@ class Totals(NamedTuple):
         returns: those of the rewards, with a last axis for the players in a game.
         metrics: those of each metric, by its name.
 
-    Example:
+    Examples:
         >>> counter = pj.Simulator(lambda u: 0, lambda state, action, u: (state, 1.0, {"twice": 2.0}), discount=1.0)
         >>> totals = pj.returns(counter, lambda state: 0, pj.Scenarios(key, 2, horizon=3), metrics=True)
         >>> totals.returns.tolist(), totals.metrics["twice"].tolist()

@@ -44,7 +44,7 @@ class Scenarios(eqx.Module):
         TypeError: if `key` is not one JAX key, or a size is not a whole number.
         ValueError: if a size is below 1, or 2^31 or more.
 
-    Example:
+    Examples:
         >>> patient = pj.domains.lottery(discount=0.99)
         >>> pj.evaluate(patient, lambda state: 0, pj.Scenarios(key, 10)).horizon
         917
@@ -81,7 +81,7 @@ class Scenarios(eqx.Module):
             ValueError: if an entry is NaN or infinite, or the array has fewer than two axes.
             TypeError: if it does not hold numbers.
 
-        Example:
+        Examples:
             >>> shop = pj.Simulator(lambda u: 0, lambda state, stock, demand: (state, jnp.minimum(stock, demand)), 1.0)
             >>> pj.returns(shop, lambda state: 4, pj.Scenarios.recorded([[3, 9, 1], [0, 5, 4]])).tolist()
             [8.0, 8.0]
@@ -115,7 +115,7 @@ class Scenarios(eqx.Module):
             ValueError: if an entry is NaN or infinite, or the series is shorter than two blocks, or is no whole
                 number of periods.
 
-        Example:
+        Examples:
             >>> echo = pj.Simulator(lambda u: 0, lambda state, action, entry: (state, entry))
             >>> weeks = pj.Scenarios.bootstrap(np.arange(70), key, 1, horizon=9, block=3, period=7)
             >>> (pj.rollout(echo, lambda state: 0, weeks).rewards % 7).tolist()

@@ -77,7 +77,7 @@ class Annealed(AbstractMethod):
     Raises:
         ValueError: if that is not one number from 0 to 1.
 
-    Example:
+    Examples:
         >>> tiger = pj.domains.tiger()
         >>> start = pj.policies.sample(tiger, key, 1, nodes=6)[0]
         >>> print(f"{pj.search(tiger, start, key, method=pj.methods.Annealed()).training_value:.1f}")
@@ -132,7 +132,7 @@ class Annealed(AbstractMethod):
         (slope,) = pull_back(estimate.slope)
         downhill = [-array for array in slope]
         change, optimizer = jax.vmap(self._optimizer(task.form, steps).update)(downhill, state.optimizer, parameters)
-        later = [point + move for point, move in zip(parameters, change, strict=True)]
+        later = jax.tree.map(jnp.add, parameters, change)
         return later, _State(optimizer, estimate.tracked, state.taken + 1, state.is_bold), gains
 
     def _optimizer(self, form: Form, steps: Steps) -> optax.GradientTransformation:
@@ -178,7 +178,7 @@ def _estimate(task: Task, wiring: Wiring, state: _State, steps: Steps) -> tuple[
         counted = 1
     else:
         # A long span gives way to the discount whose weights have the same sum.
-        weight = objective.discount.total(math.inf if span is None else span.steps)
+        weight = jnp.asarray(objective.discount.total(math.inf if span is None else span.steps))
         chain = Chain.of(tables, wiring, reward + pardon, 1 - 1 / weight)
         estimate = _without_end(chain, weight, state.tracked, is_first=state.taken[0] == 0)
         counted = 1 if span is None else (1 - span.first_paid / span.steps) / span.divisor

@@ -44,7 +44,7 @@ class CrossEntropy(AbstractMethod):
     Raises:
         ValueError: if one of these is out of range.
 
-    Example:
+    Examples:
         >>> model = pj.Simulator(lambda u: 0, lambda state, action, u: (state, -abs(action - 40.0)), 0.0)
         >>> start = pj.policies.Function(lambda level, state: level, 0)
         >>> found = pj.search(model, start, key, method=pj.methods.CrossEntropy(32, scale=10))

@@ -36,7 +36,7 @@ class Form(eqx.Module):
     Attributes:
         size: how many parameters one policy has.
 
-    Example:
+    Examples:
         >>> rule = pj.policies.Function(pj.domains.reorder_rule, (5, 15))
         >>> form = pj.Search(pj.domains.inventory(), rule).form
         >>> form.build([jnp.array(7.2), jnp.array(19.9)], ())

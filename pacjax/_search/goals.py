@@ -122,7 +122,7 @@ class MeanReturn(AbstractGoal):
         return self.sign(model) * team_value(model, estimator.value(model, policies, scenarios), policies.batch_shape)
 
     def value(self, value: Valuer, model: AbstractModel, policy: AbstractPolicy, scenarios: Scenarios | None) -> Array:
-        return shared_value(value(model, policy, scenarios), ())
+        return jnp.asarray(shared_value(value(model, policy, scenarios), ()))
 
     def choose(self, contest: Contest, value: Valuer, trained: Parameters, state: PyTree) -> Winner:
         return best_value(contest, trained, value, self.sign(contest.model))

@@ -131,7 +131,7 @@ class Exact(AbstractGradient):
     Raises:
         TypeError: if that is not an optimiser.
 
-    Example:
+    Examples:
         >>> bandit = pj.MDP(np.ones((1, 2, 1)), [[0.0, 1.0]], 0.0)
         >>> found = pj.search(bandit, pj.policies.Deterministic([0]), key, method=pj.methods.Exact())
         >>> print(found.policy.actions)
@@ -191,7 +191,7 @@ class ScoreFunction(AbstractGradient):
     Raises:
         TypeError: if that is not an optimiser.
 
-    Example:
+    Examples:
         >>> bandit = pj.Simulator(lambda u: 0, lambda state, arm, u: (state, 1.0 * arm), 0.0, num_actions=2)
         >>> found = pj.search(bandit, pj.policies.Deterministic([0]), key, method=pj.methods.ScoreFunction())
         >>> print(found.policy.actions)
@@ -236,7 +236,7 @@ class Pathwise(AbstractGradient):
     Raises:
         TypeError: if that is not an optimiser.
 
-    Example:
+    Examples:
         >>> model = pj.Simulator(lambda u: 0, lambda state, action, u: (state, -((action - 1) ** 2)), 0.0)
         >>> start = pj.policies.Function(lambda action, state: action, 0.0)
         >>> found = pj.search(model, start, key, method=pj.methods.Pathwise())

@@ -22,7 +22,7 @@ class HeldOutConstraint(eqx.Module):
         certificate: an interval for the measure. It is `None` if the model declares too little for a proof, and
             `uncertified` then says what is missing.
 
-    Example:
+    Examples:
         >>> shop = pj.Simulator(lambda u: 0, lambda state, order, u: (state, -order, {"short": u > order}), 0.0)
         >>> start = pj.policies.Function(lambda order, state: order, 0.5)
         >>> found = pj.search(shop, start, key, subject_to=pj.measures.Mean("short").at_most(0.1))

@@ -42,7 +42,7 @@ class Hybrid(AbstractMethod):
     Raises:
         TypeError: if `gradient` is not such a method.
 
-    Example:
+    Examples:
         >>> def step(state, action, u):
         ...     return state, -abs(jnp.round(action) - 4) - 0.1 * (action - 3.8) ** 2
         >>> start = pj.policies.Function(lambda action, state: action, 0.0)

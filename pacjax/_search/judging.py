@@ -3,9 +3,9 @@
 import functools
 from typing import NamedTuple
 
-from jaxtyping import Array, Float
+from jaxtyping import Float
 
-from pacjax._base.checks import ArrayInput
+from pacjax._base.checks import ArrayInput, Numbers
 from pacjax._guarantees.certificate import Certificate
 from pacjax._guarantees.certify import certify
 from pacjax._guarantees.rewards import Uncertifiable
@@ -24,7 +24,7 @@ from pacjax.policies._interface import AbstractPolicy
 
 
 class Judgement(NamedTuple):
-    value: Float[Array, ""]
+    value: Float[Numbers, ""]
     """Of the objective."""
     horizon: int | None
     certificate: Certificate | None
@@ -87,7 +87,7 @@ class Judge(NamedTuple):
         except Uncertifiable as reason:
             return _Attempt(None, _for_a_search(str(reason)))
 
-    def _value(self, policy: AbstractPolicy, certificate: Certificate | None) -> tuple[Float[Array, ""], int | None]:
+    def _value(self, policy: AbstractPolicy, certificate: Certificate | None) -> tuple[Float[Numbers, ""], int | None]:
         """The mean return, and the steps that it counts."""
         if certificate is not None:
             return shared_value(certificate.value, ()), certificate.horizon

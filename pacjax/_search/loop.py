@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, PyTree
 
-from pacjax._base.checks import ArrayInput, as_count, as_key, as_switch
+from pacjax._base.checks import ArrayInput, Numbers, as_count, as_key, as_switch
 from pacjax._base.compiling import compiled, one_call
 from pacjax._base.splitting import is_ours
 from pacjax._guarantees.arguments import as_source
@@ -42,7 +42,7 @@ class SearchState(NamedTuple):
         seed: where all the search's randomness comes from.
         penalties: what each restart has learnt of the constraints; `None` if there are none.
 
-    Example:
+    Examples:
         >>> state = pj.Search(pj.domains.river_swim(), pj.policies.Softmax(np.zeros((6, 2))), restarts=3).init(key)
         >>> print(state.parameters[0].shape, state.step)
         (3, 6, 2) 0
@@ -89,7 +89,7 @@ class Search(eqx.Module):
         ValueError: if a size is out of range, a metric is unknown, there is too little data, or the model leaves the
             horizon open and none is given.
 
-    Example:
+    Examples:
         >>> bandit = pj.MDP(np.ones((1, 2, 1)), [[0.0, 1.0]], 0.0)
         >>> search = pj.Search(bandit, pj.policies.Deterministic([0]), steps=20)
         >>> state = search.init(key)
@@ -173,7 +173,7 @@ class Search(eqx.Module):
         """
         return self.first_state(seed_from(as_key(key)), np.arange(self.restarts, dtype=np.int32))
 
-    def first_state(self, seed: Seed, restarts: Int[Array, " R"]) -> SearchState:
+    def first_state(self, seed: Seed, restarts: Int[Numbers, " R"]) -> SearchState:
         """Begin some of the restarts.
 
         Args:
@@ -185,14 +185,14 @@ class Search(eqx.Module):
         """
         return self._first_state(seed, restarts, self._planned)
 
-    def _first_state(self, seed: Seed, restarts: Int[Array, " R"], steps: Steps) -> SearchState:
+    def _first_state(self, seed: Seed, restarts: Int[Numbers, " R"], steps: Steps) -> SearchState:
         adds_noise = self.restarts > self.form._num_starts
         return _begun(Task(self.model, self.form, None, self.goal), self.method, seed, restarts, steps, adds_noise)
 
     @property
     def _planned(self) -> Steps:
         """`steps` as the method gets it. A user's method may size arrays by it."""
-        return np.int32(self.steps) if is_ours(type(self.method)) else self.steps
+        return np.asarray(self.steps, np.int32) if is_ours(type(self.method)) else self.steps
 
     @compiled
     def step(self, state: SearchState) -> tuple[SearchState, Float[Array, " restarts"]]:
@@ -296,7 +296,7 @@ class Search(eqx.Module):
 
 @compiled
 def _begun(
-    task: Task, method: AbstractMethod, seed: Seed, restarts: Int[Array, " R"], steps: Steps, adds_noise: bool
+    task: Task, method: AbstractMethod, seed: Seed, restarts: Int[Numbers, " R"], steps: Steps, adds_noise: bool
 ) -> SearchState:
     """The given policies in turn, with noise after the first round."""
     form = task.form

@@ -25,7 +25,7 @@ class Task(NamedTuple):
         scenarios: those of this step. `None` before the search begins, and for a method that needs none.
         goal: what `minimize`, `maximize` and `subject_to` ask for. A method needs only `gain`.
 
-    Example:
+    Examples:
         >>> bandit = pj.MDP(np.ones((1, 2, 1)), [[1.0, 3.0]], 0.0, cost=True)
         >>> form = pj.Search(bandit, pj.policies.Softmax([[0.0, 0.0]])).form
         >>> print(pj.methods.Task(bandit, form, None).gain(pj.methods.Exact.value, form.given, (1,)))
@@ -63,7 +63,7 @@ class Budget(NamedTuple):
         steps: how many steps each takes.
         n: the scenarios in each step.
 
-    Example:
+    Examples:
         >>> pj.methods.Budget(restarts=4, steps=100, n=64)
         Budget(restarts=4, steps=100, n=64)
     """
@@ -85,7 +85,7 @@ class AbstractMethod(eqx.Module):
         spread: the standard deviation of the noise that a restart adds to logits.
         needs_scenarios: whether `value` simulates. If not, it gets `None` unless a horizon is needed or given.
 
-    Example:
+    Examples:
         >>> class Climb(pj.methods.AbstractMethod):
         ...     def init(self, form, parameters, steps):
         ...         return None

@@ -45,7 +45,7 @@ class SearchResult(report.AbstractReport):
         optimum: a lower and an upper bound on the best value of any policy, of whatever kind. They meet for an MDP.
             It is `None` without tables or if they are very large, for other measures or constraints, and under `jit`.
 
-    Example:
+    Examples:
         >>> bandit = pj.MDP(np.ones((1, 2, 1)), [[0.0, 1.0]], 0.0)
         >>> found = pj.search(bandit, pj.policies.Deterministic([0]), key)
         >>> print(found.policy.actions, found.improved, found.history.shape)

@@ -52,7 +52,7 @@ def score_function_value(model: AbstractModel, policies: Policies, scenarios: Sc
     Raises:
         TypeError: for any other policy, or for a gradient with respect to the model.
 
-    Example:
+    Examples:
         >>> bandit = pj.MDP(np.ones((1, 2, 1)), [[0.0, 1.0]], 0.0)
         >>> def value(logits):
         ...     return pj.score_function_value(bandit, pj.policies.Softmax(logits), pj.Scenarios(key, 4000, 1))

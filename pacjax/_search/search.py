@@ -85,7 +85,7 @@ def search(
         ValueError: if the method that was given never moved, no policy has a finite value, a metric is unknown, there
             is too little data, or an argument is out of range.
 
-    Example:
+    Examples:
         >>> model = pj.Simulator(lambda u: 0, lambda state, order, u: (state, -abs(order - 4.0)), 0.5)
         >>> found = pj.search(model, pj.policies.Function(lambda w, state: jnp.round(w.sum()), jnp.zeros(2)), key)
         >>> print(found.method, jnp.round(found.policy.parameters.sum()))

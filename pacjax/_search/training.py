@@ -77,7 +77,7 @@ def _of_any_size(search: Search) -> Search:
     only_evaluates = search.method._only_evaluates and is_ours(type(search.method))
     is_plain = search.goal.needs_only_values and search.parts.training.is_plain
     if only_evaluates and is_plain and search.n > _BATCH // 2 and on_cpu():
-        return replaced(search, n=_BATCH, goal=_InBatches(search.goal.direction, n=np.int32(search.n)))
+        return replaced(search, n=_BATCH, goal=_InBatches(search.goal.direction, n=np.asarray(search.n, np.int32)))  # pyright: ignore[reportAttributeAccessIssue]
     return search
 
 

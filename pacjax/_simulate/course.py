@@ -24,9 +24,9 @@ class Group(NamedTuple):
     """The policies of a tile."""
 
     policies: AbstractPolicy
-    positions: Int[Array, " P"]
+    positions: Int[Numbers, "*devices P"]
     """Their places in the flattened batch."""
-    wanted: int | Int[Array, ""]
+    wanted: int | Int[Numbers, "*devices"]
     """How many count, from the front. The rest only fill the tile."""
 
 

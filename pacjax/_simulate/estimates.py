@@ -26,7 +26,7 @@ class Estimate(NamedTuple):
         value: the estimates, with the batch shape of the policies.
         stderr: their standard errors.
 
-    Example:
+    Examples:
         >>> counter = pj.Simulator(lambda u: 0, lambda state, action, u: (state, 1.0, {"twice": 2.0}), discount=1.0)
         >>> value, stderr = pj.evaluate(counter, lambda state: 0, pj.Scenarios(key, 2, horizon=3)).metrics["twice"]
         >>> float(value), float(stderr)

@@ -51,7 +51,7 @@ def evaluate(
             the model set a horizon.
         TypeError: if an argument is of the wrong kind, or the model's step returns something else than it should.
 
-    Example:
+    Examples:
         >>> safe_or_ticket = pj.policies.Deterministic([[0], [1]])
         >>> result = pj.evaluate(pj.domains.lottery(), safe_or_ticket, pj.Scenarios(key, 100_000))
         >>> result.value.round().tolist()

@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Int
 
 from pacjax._base.backend import fold_rows, on_cpu
-from pacjax._base.checks import Fault, is_traced, module_of, refuse_gradient
+from pacjax._base.checks import Fault, Numbers, is_traced, module_of, refuse_gradient
 from pacjax._models.interface import AbstractModel, Specialisation
 from pacjax._objectives.totals import Totals
 from pacjax._sampling.hashing import RESET, Noise
@@ -203,6 +203,6 @@ def _unless_ended(lanes: Lane, steps: Int[Array, ""] | None) -> Int[Array, ""] |
     return jnp.where(_any(lanes.alive), steps, 0)
 
 
-def _repeat(count: int | Int[Array, ""], body: Callable[[Int[Array, ""], T], T], first: T) -> T:
+def _repeat(count: int | Int[Numbers, ""], body: Callable[[Int[Array, ""], T], T], first: T) -> T:
     """A loop that can be differentiated if its count is a Python integer."""
     return jax.lax.fori_loop(np.int32(0), np.int32(count) if isinstance(count, int) else count, body, first)

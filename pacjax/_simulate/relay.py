@@ -262,7 +262,7 @@ def _run(fixed: _Fixed, span: _Span) -> tuple[Outcome, list[Fault]]:
     def tile(number: Int[Array, ""]) -> Outcome:
         places = number.astype(jnp.uint32) * shape.scenarios + jnp.arange(shape.scenarios, dtype=jnp.uint32)
         # Padding repeats the last scenario, so that it meets no fault of its own.
-        outcome = ready.run(span.offset + span.start + jnp.minimum(places, span.count - 1))
+        outcome = ready.run(jnp.minimum(places, span.count - 1) + (span.offset + span.start))
         totals = outcome.totals._replace(metrics={name: outcome.totals.metrics[name] for name in fixed.metrics})
         return outcome._replace(totals=totals)
 

@@ -24,7 +24,7 @@ Subject = AbstractMeasure | str | None
 class Estimates(eqx.Module):
     """The estimates of the measures that were asked for. Index it by a measure, or by its place among them.
 
-    Example:
+    Examples:
         >>> tail = pj.measures.Quantile(0.9)
         >>> model = pj.domains.lottery(discount=0.5)
         >>> result = pj.evaluate(model, lambda state: 0, pj.Scenarios(key, 10), measures=[tail])
@@ -88,7 +88,7 @@ class Evaluation(report.AbstractReport):
         metrics: by its name, the mean total of each of the model's metrics, as a `value` and a `stderr`.
         measures: the same for each measure that was asked for.
 
-    Example:
+    Examples:
         >>> print(pj.evaluate(pj.domains.lottery(discount=0.5), lambda state: 0, pj.Scenarios(key, 10)).summary())
         Mean discounted return over 10 scenarios of 100 steps.
     """

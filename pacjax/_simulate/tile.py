@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Int, PyTree, UInt32
 
+from pacjax._base.checks import Numbers
 from pacjax._sampling.hashing import Noise
 from pacjax._simulate.lanes import Lane
 from pacjax._simulate.stragglers import Packing, Places
@@ -21,7 +22,7 @@ class Tile(NamedTuple):
     seeds: UInt32[Array, "... 2"]
     indices: UInt32[Array, "... N"]
     """The scenarios' numbers. Like `seeds`, it has a first axis for the policies unless they all share it."""
-    wanted: int | Int[Array, ""]
+    wanted: int | Int[Numbers, ""]
     """How many of the policies count, from the front. The rest only fill the tile."""
 
     @property

@@ -17,7 +17,7 @@ class Trajectories(eqx.Module):
         metrics: each metric at each step, by its name. Like rewards, they are undiscounted, and 0 after the end.
         metric_totals: their sums, weighted as the returns are.
 
-    Example:
+    Examples:
         >>> paths = pj.rollout(pj.domains.river_swim(), lambda state: 1, pj.Scenarios(key, 4, horizon=10))
         >>> paths.states.shape, paths.rewards.shape, paths.returns.shape
         ((4, 11), (4, 10), (4,))

@@ -59,7 +59,7 @@ def returns(
         ValueError: as `evaluate` does.
         TypeError: as `evaluate` does.
 
-    Example:
+    Examples:
         >>> pj.returns(pj.domains.lottery(discount=0.5), lambda state: 0, pj.Scenarios(key, 3)).tolist()
         [2.0, 2.0, 2.0]
     """
@@ -84,7 +84,7 @@ def rollout(model: AbstractModel, policies: Policies, scenarios: Scenarios, *, p
         ValueError: as `evaluate` does.
         TypeError: as `evaluate` does.
 
-    Example:
+    Examples:
         >>> counter = pj.Simulator(lambda u: 0, lambda count, action, u: (count + action, 1.0))
         >>> pj.rollout(counter, lambda count: 2, pj.Scenarios(key, 1, horizon=3)).states.tolist()
         [[0, 2, 4, 6]]

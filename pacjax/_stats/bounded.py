@@ -34,7 +34,7 @@ _AT_ONCE = 2**12
 class Hoeffding(AbstractBound):
     """The half-width `range * sqrt(level / 2n)`, whatever the samples are.
 
-    Example:
+    Examples:
         >>> round(pj.bounds.Hoeffding().radius(n=200, level=4.0, span=1.0, std=0.5), 3)
         0.1
     """
@@ -153,7 +153,7 @@ def _share_of_span(radius: Numbers, goal: Goal) -> Numbers:
 class EmpiricalBernstein(_AbstractAdaptive):
     """The closed-form, variance-adaptive interval of Waudby-Smith and Ramdas.
 
-    Example:
+    Examples:
         >>> round(pj.bounds.EmpiricalBernstein().radius(n=200, level=4.0, span=1.0, std=0.1), 3)
         0.044
     """
@@ -181,7 +181,7 @@ class Betting(_AbstractAdaptive):
     The capital is split between a cautious bettor, who suits rare extremes, and a bold one, who suits a range that is
     far wider than the samples.
 
-    Example:
+    Examples:
         >>> round(pj.bounds.Betting().radius(n=200, level=4.0, span=1.0, std=0.1), 3)
         0.035
     """

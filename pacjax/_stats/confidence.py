@@ -35,7 +35,7 @@ class Goal(NamedTuple):
         delta: if given, `level` is a union's share of this, and all that is asked is that the intervals of this
             history hold together with probability `1 - delta`. A bound may then use how they are correlated.
 
-    Example:
+    Examples:
         >>> float(pj.bounds.Goal(level=3.0, low=-1.0, high=1.0, std=1.0, n=100).span)
         2.0
     """
@@ -72,7 +72,7 @@ class History(NamedTuple):
             i is in group `i % len(groups.mean)`, for every policy. It is `None` where nothing would be gained.
         replicates: the same, if the scenarios within each group depend on each other.
 
-    Example:
+    Examples:
         >>> means, ones = jnp.array([1.0, 3.0]), jnp.ones(2)
         >>> segments = pj.bounds.Summary(size=ones, mean=means, std=0 * ones, least=means, most=means)
         >>> float(pj.bounds.History(segments).whole.mean)
@@ -98,7 +98,7 @@ class Interval(NamedTuple):
         lower: the lower limits.
         upper: the upper limits.
 
-    Example:
+    Examples:
         >>> pj.bounds.Interval.around(jnp.array(2.0), jnp.array(0.5)).lower.item()
         1.5
     """
@@ -131,7 +131,7 @@ class Doubt(enum.IntEnum):
         SKEWED: a few of them differ from all the rest, and decide the mean.
         UNDEFINED: the estimate is not a number, or divides by a mean that could be zero.
 
-    Example:
+    Examples:
         >>> pj.bounds.Doubt(2).name
         'EQUAL'
     """
@@ -165,7 +165,7 @@ class AbstractBound(eqx.Module):
         scope: what a certificate says of the policies that it covers.
         assumption: what a certificate assumes of how they were chosen.
 
-    Example:
+    Examples:
         >>> class Chebyshev(pj.bounds.AbstractBound):
         ...     name = "Chebyshev"
         ...     needs_range = False

@@ -39,7 +39,7 @@ def median_of_means(samples: ArrayInput, k_m: int, axis: int = -1) -> Float[Arra
     Raises:
         ValueError: if there are fewer samples than blocks, or a sample is too large for the working precision.
 
-    Example:
+    Examples:
         >>> print(pj.median_of_means([1, 2, 3, 4, 5, 1000], k_m=3))
         3.5
     """

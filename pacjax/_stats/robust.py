@@ -22,7 +22,7 @@ class Catoni(AbstractBound):
 
     His influence function is applied around the estimate from earlier rounds, so that no sample is kept.
 
-    Example:
+    Examples:
         >>> round(pj.bounds.Catoni().radius(n=200, level=4.0, span=1.0, std=2.0), 3)
         0.4
     """
@@ -120,7 +120,7 @@ def _reach(history: History, goal: Goal, value: Numbers, sign: int, to_end_of_ra
 class MedianOfMeans(AbstractBound):
     """The median of the means of equal blocks, with Cantelli's inequality for each and the exact binomial tail.
 
-    Example:
+    Examples:
         >>> round(pj.bounds.MedianOfMeans().radius(n=200, level=4.0, span=1.0, std=2.0), 1)
         0.8
     """

@@ -18,7 +18,7 @@ class Tilt(NamedTuple):
         centre: a guess at the mean, made before the round.
         rate: in one over the samples' unit.
 
-    Example:
+    Examples:
         >>> pj.bounds.Tilt(centre=jnp.array(3.0), rate=jnp.array(0.5)).rate.item()
         0.5
     """
@@ -42,7 +42,7 @@ class Summary(NamedTuple):
         floor: for an `approximate` bound on differences, the least of the returns that they were taken from.
         ceiling: the largest of those.
 
-    Example:
+    Examples:
         >>> size, mean, std, least, most = jnp.array([4, 0.5, 0.5, 0, 1])
         >>> float(pj.bounds.Summary(size, mean, std, least, most).squares)
         1.0

@@ -41,7 +41,7 @@ class OptimisticQLearning(AbstractAgent):
     Raises:
         ValueError: if `bonus` is negative.
 
-    Example:
+    Examples:
         >>> agent = pj.agents.OptimisticQLearning(bonus=0.25)
         >>> state = agent.init(1, 2, 1.0, episode_length=1, episodes=50, reward_range=(0, 1))
         >>> print(agent.update(state, 0, 1, 0.5, 0).q.round(2))

@@ -43,7 +43,7 @@ class PSRL(AbstractAgent):
     Raises:
         ValueError: if `noise` is negative.
 
-    Example:
+    Examples:
         >>> agent = pj.agents.PSRL(noise=0.0)
         >>> state = agent.init(1, 2, 1.0, episode_length=1, reward_range=(0, 1))
         >>> print(agent.start_episode(agent.update(state, 0, 1, 1.0, 0), key).q)

@@ -30,7 +30,7 @@ class QLearning(AbstractAgent):
     Raises:
         ValueError: if a setting is out of range.
 
-    Example:
+    Examples:
         >>> agent = pj.agents.QLearning(epsilon=0.1, rate=0.5)
         >>> print(agent.update(agent.init(1, 2, 0.9), 0, 1, 4.0, 0).q)
         [[0. 2.]]

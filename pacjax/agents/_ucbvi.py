@@ -42,7 +42,7 @@ class UCBVI(AbstractAgent):
     Raises:
         ValueError: if `bonus` is negative.
 
-    Example:
+    Examples:
         >>> agent = pj.agents.UCBVI(bonus=3.0)
         >>> state = agent.init(1, 2, 1.0, episode_length=1, reward_range=(0, 1))
         >>> untried, tried = agent.end_episode(agent.update(state, 0, 1, 0.5, 0)).q[0, 0]

@@ -34,7 +34,7 @@ def deep_sea(
     Raises:
         ValueError: if a number is out of range.
 
-    Example:
+    Examples:
         >>> sea = pj.domains.deep_sea(10)
         >>> print(sea.num_states, sea.time_limit, f"{pj.solve(sea).value:.2f}")
         55 10 0.99
@@ -76,7 +76,7 @@ def six_arms(*, discount: ArrayInput = 0.95) -> MDP:
     Raises:
         ValueError: if `discount` is out of range.
 
-    Example:
+    Examples:
         >>> print(pj.solve(pj.domains.six_arms()).policy.actions)
         [5 4 0 0 0 4 5]
     """

@@ -23,7 +23,7 @@ def tiger(*, accuracy: ArrayInput = 0.85, discount: ArrayInput = 0.95) -> POMDP:
     Raises:
         ValueError: if `accuracy` or `discount` is outside [0, 1].
 
-    Example:
+    Examples:
         >>> pj.domains.tiger().action_names
         ('listen', 'open-left', 'open-right')
     """
@@ -58,7 +58,7 @@ def fishery(*, discount: ArrayInput = 0.9) -> MarkovGame:
     Raises:
         ValueError: if `discount` is outside [0, 1].
 
-    Example:
+    Examples:
         >>> lightly = pj.policies.Deterministic([0, 0, 0])
         >>> print(pj.exact_value(pj.domains.fishery(), pj.policies.Profile(lightly, lightly)).round(2))
         [40. 40.]

@@ -54,7 +54,7 @@ def inventory(
     Raises:
         ValueError: if a number is negative or too large.
 
-    Example:
+    Examples:
         >>> shop = pj.domains.inventory(demand=0, lead_time=0)
         >>> print(pj.evaluate(shop, lambda shelf: 5, pj.Scenarios(key, 1, horizon=1)).value)
         -21.0
@@ -107,7 +107,7 @@ def reorder_rule(levels: ArrayInput, shelf: Shelf) -> Array:
     Returns:
         How much to order.
 
-    Example:
+    Examples:
         >>> rule = pj.policies.Function(pj.domains.reorder_rule, (5, 20))
         >>> print(pj.rollout(pj.domains.inventory(), rule, pj.Scenarios(key, 1, horizon=2)).actions)
         [[20  0]]
@@ -142,7 +142,7 @@ def queue_admission(
     Raises:
         ValueError: if a number is negative.
 
-    Example:
+    Examples:
         >>> print(pj.domains.queue_admission(fee=5).reward_range)
         [-5.  5.]
     """
@@ -175,7 +175,7 @@ def admission_rule(limit: ArrayLike, length: ArrayLike) -> Bool[Array, "..."]:
     Returns:
         Whether `length` is below `limit`.
 
-    Example:
+    Examples:
         >>> print(pj.domains.admission_rule(3, np.arange(5)))
         [ True  True  True False False]
     """

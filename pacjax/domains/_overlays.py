@@ -40,7 +40,7 @@ def with_noise(model: M, noise: Random) -> M:
         TypeError: if the model's rewards are not one table over states, actions and outcomes.
         ValueError: if the noise's tables do not fit the model.
 
-    Example:
+    Examples:
         >>> wild = pj.domains.with_noise(pj.domains.deep_sea(4), pj.rewards.pareto(0, shape=1.5))
         >>> print(f"{pj.solve(wild).value:.2f}", wild.rewards.variance.max())
         0.99 inf
@@ -71,7 +71,7 @@ def with_corruption(model: M, chance: ArrayInput, value: ArrayInput | Random) ->
         TypeError: if the model's rewards are not one table over states, actions and outcomes.
         ValueError: if `chance` is outside [0, 1], or a table does not fit the model.
 
-    Example:
+    Examples:
         >>> bandit = pj.MDP([[[1.0], [1.0]]], [[1.0, 2.0]], discount=0.0)
         >>> print(pj.domains.with_corruption(bandit, chance=[[0.25, 0.0]], value=101.0).expected_reward)
         [[26.  2.]]

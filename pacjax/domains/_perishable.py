@@ -64,7 +64,7 @@ def perishable(
     Raises:
         ValueError: if a number is negative or too large.
 
-    Example:
+    Examples:
         >>> fridge = pj.domains.perishable()
         >>> print(pj.rollout(fridge, lambda state: 5, pj.Scenarios(key, 1, horizon=2)).states.stock[0])
         [[0 5 5]]
@@ -165,7 +165,7 @@ def perishable_rule(settings: ArrayInput, fridge: Fridge) -> Array:
     Returns:
         How much to order.
 
-    Example:
+    Examples:
         >>> rule = pj.policies.Function(pj.domains.perishable_rule, (6, 7, 0.5, 5))
         >>> print(pj.rollout(pj.domains.perishable(), rule, pj.Scenarios(key, 1, horizon=2)).actions)
         [[5. 2.]]

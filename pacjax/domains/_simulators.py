@@ -34,7 +34,7 @@ def noisy_corridor(*, scale: ArrayInput = 1.0, tail: ArrayInput = 2.1, discount:
     Raises:
         ValueError: if `tail` is not above 1.
 
-    Example:
+    Examples:
         >>> quiet = pj.domains.noisy_corridor(scale=0.0)
         >>> print(f"{pj.evaluate(quiet, lambda x: 0, pj.Scenarios(key, 10)).value:.2f}")
         2.00
@@ -84,7 +84,7 @@ def mountain_car(*, discount: ArrayInput = 0.99, time_limit: int | None = 200) -
     Raises:
         ValueError: if a number is out of range.
 
-    Example:
+    Examples:
         >>> car = pj.domains.mountain_car(discount=1.0)
         >>> print(pj.evaluate(car, lambda state: 2, pj.Scenarios(key, 10)).value)
         -200.0

@@ -30,7 +30,7 @@ def jackpot_gridworld(
     Raises:
         ValueError: if a number is out of range.
 
-    Example:
+    Examples:
         >>> print(f"{pj.solve(pj.domains.jackpot_gridworld()).value:.2f}")
         73.52
     """
@@ -64,7 +64,7 @@ def river_swim(length: ArrayInput = 6, *, discount: ArrayInput = 0.95) -> MDP:
     Raises:
         ValueError: if a number is out of range.
 
-    Example:
+    Examples:
         >>> print(pj.solve(pj.domains.river_swim()).policy.actions)
         [1 1 1 1 1 1]
     """
@@ -103,7 +103,7 @@ def noisy_chain(
     Raises:
         ValueError: if a number is out of range.
 
-    Example:
+    Examples:
         >>> print(f"{pj.solve(pj.domains.noisy_chain()).value:.3f}")
         5.905
     """
@@ -133,7 +133,7 @@ def lottery(*, jackpot: ArrayInput = 100.0, chance: ArrayInput = 0.02, discount:
     Raises:
         ValueError: if a number is out of range.
 
-    Example:
+    Examples:
         >>> print(pj.domains.lottery().expected_reward.round(3))
         [[1. 2.]]
     """
@@ -167,7 +167,7 @@ def garnet(
     Raises:
         ValueError: if `branching` exceeds `states`, or there would be more than 2^28 outcomes.
 
-    Example:
+    Examples:
         >>> pj.domains.garnet(50, 3, branching=2).next_state.shape
         (50, 3, 2)
     """

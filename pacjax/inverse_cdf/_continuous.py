@@ -24,7 +24,7 @@ def uniform(u: ArrayInput) -> Float[Array, "..."]:
         TypeError: if `u` holds neither floats nor `uint32` bits. So does every other draw.
         ValueError: if `u` is outside [0, 1]. So does every other draw.
 
-    Example:
+    Examples:
         >>> print(pj.inverse_cdf.uniform(np.uint32(2**30)).round(3))
         0.25
     """
@@ -46,7 +46,7 @@ def normal(u: ArrayInput, mean: ArrayInput = 0.0, std: ArrayInput = 1.0) -> Floa
     Raises:
         ValueError: if `std` is negative.
 
-    Example:
+    Examples:
         >>> print(f"{pj.inverse_cdf.normal(0.975, mean=10, std=2):.2f}")
         13.92
     """
@@ -71,7 +71,7 @@ def lognormal(u: ArrayInput, mu: ArrayInput = 0.0, sigma: ArrayInput = 1.0) -> F
     Raises:
         ValueError: if `mu` is not finite, or `sigma` is negative.
 
-    Example:
+    Examples:
         >>> print(f"{pj.inverse_cdf.lognormal(0.5, mu=1, sigma=0.3):.3f}")
         2.718
     """
@@ -95,7 +95,7 @@ def exponential(u: ArrayInput, rate: ArrayInput = 1.0) -> Float[Array, "..."]:
     Raises:
         ValueError: if `rate` is negative.
 
-    Example:
+    Examples:
         >>> print(f"{pj.inverse_cdf.exponential(0.5, rate=2):.3f}")
         0.347
     """
@@ -117,7 +117,7 @@ def weibull(u: ArrayInput, shape: ArrayInput, scale: ArrayInput = 1.0) -> Float[
     Raises:
         ValueError: if `shape` is not positive, or `scale` is negative.
 
-    Example:
+    Examples:
         >>> print(f"{pj.inverse_cdf.weibull(0.5, shape=2, scale=10):.2f}")
         8.33
     """
@@ -142,7 +142,7 @@ def pareto(u: ArrayInput, shape: ArrayInput, scale: ArrayInput = 1.0) -> Float[A
     Raises:
         ValueError: if `shape` is not positive, or `scale` is negative.
 
-    Example:
+    Examples:
         >>> print(f"{pj.inverse_cdf.pareto(0.99, shape=2):.2f}")
         10.00
     """
@@ -167,7 +167,7 @@ def triangular(u: ArrayInput, low: ArrayInput, mode: ArrayInput, high: ArrayInpu
     Raises:
         ValueError: unless `low <= mode <= high`, and all are finite.
 
-    Example:
+    Examples:
         >>> print(f"{pj.inverse_cdf.triangular(0.25, low=0, mode=1, high=4):.2f}")
         1.00
     """

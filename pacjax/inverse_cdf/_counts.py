@@ -40,7 +40,7 @@ def geometric(u: ArrayInput, p: ArrayInput) -> Int[Array, "..."]:
     Raises:
         ValueError: if `p` is outside [2e-8, 1]. Below that, draws would not fit in 32 bits.
 
-    Example:
+    Examples:
         >>> print(pj.inverse_cdf.geometric([0.4, 0.9], 0.5))
         [1 4]
     """
@@ -65,7 +65,7 @@ def poisson(u: ArrayInput, rate: ArrayInput) -> Int[Array, "..."]:
     Raises:
         ValueError: if `rate` is outside [0, 1e7].
 
-    Example:
+    Examples:
         >>> print(pj.inverse_cdf.poisson([0.01, 0.5, 0.99], 4))
         [0 4 9]
     """
@@ -92,7 +92,7 @@ def binomial(u: ArrayInput, trials: ArrayInput, p: ArrayInput) -> Int[Array, "..
     Raises:
         ValueError: if `p` is outside [0, 1], or `trials` is not a whole number from 0 to 2^24 - 1.
 
-    Example:
+    Examples:
         >>> print(pj.inverse_cdf.binomial([0.01, 0.5, 0.99], 10, 0.5))
         [1 5 9]
     """
@@ -121,7 +121,7 @@ def negative_binomial(u: ArrayInput, successes: ArrayInput, p: ArrayInput) -> In
     Raises:
         ValueError: if `successes` is outside [0, 1e15], `p` is outside [1e-6, 1], or the mean is above 1e7.
 
-    Example:
+    Examples:
         >>> print(pj.inverse_cdf.negative_binomial([0.01, 0.6, 0.99], 4, 0.5))
         [ 0  4 13]
     """

@@ -40,7 +40,7 @@ class Empirical(eqx.Module):
     Raises:
         ValueError: if the data are empty, not a vector or not finite; or if a weight is negative, or all are 0.
 
-    Example:
+    Examples:
         >>> demand = pj.inverse_cdf.Empirical([7, 3, 3, 12])
         >>> print(demand([0.1, 0.6, 0.9]))
         [ 3  7 12]
@@ -92,7 +92,7 @@ def empirical(u: ArrayInput, data: ArrayInput, weights: ArrayInput = None) -> Re
     Raises:
         ValueError: as `Empirical` does.
 
-    Example:
+    Examples:
         >>> print(pj.inverse_cdf.empirical([0.1, 0.6], [2.5, 0.5], weights=[3, 1]))
         [0.5 2.5]
     """

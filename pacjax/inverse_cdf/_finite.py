@@ -25,7 +25,7 @@ def bernoulli(u: ArrayInput, p: ArrayInput) -> Bool[Array, "..."]:
     Raises:
         ValueError: if `p` is outside [0, 1].
 
-    Example:
+    Examples:
         >>> print(pj.inverse_cdf.bernoulli([0.5, 0.8], 0.3))
         [False  True]
     """
@@ -48,7 +48,7 @@ def integer(u: ArrayInput, count: int) -> Int[Array, "..."]:
     Raises:
         ValueError: if `count` is not between 1 and 65,536.
 
-    Example:
+    Examples:
         >>> print(pj.inverse_cdf.integer([0.1, 0.6, 0.99], 6))
         [0 3 5]
     """
@@ -70,7 +70,7 @@ def categorical(u: ArrayInput, probabilities: ArrayInput) -> Int[Array, "..."]:
     Raises:
         ValueError: if a probability is negative, or they do not sum to 1.
 
-    Example:
+    Examples:
         >>> print(pj.inverse_cdf.categorical([0.1, 0.6], [0.5, 0.0, 0.5]))
         [0 2]
     """
@@ -93,7 +93,7 @@ class Table(eqx.Module):
     Raises:
         ValueError: if a probability is negative, or they do not sum to 1.
 
-    Example:
+    Examples:
         >>> demand = pj.inverse_cdf.Table([0.2, 0.5, 0.3])
         >>> print(demand([0.1, 0.5, 0.9]))
         [0 1 2]

@@ -45,7 +45,7 @@ def gamma(u: ArrayInput, shape: ArrayInput, scale: ArrayInput = 1.0) -> Float[Ar
     Raises:
         ValueError: if `shape` is outside [0, 1e15], or `scale` is negative.
 
-    Example:
+    Examples:
         >>> print(f"{pj.inverse_cdf.gamma(0.5, shape=4, scale=1):.3f}")
         3.672
     """
@@ -71,7 +71,7 @@ def beta(u: ArrayInput, a: ArrayInput, b: ArrayInput) -> Float[Array, "..."]:
     Raises:
         ValueError: if a shape is outside [1e-15, 1e15].
 
-    Example:
+    Examples:
         >>> print(f"{pj.inverse_cdf.beta(0.5, a=2, b=5):.3f}")
         0.264
     """

@@ -46,7 +46,7 @@ class SciPyTable(eqx.Module):
         ValueError: if a parameter is invalid; if a discrete law needs over 4 million entries; or if SciPy's quantiles
             are not finite, or are so rough that `error` would exceed 1e-3.
 
-    Example:
+    Examples:
         >>> from scipy import stats
         >>> repair = pj.inverse_cdf.SciPyTable(stats.truncnorm(0, 3, loc=1, scale=2))
         >>> print(f"{repair(0.5):.3f}", repair.error < 1e-6)

@@ -62,7 +62,7 @@ def sample(
         TypeError: if the model has no tables, if a function comes with options for a model, or if what the function
             draws cannot be batched, as for `grid`.
 
-    Example:
+    Examples:
         >>> pj.policies.sample(pj.domains.river_swim(), key, 100).probabilities.shape
         (100, 6, 2)
         >>> pj.policies.sample(lambda key: eqx.nn.Linear(4, 2, key=key), key, 8).function.weight.shape
@@ -137,7 +137,7 @@ def enumerate_deterministic(model: object) -> Deterministic:
         TypeError: if the model has no tables.
         ValueError: if the list would exceed 2^28 entries.
 
-    Example:
+    Examples:
         >>> model = pj.MDP(np.full((2, 2, 2), 0.5), 0.0)
         >>> pj.policies.enumerate_deterministic(model).actions.tolist()
         [[0, 0], [0, 1], [1, 0], [1, 1]]
@@ -171,7 +171,7 @@ def grid(make: Callable[..., Any], *axes: ArrayInput) -> AbstractPolicy:
         TypeError: if what varies is kept where it cannot be batched.
         ValueError: if an axis is empty, or a value does not fit JAX's precision.
 
-    Example:
+    Examples:
         >>> def make(low, high):
         ...     return pj.policies.Function(pj.domains.reorder_rule, (low, high))
         >>> pj.policies.grid(make, [2, 4], [9, 12])[1, 0]
@@ -216,7 +216,7 @@ def simplex_grid(parts: int, steps: int) -> Float[np.ndarray, "count parts"]:
     Raises:
         ValueError: if the list would exceed 2^28 entries.
 
-    Example:
+    Examples:
         >>> pj.policies.simplex_grid(2, 2).tolist()
         [[0.0, 1.0], [0.5, 0.5], [1.0, 0.0]]
     """

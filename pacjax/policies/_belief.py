@@ -45,7 +45,7 @@ class AlphaVectors(AbstractPolicy):
         TypeError: if the model is not a POMDP.
         ValueError: if a shape or an action does not fit the model, or an entry is NaN or `inf`.
 
-    Example:
+    Examples:
         >>> tiger = pj.domains.tiger()
         >>> always_listen = pj.policies.AlphaVectors(tiger, [[-20.0, -20.0]], [0])
         >>> round(float(pj.evaluate(tiger, always_listen, pj.Scenarios(key, 4)).value))

@@ -49,7 +49,7 @@ class Mixture(AbstractReactivePolicy):
         TypeError: if the probabilities of the base policies are not known.
         ValueError: if a row of weights is no distribution over them.
 
-    Example:
+    Examples:
         >>> base = pj.policies.Tabular([[[1, 0]], [[0.5, 0.5]]])
         >>> pj.policies.Mixture(base, [0.5, 0.5]).probabilities_at(0).tolist()
         [0.75, 0.25]
@@ -118,7 +118,7 @@ class NonStationary(AbstractPolicy):
     Raises:
         TypeError: if they have memory, or no batch axis.
 
-    Example:
+    Examples:
         >>> right_then_left = pj.policies.NonStationary(pj.policies.Deterministic([[1] * 6, [0] * 6]))
         >>> pj.rollout(pj.domains.river_swim(), right_then_left, pj.Scenarios(key, 1, 3)).actions.tolist()
         [[1, 0, 0]]

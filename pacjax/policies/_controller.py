@@ -40,7 +40,7 @@ class Controller(AbstractPolicy):
     Raises:
         ValueError: if the shapes disagree, a node does not exist, or a row is no distribution.
 
-    Example:
+    Examples:
         Listen once, open the door opposite the sound, and start again.
 
         >>> listen_once = pj.policies.Controller(actions=[0, 2, 1], successors=[[1, 2], [0, 0], [0, 0]])

@@ -56,7 +56,7 @@ class Function(AbstractReactivePolicy):
     Raises:
         ValueError: if the arrays do not share their batch axes, or a number does not fit JAX's precision.
 
-    Example:
+    Examples:
         >>> def go_right(level, state):
         ...     return state >= level
         >>> rules = pj.policies.Function(go_right, np.arange(3), batch_ndim=1)
@@ -154,7 +154,7 @@ class Categorical(AbstractReactivePolicy):
     Raises:
         ValueError: as `Function` does.
 
-    Example:
+    Examples:
         >>> policy = pj.policies.Categorical(lambda slope, x: jnp.stack([0 * x, slope * x]), 2.0)
         >>> policy.probabilities_at(0.0).tolist()
         [0.5, 0.5]
@@ -195,7 +195,7 @@ class Recurrent(AbstractPolicy):
     Raises:
         ValueError: as `Function` does.
 
-    Example:
+    Examples:
         >>> alternate = pj.policies.Recurrent(lambda last, state: (1 - last, 1 - last), memory=0)
         >>> pj.rollout(pj.domains.river_swim(), alternate, pj.Scenarios(key, 1, 4)).actions.tolist()
         [[1, 0, 1, 0]]

@@ -21,7 +21,7 @@ def history_window(table: ArrayInput, length: int) -> Controller:
     Raises:
         ValueError: if the table lacks `length` axes of one size.
 
-    Example:
+    Examples:
         Listen until the last two sounds agree, then open the other door.
 
         >>> table = np.zeros((3, 3), int)
@@ -62,7 +62,7 @@ def history_tree(table: ArrayInput, num_observations: int, *, num_actions: int |
     Raises:
         ValueError: if no full tree has N nodes.
 
-    Example:
+    Examples:
         Listen, then open the door opposite the sound.
 
         >>> tree = pj.policies.history_tree([0, 2, 1], num_observations=2)

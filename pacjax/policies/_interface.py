@@ -29,7 +29,7 @@ class Shared(eqx.Module, Generic[T]):
     Attributes:
         value: the same.
 
-    Example:
+    Examples:
         >>> class Column(pj.policies.AbstractPolicy):
         ...     table: pj.policies.Shared
         ...     column: jax.Array
@@ -53,7 +53,7 @@ class AbstractPolicy(eqx.Module):
     Every array in it starts with the axes `batch_shape`, unless it is inside a `Shared`. The methods
     are written for one policy; the simulator maps them over the batch.
 
-    Example:
+    Examples:
         >>> class Cycle(pj.policies.AbstractPolicy):
         ...     period: jax.Array
         ...     batch_shape = property(lambda self: self.period.shape)

@@ -78,7 +78,7 @@ class Profile(AbstractPolicy):
     Raises:
         ValueError: if there are no classes, or too many combinations.
 
-    Example:
+    Examples:
         >>> game = pj.domains.fishery()
         >>> first = pj.policies.sample(game.player(0), key, 3)
         >>> pj.policies.Profile(first, lambda stock: 0).batch_shape

@@ -38,7 +38,7 @@ def stack(policies: Iterable[AbstractPolicy | Callable[..., Any]]) -> AbstractPo
     Raises:
         ValueError: if there are none, or if batches or policies with memory are not alike.
 
-    Example:
+    Examples:
         >>> mixed = pj.policies.stack([pj.policies.Deterministic([0] * 6), lambda state: state % 2])
         >>> mixed.batch_shape
         (2,)

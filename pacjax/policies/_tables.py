@@ -36,7 +36,7 @@ class AbstractReactivePolicy(AbstractPolicy):
     and has none, since its probabilities need no longer describe it. It keeps them if it overrides only `act` and
     either sets `draws` to 0, or sets `is_discrete` to true to vouch that `act` draws from `probabilities_at`.
 
-    Example:
+    Examples:
         >>> class Coin(pj.policies.AbstractReactivePolicy):
         ...     heads: jax.Array
         ...     batch_shape = property(lambda self: self.heads.shape)
@@ -113,7 +113,7 @@ class Tabular(AbstractReactivePolicy):
     Raises:
         ValueError: if a row is no distribution. The message names the policy and the state.
 
-    Example:
+    Examples:
         >>> policy = pj.policies.Tabular([[0.25, 0.75], [1, 0]])
         >>> policy.probabilities_at(0).tolist()
         [0.25, 0.75]
@@ -206,7 +206,7 @@ class Deterministic(AbstractReactivePolicy):
         TypeError: if they are not integers.
         ValueError: if one does not fit 32 bits.
 
-    Example:
+    Examples:
         >>> model = pj.MDP(np.ones((1, 2, 1)), [[1, 3]], discount=0.5)
         >>> values = pj.exact_value(model, pj.policies.Deterministic([[0], [1]]))
         >>> [round(value, 3) for value in values.tolist()]
@@ -287,7 +287,7 @@ class Softmax(AbstractReactivePolicy):
     Raises:
         ValueError: if a state's largest logit is not finite.
 
-    Example:
+    Examples:
         >>> pj.policies.Softmax([[0, 0, -np.inf]]).probabilities.tolist()
         [[0.5, 0.5, 0.0]]
     """

@@ -39,9 +39,9 @@ def test_new_sizes_compile_nothing_and_change_no_return(key, compilations):
     chances = random_policies(70)
     whole = np.asarray(jax.jit(lambda: pj.returns(model, pj.policies.Tabular(chances), pj.Scenarios(key, 700, 37)))())
     pj.evaluate(model, pj.policies.Tabular(chances[:3]), pj.Scenarios(key, 100, 5))
+    batches = {count: pj.policies.Tabular(chances[:count]) for count in (1, 9, 70)}
     compilations.clear()
-    for count, n in (1, 1), (9, 257), (70, 700):
-        policies = pj.policies.Tabular(chances[:count])
+    for (count, policies), n in zip(batches.items(), (1, 257, 700), strict=True):
         scenarios = pj.Scenarios(key, n, 37)
         np.testing.assert_allclose(pj.returns(model, policies, scenarios), whole[:count, :n], atol=1e-5)
         np.testing.assert_allclose(pj.evaluate(model, policies, scenarios).value, whole[:count, :n].mean(1), atol=1e-5)

@@ -26,7 +26,7 @@ class RacedConstraint(eqx.Module):
         value: the estimate for the selected policy, or if there is none, for the nearest.
         each: the estimate for each policy, from as many scenarios as it ran.
 
-    Example:
+    Examples:
         >>> coins = pj.MDP(np.ones((1, 2, 1)), pj.rewards.bernoulli([[0.2, 0.7]]), discount=0.0)
         >>> modest = pj.measures.Mean().at_most(0.5)
         >>> result = pj.select(coins, pj.policies.Deterministic([[0], [1]]), key, subject_to=modest)
@@ -60,7 +60,7 @@ class Selection(report.AbstractReport):
         approximate: whether the claim rests on the normal approximation, and is not proved.
         ran_out: "budget" or "scenarios" if the race ended for lack of these, and otherwise "".
 
-    Example:
+    Examples:
         >>> coins = pj.MDP(np.ones((1, 2, 1)), pj.rewards.bernoulli([[0.2, 0.7]]), discount=0.0)
         >>> print(pj.select(coins, pj.policies.Deterministic([[0], [1]]), key, 0.1).summary())
         With probability at least 0.95, policy 1 is within 0.1 of the best of these 2 ...

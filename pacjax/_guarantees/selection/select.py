@@ -78,7 +78,7 @@ def select(
             is less than two replications for each policy.
         TypeError: under `jit` or `vmap`, or for players with different rewards.
 
-    Example:
+    Examples:
         >>> coins = pj.MDP(np.ones((1, 2, 1)), pj.rewards.bernoulli([[0.2, 0.7]]), discount=0.0)
         >>> pj.select(coins, pj.policies.Deterministic([[0], [1]]), key, epsilon=0.1).index
         1

@@ -25,7 +25,7 @@ KINDS = (
         "solution",
         Solution,
         "value policy q state_values quantity lower upper state_lower state_upper bias",
-        absent=dict.fromkeys(["quantity", "lower", "upper", "state_lower", "state_upper", "bias"]),
+        absent={name: None for name in ("quantity", "lower", "upper", "state_lower", "state_upper", "bias")},
     ),
     direct("identification", Identification, "policy index epsilon mismatch differences"),
     direct(
