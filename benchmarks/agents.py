@@ -126,8 +126,8 @@ def speed_row(name: str, tables: Tables, episodes: int, horizon: int, rlberry: f
 
 
 def manuals_agent() -> Callable[..., pj.AbstractAgent]:
-    """The agent that docs/exploration.md writes."""
-    page = (HERE.parent / "docs" / "exploration.md").read_text("utf-8")
+    """The agent that docs/extending.md writes."""
+    page = (HERE.parent / "docs" / "extending.md").read_text("utf-8")
     (block,) = [code for code in re.findall(r"```python\n(.*?)```", page, re.DOTALL) if "class Hopeful" in code]
     names: dict[str, Any] = {"__name__": "manual", "pj": pj, "jax": jax, "jnp": jax.numpy}
     exec(block, names)

@@ -1,6 +1,6 @@
 """What is known before sampling: the range of a return, and how far its mean can be from the value.
 
-`_steps` follows "From returns to values" in docs/guarantees.md, step by step and under the same numbers.
+`_steps` follows "From returns to values" in docs/proofs.md, step by step and under the same numbers.
 """
 
 import dataclasses

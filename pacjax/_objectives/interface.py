@@ -53,7 +53,7 @@ class AbstractObjective(eqx.Module):
     def subject(self, horizon: int) -> str:
         """The value that a guarantee from simulations of `horizon` steps is about, in words."""
 
-    # What a certificate needs. docs/guarantees.md proves each objective's answers. They take NumPy's arrays too.
+    # What a certificate needs. docs/proofs.md proves each objective's answers. They take NumPy's arrays too.
 
     @abc.abstractmethod
     def remainder(self, rewards: RewardRanges, start: int | Int[Array, ""], horizon: int) -> Range:

@@ -1,1 +1,1 @@
-"""`select`: racing a batch of policies. docs/selection.md has the proof."""
+"""`select`: racing a batch of policies. docs/proofs.md has the proof."""

@@ -2,7 +2,7 @@
 
 A dismissed policy is at most its `excess` better than the one that dismissed it. If that one is dismissed in turn,
 the two excesses add. So the leader is always within `gap` of every policy that was not found infeasible.
-docs/selection.md has the proof.
+docs/proofs.md has the proof.
 """
 
 import enum
