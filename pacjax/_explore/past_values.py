@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from pacjax._base.checks import is_traced, to_device, to_host
+from pacjax._base.compiling import compiled
 from pacjax._exact.host import small
 from pacjax._explore.tabular import even_ties
 from pacjax._explore.trial import Trial
@@ -31,7 +32,7 @@ def greedy_values(trial: Trial, past_q: Float[Array, "*policies S A"]) -> Float[
     """The value of the policy that splits each table's ties evenly."""
     shape = past_q.shape[:-2]
     if is_traced(past_q):
-        return trial.greedy(even_ties(past_q.reshape(-1, *past_q.shape[-2:]))).value.reshape(shape)
+        return _in_program(trial, past_q.reshape(-1, *past_q.shape[-2:])).reshape(shape)
     assert trial.mdp is not None
     mdp = to_host(trial.mdp)
     q = np.asarray(past_q).reshape(-1, *past_q.shape[-2:])
@@ -41,3 +42,8 @@ def greedy_values(trial: Trial, past_q: Float[Array, "*policies S A"]) -> Float[
     by_state = small.Small.of(mdp, trial.episodes.objective.discount).values(is_best[is_new].astype(float), None, None)
     values = np.asarray(mdp.initial_probability) @ by_state
     return to_device(values[is_new.cumsum() - 1].reshape(shape).astype(q.dtype))
+
+
+@compiled
+def _in_program(trial: Trial, q: Float[Array, "P S A"]) -> Float[Array, " P"]:
+    return trial.greedy(even_ties(q)).value
