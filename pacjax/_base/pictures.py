@@ -1,102 +1,242 @@
 """Pictures of one value for each policy."""
 
-import textwrap
+import weakref
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from pacjax._base import report
-from pacjax._base.report import Axes, Table, literal
+from pacjax._base import drawing, report
+from pacjax._base.drawing import Artist, Axes, Line2D, Picture, Style, fitted
+from pacjax._base.report import Table
 
 MOST_NAMED = 24
 """The most policies whose names fit beside an axis."""
-_MOST_MARKED = 50
 _MOST_TICKS = 12
 _EMPTIEST_MAP = 8
 """The most cells for each policy. A grid cut to s < S has two."""
-_NAME_WIDTH = 48
+_MAP_STYLES = {"cmap", "norm", "vmin", "vmax"}
+_RANKS = "policies, from highest value to lowest"
 
 
 class Points(NamedTuple):
-    """What is drawn, over the flattened batch."""
+    """One result, over the flattened batch.
+
+    Attributes:
+        coordinates: the parameters that vary, if they give each policy a point of its own.
+        names: one for each value, or none if they are too many.
+        quantity: what the values are.
+        band: what the intervals are.
+        row_name: what each value belongs to.
+    """
 
     value: Float[np.ndarray, " policies"]
     low: Float[np.ndarray, " policies"]
     high: Float[np.ndarray, " policies"]
     feasible: Bool[np.ndarray, " policies"]
-    winner: int | None
-    winner_name: str
+    coordinates: Table
+    names: list[str]
+    quantity: str
+    band: str
+    approximate: bool
+    label: str | None
+    style: Style
+    winner: int | None = None
+    winner_name: str = ""
+    row_name: str = "policy"
+
+    def picture(self, ax: Axes, style: Style) -> Picture:
+        return Picture(ax, self.label, style, self.quantity, self.band, self.approximate)
 
 
-def draw_curve(ax: Axes, points: Points, parameter: Table, ylabel: str, label: str | None) -> None:
+class _Layout(NamedTuple):
+    """How the axes are used: for a "map", "rows", a "ranking", or a "curve" over the `parameter`."""
+
+    kind: str
+    parameter: str = ""
+
+
+_DRAWN: weakref.WeakKeyDictionary[Artist, Points] = weakref.WeakKeyDictionary()
+"""The result behind each line or map, in case a later one needs another layout."""
+
+
+def draw(ax: Axes | None, points: Points) -> Axes:
+    """Add a result to the axes. If their layout does not suit it, the earlier ones are drawn again in one that does."""
+    ax = drawing.axes(ax)
+    earlier = results_on(ax)
+    layout = _layout([*earlier, points])
+    if earlier and layout != _layout(earlier):
+        _clear(ax)
+        for result in earlier:
+            _draw(ax, result, layout)
+    _draw(ax, points, layout)
+    return ax
+
+
+def results_on(ax: Axes) -> list[Points]:
+    return [_DRAWN[artist] for artist in ax.get_children() if artist in _DRAWN]
+
+
+def _layout(results: list[Points]) -> _Layout:
+    if len(results) == 1 and _suits_map(results[0]):
+        return _Layout("map")
+    # A single policy suits any layout, as a level to compare with.
+    batches = [result for result in results if len(result.value) > 1]
+    parameters = {tuple(batch.coordinates) for batch in batches}
+    if len(parameters) == 1 and len(batches[0].coordinates) == 1:
+        return _Layout("curve", *batches[0].coordinates)
+    names = {name for result in results for name in result.names}
+    if all(result.names for result in results) and len(names) <= MOST_NAMED:
+        return _Layout("rows")
+    return _Layout("ranking") if batches else _Layout("rows")
+
+
+def _suits_map(points: Points) -> bool:
+    """Two parameters must form a grid, or be too many points to name. A label or a line's style asks for a line."""
+    if len(points.coordinates) != 2:
+        return False
+    if _MAP_STYLES & points.style.keys():
+        return True
+    wants_line = points.label is not None or bool(points.style.keys() - {"alpha"})
+    return not wants_line and (_is_grid(points.coordinates) or not points.names)
+
+
+def _clear(ax: Axes) -> None:
+    for collection in ax.collections:
+        if collection.colorbar is not None:
+            collection.colorbar.remove()
+    titles = {side: ax.get_title(side) for side in ("left", "center")}
+    ax.clear()
+    for side, title in titles.items():
+        ax.set_title(title, loc=side, fontsize="medium")  # pyright: ignore[reportArgumentType]
+
+
+def _draw(ax: Axes, points: Points, layout: _Layout) -> None:
+    if layout.kind == "map":
+        artist = _draw_map(ax, points)
+    else:
+        style = {name: value for name, value in points.style.items() if name not in _MAP_STYLES}
+        picture = points.picture(ax, style)
+        if layout.kind == "rows":
+            artist = _draw_rows(picture, points)
+        elif len(points.value) == 1:
+            artist = _draw_level(picture, points, layout.parameter or _RANKS)
+        elif layout.kind == "curve":
+            artist = _draw_curve(picture, points)
+        else:
+            artist = _draw_ranking(picture, points)
+    _DRAWN[artist] = points
+
+
+# Lines
+
+
+def _draw_curve(picture: Picture, points: Points) -> Line2D:
     """The values against the one parameter that varies."""
-    ((name, column),) = parameter.items()
-    x = column.astype(float)
-    _draw_line(ax, points, x, label)
-    if _is_geometric(np.sort(x)):
-        ax.set_xscale("log")
-    elif np.array_equal(x, np.round(x)):
-        ax.locator_params("x", integer=True)
-    ax.set(xlabel=literal(name), ylabel=literal(ylabel))
+    ((name, column),) = points.coordinates.items()
+    line = _draw_line(picture, points, column.astype(float))
+    every = np.unique(np.concatenate([each.coordinates.get(name, []) for each in [*results_on(picture.ax), points]]))
+    picture.ax.set_xscale("log" if _is_geometric(every) else "linear")
+    if not _is_geometric(every) and np.array_equal(every, np.round(every)):
+        picture.ax.locator_params("x", integer=True)
+    picture.finish(name)
+    return line
 
 
-def draw_ranked(ax: Axes, points: Points, ylabel: str, label: str | None) -> None:
+def _draw_ranking(picture: Picture, points: Points) -> Line2D:
     """The values from highest to lowest."""
-    _draw_line(ax, points, _ranks(points.value) + 1, label)
-    ax.locator_params("x", integer=True, min_n_ticks=1)
-    ax.set(xlabel="policies, from highest value to lowest", ylabel=literal(ylabel))
+    line = _draw_line(picture, points, _ranks(points.value) + 1)
+    picture.ax.locator_params("x", integer=True)
+    picture.finish(_RANKS)
+    return line
 
 
-def draw_named(ax: Axes, points: Points, names: list[str], xlabel: str, label: str | None) -> None:
+def _draw_line(picture: Picture, points: Points, x: np.ndarray) -> Line2D:
+    order = np.argsort(x)
+    are_few = len(x) <= drawing.MOST_MARKED
+    line = picture.line(x[order], points.value[order], marker="o" if are_few else None, markersize=4)
+    picture.band(line, points.low[order], points.high[order])
+    if are_few:
+        picture.bars(line, points.low[order], points.high[order])
+    _mark(picture, points, x, points.value, line.get_color())
+    return line
+
+
+def _draw_level(picture: Picture, points: Points, across: str) -> Line2D:
+    """One policy, as a line from edge to edge."""
+    edges = picture.ax.get_yaxis_transform()
+    line = picture.line(np.arange(2), points.value.repeat(2), linestyle="--", transform=edges)
+    picture.band(line, points.low, points.high, transform=edges)
+    picture.finish(across)
+    return line
+
+
+def _draw_rows(picture: Picture, points: Points) -> Line2D:
     """A row for each policy, the highest on top. Results that share the axes share the row of a name."""
-    texts = np.array([literal(textwrap.fill(name, _NAME_WIDTH)) for name in names])
-    order = np.argsort(-points.value, stable=True)
-    (dots,) = ax.plot(points.value[order], texts[order].tolist(), "o", label=label and literal(label))
-    row = np.asarray(ax.yaxis.convert_units(texts.tolist()), float)
-    ax.hlines(row, points.low, points.high, color=dots.get_color())
-    ax.set_ylim(len(ax.get_yticks()) - 0.5, -0.5)
-    ax.set(xlabel=literal(xlabel))
-    _mark_infeasible(ax, points, points.value, row)
-    _finish(ax, points, points.value, row)
+    ax = picture.ax
+    highest_first = [np.array(each.names)[np.argsort(_ranks(each.value))] for each in [*results_on(ax), points]]
+    names = list(dict.fromkeys(np.concatenate(highest_first).tolist()))
+    row = np.array([names.index(name) for name in points.names])
+    order = np.argsort(_ranks(points.value))
+    dots = picture.line(points.value[order], row[order], marker="o", markersize=5, linestyle="none")
+    picture.step_aside(dots, "y")
+    picture.bars(dots, points.low[order], points.high[order], "x")
+    _mark(picture, points, points.value, row, dots.get_color())
+    ax.set_yticks(range(len(names)), map(fitted, names))
+    ax.set_ylim(len(names) - 0.5, -0.5)
+    picture.finish(points.row_name, values_along="x")
+    return dots
 
 
-def suits_map(parameters: Table) -> bool:
-    """Whether two parameters form a grid, or are too many scattered points to name."""
-    return _is_grid(parameters) or len(next(iter(parameters.values()))) > MOST_NAMED
+def _mark(picture: Picture, points: Points, x: np.ndarray, y: np.ndarray, colour: object) -> None:
+    out = ~points.feasible
+    picture.crosses(x[out], y[out], size=70 if len(out) <= drawing.MOST_MARKED else 12)
+    _mark_winner(picture, points, x, y, colour)
 
 
-def draw_map(ax: Axes, points: Points, parameters: Table, quantity: str, band: str) -> None:
+def _mark_winner(picture: Picture, points: Points, x: np.ndarray, y: np.ndarray, colour: object) -> None:
+    if points.winner is not None:
+        picture.star(x[points.winner], y[points.winner], points.winner_name, colour)
+
+
+# Heat maps
+
+
+def _draw_map(ax: Axes, points: Points) -> Artist:
     """The values as colours over two parameters: cells for a grid, which may have holes, and else dots."""
-    (x_name, x), (y_name, y) = parameters.items()
-    if _is_grid(parameters):
+    picture = points.picture(ax, {})
+    (x_name, x), (y_name, y) = points.coordinates.items()
+    if _is_grid(points.coordinates):
         across = _Side.of(x)
         up = _Side.of(y)
         cells = np.full((len(up.centres), len(across.centres)), np.nan)
         cells[up.cell, across.cell] = points.value
-        colours = ax.pcolormesh(across.edges, up.edges, np.ma.masked_invalid(cells), rasterized=True)
+        colours = ax.pcolormesh(across.edges, up.edges, np.ma.masked_invalid(cells), rasterized=True, **points.style)
         _hatch_infeasible(ax, points, across, up)
         ax.set_xticks(*across.ticks())
         ax.set_yticks(*up.ticks())
         ax.grid(False)
         x = across.centres[across.cell]
         y = up.centres[up.cell]
+        _mark_winner(picture, points, x, y, "white")
     else:
-        colours = ax.scatter(x, y, c=points.value, s=20)
-        _mark_infeasible(ax, points, x, y)
-    ax.figure.colorbar(colours, ax=ax, label=literal(quantity + _precision(points, band)))
-    ax.set(xlabel=literal(x_name), ylabel=literal(y_name))
-    _finish(ax, points, x, y, _emptiest_corner(x, y, points.winner))
+        colours = ax.scatter(x, y, c=points.value, **{"s": 20, **points.style})
+        _mark(picture, points, x, y, "white")
+    ax.figure.colorbar(colours, ax=ax, label=fitted(picture.part(points.quantity) + _precision(points)))
+    ax.set(xlabel=fitted(x_name), ylabel=fitted(y_name))
+    picture.name(colours, "")
+    picture.explain(_emptiest_corner(x, y, points.winner))
+    return colours
 
 
-def _precision(points: Points, band: str) -> str:
+def _precision(points: Points) -> str:
     """Colours cannot show intervals, so the colour bar says how far the widest one reaches."""
     known = np.isfinite(points.value)
     reach = np.maximum(points.high[known] - points.value[known], points.value[known] - points.low[known])
     widest = reach.max(initial=0)
     if not widest > 0:
         return ""
-    return f" {band}\n(the widest is ± {float(report.rounded_up(widest, 2)):g})"
+    return f"\n{points.band} (at most ± {float(report.rounded_up(widest, 2)):g})"
 
 
 def _emptiest_corner(x: np.ndarray, y: np.ndarray, winner: int | None) -> str:
@@ -161,24 +301,6 @@ def _ranks(value: Float[np.ndarray, " policies"]) -> Int[np.ndarray, " policies"
     return np.argsort(np.argsort(-value, stable=True))
 
 
-def _draw_line(ax: Axes, points: Points, x: np.ndarray, label: str | None) -> None:
-    order = np.argsort(x)
-    few = len(x) <= _MOST_MARKED
-    value, low, high = points.value[order], points.low[order], points.high[order]
-    report.draw_band(ax, x[order], value, low, high, label=label, marker="o" if few else None)
-    if few:
-        ax.vlines(x[order], low, high, color=ax.lines[-1].get_color())
-    _mark_infeasible(ax, points, x, points.value)
-    _finish(ax, points, x, points.value)
-
-
-def _mark_infeasible(ax: Axes, points: Points, x: np.ndarray, y: np.ndarray) -> None:
-    out = ~points.feasible
-    if out.any():
-        size = 70 if len(out) <= _MOST_MARKED else 12
-        ax.scatter(x[out], y[out], s=size, marker="x", color="tab:red", linewidths=1, zorder=3, label="infeasible")
-
-
 def _hatch_infeasible(ax: Axes, points: Points, across: _Side, up: _Side) -> None:
     from matplotlib.patches import PathPatch
     from matplotlib.path import Path
@@ -193,13 +315,3 @@ def _hatch_infeasible(ax: Axes, points: Points, across: _Side, up: _Side) -> Non
     path = Path.make_compound_path_from_polys(corners)
     style = {"facecolor": (1, 1, 1, 0.45), "edgecolor": "0.25", "linewidth": 0, "hatch": "///"}
     ax.add_artist(PathPatch(path, label="infeasible", **style))
-
-
-def _finish(ax: Axes, points: Points, x: np.ndarray, y: np.ndarray, corner: str = "best") -> None:
-    """Mark the winner, and give a legend to whatever has a name."""
-    if points.winner is not None:
-        label = literal(textwrap.fill(f"selected: {points.winner_name}", _NAME_WIDTH))
-        style = {"marker": "*", "s": 220, "color": "white", "edgecolors": "black", "zorder": 4, "clip_on": False}
-        ax.scatter(x[points.winner], y[points.winner], label=label, **style)
-    if ax.get_legend_handles_labels()[0]:
-        ax.legend(loc=corner, markerscale=0.7, framealpha=0.9, fontsize="small")  # pyright: ignore[reportArgumentType]

@@ -19,13 +19,13 @@ import jax
 import numpy as np
 from jaxtyping import ArrayLike
 
-from pacjax._base import archive
+from pacjax._base import archive, drawing
 from pacjax._base.checks import is_traced
 
 if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+    from pandas import DataFrame
 else:
-    Axes = Any  # Importing Matplotlib takes longer than most calls, so it waits until something is drawn.
+    DataFrame = Any  # pandas is optional.
 
 Table = dict[str, np.ndarray]
 Column = ArrayLike | Sequence[float] | Sequence[str]
@@ -35,6 +35,7 @@ APPROXIMATE = "approximate"
 
 _SHOWN_ROWS = 24
 _SHOWN_RESULTS = 3
+_DRAWN_RESULTS = 10
 _HEADING_WIDTH = 28
 _DIGITS = 5
 _MOST_DIGITS = 15  # A decimal of this length survives a round trip through a Python float.
@@ -48,7 +49,7 @@ class Rounding(enum.Enum):
 
 
 class AbstractReport(eqx.Module):
-    """A result that prints as a table, plots itself, and saves to CSV or JSON."""
+    """A result that prints as a table, plots itself, converts to pandas, and saves to CSV or JSON."""
 
     @abc.abstractmethod
     def summary(self) -> str:
@@ -59,16 +60,36 @@ class AbstractReport(eqx.Module):
         """Named columns of equal length, as `pandas.DataFrame` and `polars.DataFrame` accept."""
 
     @abc.abstractmethod
-    def plot(self, ax: Axes | None = None, *, label: str | None = None) -> Axes:
+    def plot(self, ax: drawing.Axes | None = None, *, label: str | None = None, **style: Any) -> drawing.Axes:
         """Draw the result.
 
         Args:
             ax: the Matplotlib axes to draw on. The default is a new figure's.
             label: its name in the legend.
+            **style: for Matplotlib's `plot`, such as `color`.
 
         Returns:
             The axes.
         """
+
+    def to_pandas(self) -> DataFrame:
+        """Convert `table()` to a pandas data frame.
+
+        Returns:
+            The frame, with the result's summary in `attrs["summary"]`. That of an approximate result has a column
+            `approximate`, so the mark survives joins and files.
+
+        Raises:
+            ImportError: if pandas is not installed.
+        """
+        try:
+            import pandas
+        except ImportError:
+            raise ImportError('to_pandas needs pandas: run `pip install "pandas>=2.2"`, or use table().') from None
+        table = self.table()
+        frame = pandas.DataFrame(table)
+        frame.attrs["summary"] = _marked_summary(self._whole_summary(), table)
+        return frame
 
     def save_table(self, path: archive.FilePath) -> None:
         """Write `table()` to a file, whole or not at all. JSON has `null` for a number that is not finite.
@@ -80,7 +101,7 @@ class AbstractReport(eqx.Module):
             ValueError: if it ends in neither.
             OSError: if the file cannot be written.
         """
-        save(self.table(), self.summary(), Path(path), self._limits())
+        save(self.table(), self._whole_summary(), Path(path), self._limits())
 
     def _limits(self) -> Mapping[str, Rounding]:
         """The columns that are limits, and so are never rounded inward. Names that the table lacks are ignored."""
@@ -122,6 +143,22 @@ class AbstractReport(eqx.Module):
         if count > _SHOWN_RESULTS:
             parts.append(f"... and {count - _SHOWN_RESULTS:,} more.")
         return "\n\n".join(parts)
+
+    def _whole_summary(self) -> str:
+        """`summary`, or that of each result of a stack."""
+        if not self._stack_shape():
+            return self.summary()
+        return "\n".join(f"{list(at)} {self._member(at).summary()}" for at in np.ndindex(self._stack_shape()))
+
+    def _plot_stack(self, ax: drawing.Axes | None, label: str | None, **options: Any) -> drawing.Axes:
+        """Lay the first few results of a stack over each other."""
+        ax = drawing.axes(ax)
+        shape = self._stack_shape()
+        for at in itertools.islice(np.ndindex(shape), _DRAWN_RESULTS):
+            self._member(at).plot(ax, label=f"{label or 'result'} {list(at)}", **options)
+        if math.prod(shape) > _DRAWN_RESULTS:
+            drawing.note(ax, f"the first {_DRAWN_RESULTS} of {math.prod(shape):,} results")
+        return ax
 
     def _member(self, index: tuple[int, ...]) -> Self:
         return jax.tree.map(lambda leaf: leaf[index], self)
@@ -330,43 +367,3 @@ def _as_json(columns: Mapping[str, list[float | int | str]], summary: str, appro
     table = {name: list(map(allowed, column)) for name, column in columns.items()}
     mark = {APPROXIMATE: True} if approximate else {}
     return json.dumps({"summary": summary, **mark, "table": table}, indent=1) + "\n"
-
-
-# Pictures
-
-
-def axes(ax: Axes | None) -> Axes:
-    """These axes, or those of a new figure."""
-    if ax is None:
-        from matplotlib import pyplot
-
-        ax = pyplot.figure(layout="constrained").add_subplot()
-    ax.grid(alpha=0.3)
-    return ax
-
-
-def draw_band(
-    ax: Axes | None, x: Column, middle: Column, low: Column, high: Column, *, label: str | None, **style: Any
-) -> Axes:
-    """A line inside a shaded band. The label is shown as typed, and `style` goes to Matplotlib's `plot`."""
-    ax = axes(ax)
-    (line,) = ax.plot(x, middle, **style)
-    ax.fill_between(x, low, high, color=line.get_color(), alpha=0.2, linewidth=0)
-    if label is not None:
-        line.set_label(literal(label))
-        ax.legend()
-    return ax
-
-
-def mark(ax: Axes, approximate: bool) -> Axes:
-    """Say above a picture that it is approximate, if it is."""
-    if approximate:
-        ax.set_title("approximate, not proved", loc="right", fontsize="medium", style="italic", color="tab:red")
-    return ax
-
-
-def literal(text: str) -> str:
-    """Stop Matplotlib from reading `$` as mathematics, and a leading `_` as "leave out of the legend"."""
-    if text.startswith("_"):
-        text = f" {text}"
-    return text.replace("$", r"\$")

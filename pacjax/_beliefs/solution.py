@@ -6,7 +6,7 @@ import equinox as eqx
 import numpy as np
 from jaxtyping import Float
 
-from pacjax._base import report
+from pacjax._base import drawing, report
 from pacjax._base.checks import Numbers
 from pacjax.policies._belief import AlphaVectors
 from pacjax.policies._controller import Controller
@@ -98,33 +98,28 @@ class POMDPSolution(report.AbstractReport):
         seconds, lower, upper = map(np.asarray, self.history)
         return {"round": np.arange(len(seconds)), "seconds": seconds.round(3), "lower": lower, "upper": upper}
 
-    def plot(self, ax: report.Axes | None = None, *, label: str | None = None, **style: Any) -> report.Axes:
+    def plot(self, ax: drawing.Axes | None = None, *, label: str | None = None, **style: Any) -> drawing.Axes:
         """Draw both bounds against time. The one that the policy is sure to reach is solid, and the other dashed.
 
         Args:
             ax: the Matplotlib axes to draw on. The default is a new figure's.
             label: its name in the legend.
-            style: keywords for Matplotlib's `plot`, such as `color`.
+            **style: for Matplotlib's `plot`, such as `color`.
 
         Returns:
             The axes.
         """
-        ax = report.axes(ax)
+        picture = drawing.Picture(ax, label, style, f"{self._quantity} from the start")
         seconds, lower, upper = map(np.asarray, self.history)
-        reached, hoped = (upper, lower) if self.cost else (lower, upper)
-        (solid,) = ax.plot(seconds, reached, **style)
-        (dashed,) = ax.plot(seconds, hoped, **style)
-        for line in solid, dashed:
-            line.set(color=solid.get_color(), drawstyle="steps-post")
-        dashed.set_linestyle("--")
-        ax.fill_between(seconds, lower, upper, step="post", color=solid.get_color(), alpha=0.15, linewidth=0)
-
-        prefix = "" if label is None else f"{report.literal(label)}: "
-        solid.set_label(f"{prefix}the policy {'costs at most' if self.cost else 'earns at least'}")
-        dashed.set_label(f"{prefix}no policy {'costs less' if self.cost else 'earns more'} than")
-        ax.set(xscale="log", xlabel="seconds", ylabel=f"{self._quantity} from the start")
-        ax.legend()
-        return ax
+        if self.cost:
+            solid = picture.line(seconds, upper, picture.part("the policy costs at most"), drawstyle="steps-post")
+            picture.companion(solid, seconds, lower, picture.part("no policy costs less than"), linestyle="--")
+        else:
+            solid = picture.line(seconds, lower, picture.part("the policy earns at least"), drawstyle="steps-post")
+            picture.companion(solid, seconds, upper, picture.part("no policy earns more than"), linestyle="--")
+        picture.band(solid, lower, upper, step="post")
+        picture.ax.set_xscale("log")
+        return picture.finish("seconds")
 
     @property
     def _quantity(self) -> str:

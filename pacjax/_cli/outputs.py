@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import pacjax as pj
-from pacjax._base import archive, report
+from pacjax._base import archive, drawing, report
 from pacjax._cli.arguments import PICTURES, TABLES, VECTORS, WHOLE_RESULT
 
 
@@ -27,7 +27,7 @@ class Outcome:
     summary: str
     table: report.Table
     limits: Mapping[str, report.Rounding] = dataclasses.field(default_factory=dict)
-    picture: Callable[[report.Axes], object] | None = None
+    picture: Callable[[drawing.Axes], object] | None = None
     is_feasible: bool = True
 
     @classmethod
@@ -92,7 +92,7 @@ def _draw(outcome: Outcome, path: Path, title: str) -> None:
     from matplotlib.figure import Figure
 
     figure = Figure(layout="constrained")
-    figure.suptitle(report.literal(title))
+    figure.suptitle(drawing.literal(title))
     ax = figure.add_subplot()
     if outcome.picture is not None:
         outcome.picture(ax)

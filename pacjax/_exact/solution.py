@@ -6,7 +6,7 @@ import equinox as eqx
 import numpy as np
 from jaxtyping import Array, Float
 
-from pacjax._base import report
+from pacjax._base import drawing, report
 from pacjax._base.checks import to_host
 from pacjax.policies._combined import NonStationary
 from pacjax.policies._tables import Deterministic
@@ -79,21 +79,29 @@ class Solution(report.AbstractReport):
         given = {name: column for name, column in further.items() if column is not None}
         return report.long_table(axes, action=actions, value=self.state_values, **given)
 
-    def plot(self, ax: report.Axes | None = None, *, label: str | None = None, **style: Any) -> report.Axes:
+    def plot(self, ax: drawing.Axes | None = None, *, label: str | None = None, **style: Any) -> drawing.Axes:
         """Draw the optimal value of each state, or else its bias, shaded as far as its worst action's.
 
         Args:
-            ax: the matplotlib axes to draw on; by default new ones.
-            label: the name of the line in a legend.
-            **style: for matplotlib's `plot`.
+            ax: the Matplotlib axes to draw on. The default is a new figure's.
+            label: its name in the legend.
+            **style: for Matplotlib's `plot`, such as `color`.
 
         Returns:
             The axes.
         """
-        name, line = ("value", self.state_values) if self.bias is None else ("bias", self.bias)
-        q = np.asarray(self.q)
-        q = np.where(np.isfinite(q), q, np.nan)
-        low = np.nanmin(q, -1)
-        ax = report.draw_band(ax, np.arange(len(q)), np.asarray(line), low, np.nanmax(q, -1), label=label, **style)
-        ax.set(xlabel="state", ylabel=f"{name} of the best action, and the worst")
-        return ax
+        quantity = "optimal value" if self.quantity is None else f"optimal {self.quantity}"
+        values = np.asarray(self.state_values)
+        if self.bias is not None:
+            quantity = "bias of the optimal policy"
+            values = np.asarray(self.bias)
+        picture = drawing.Picture(ax, label, style, quantity, "shaded to the worst first action")
+        q = np.ma.masked_invalid(np.asarray(self.q))
+        states = np.arange(values.shape[-1])
+        marker = "o" if len(states) <= drawing.MOST_MARKED else None
+        for at in np.ndindex(self.value.shape):
+            name = picture.part(f"model {list(at)}") if at else None
+            line = picture.line(states, values[at], name, marker=marker, markersize=4)
+            picture.band(line, q[at].min(-1).filled(np.nan), q[at].max(-1).filled(np.nan))
+        picture.ax.locator_params("x", integer=True, min_n_ticks=1)
+        return picture.finish("state")

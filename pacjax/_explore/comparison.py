@@ -7,7 +7,7 @@ import equinox as eqx
 import numpy as np
 from jaxtyping import Float
 
-from pacjax._base import report
+from pacjax._base import drawing, report
 from pacjax._explore import curves
 from pacjax._explore.curves import Curve, over_runs
 from pacjax._explore.result import Exploration
@@ -127,13 +127,13 @@ class Comparison(report.AbstractReport):
 
     def plot(
         self,
-        ax: report.Axes | None = None,
+        ax: drawing.Axes | None = None,
         *,
         label: str | None = None,
         quantity: str | None = None,
         versus: str | None = None,
         **style: Any,
-    ) -> report.Axes:
+    ) -> drawing.Axes:
         """Draw each row's mean over the runs, inside a band of two standard errors.
 
         Args:
@@ -142,7 +142,7 @@ class Comparison(report.AbstractReport):
             quantity: as for `Exploration.plot`. Agents that lack it are left out. By default regret, or without an MDP,
                 returns.
             versus: one of `rows`, to draw the others' differences from it, taken run by run.
-            style: for Matplotlib's `plot`, such as `linewidth`.
+            **style: for Matplotlib's `plot`, such as `linewidth`.
 
         Returns:
             The axes.
@@ -150,19 +150,20 @@ class Comparison(report.AbstractReport):
         Raises:
             ValueError: if there is no such row, or no agent has the quantity.
         """
+        if self._stack_shape():
+            return self._plot_stack(ax, label, quantity=quantity, versus=versus, **style)
         quantity = quantity or self._usual_quantity
         rows = self._curves(quantity)
+        axis = self.results[0]._axis_label(quantity)
+        optimum = self.results[0]._drawn_optimum(quantity)
         if versus is not None:
             reference = _row(rows, versus)
             rows = [row._replace(values=row.values - reference.values) for row in rows]
+            axis = f"{axis}, less that of {versus}"
+            optimum = None
         if label is not None:
             rows = [row._replace(name=f"{label}: {row.name}") for row in rows]
-        ax = curves.draw(ax, rows, **style)
-        if versus is None:
-            return self.results[0]._framed(ax, quantity)
-        less = f"{self.results[0]._axis_label(quantity)}, less that of {versus}"
-        ax.set(xlabel="episode", ylabel=report.literal(less))
-        return ax
+        return curves.draw(ax, rows, label, style, axis, optimum)
 
     @property
     def _usual_quantity(self) -> str:

@@ -1,11 +1,11 @@
 """Means over runs, with their standard errors, and pictures of them."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from pacjax._base import report
+from pacjax._base import drawing, report
 from pacjax._base.checks import Numbers
 
 AXIS_LABELS = {
@@ -17,10 +17,6 @@ AXIS_LABELS = {
 }
 TOTALS = "regret", "mistakes", "cost"
 """The quantities that are shown summed over the episodes so far."""
-
-_COLOURS = 10
-"""In Matplotlib's usual cycle."""
-_DASHES = "-", "--", "-.", (0, (1, 1))
 
 
 class Mean(NamedTuple):
@@ -52,9 +48,9 @@ def so_far(values: Numbers) -> np.ndarray:
 def names(label: str | None, settings: dict[str, Array] | None, shape: tuple[int, ...]) -> list[str | None]:
     """For each member of a sweep, the label and its settings. Members that these do not tell apart are numbered."""
     if not shape:
-        return [label]
+        return [None if label is None else str(label)]
     numbered = [f"{label or 'setting'} {', '.join(map(str, member))}" for member in np.ndindex(shape)]
-    parts = [[label] * len(numbered)] if label else []
+    parts = [[str(label)] * len(numbered)] if label else []
     for name, values in (settings or {}).items():
         texts = report.distinct_texts(np.asarray(values).ravel(), range(len(numbered)))
         parts.append([f"{name}={text}" for text in texts])
@@ -62,15 +58,25 @@ def names(label: str | None, settings: dict[str, Array] | None, shape: tuple[int
     return [*described] if settings and len(set(described)) == len(numbered) else [*numbered]
 
 
-def draw(ax: report.Axes | None, curves: list[Curve], **style: Any) -> report.Axes:
-    """Each curve's mean, inside a band of two standard errors."""
-    ax = report.axes(ax)
-    for place, curve in enumerate(curves):
+def draw(
+    ax: drawing.Axes | None,
+    curves: list[Curve],
+    label: str | None,
+    style: drawing.Style,
+    quantity: str,
+    optimum: float | None = None,
+) -> drawing.Axes:
+    """Each curve's mean, inside a band of two standard errors unless the bands would hide the curves."""
+    has_bands = len(curves) <= drawing.MOST_LISTED and len(curves[0].values) > 1
+    band = "mean of the runs ± 2 standard errors" if has_bands else "mean of the runs"
+    picture = drawing.Picture(ax, label, style, quantity, band)
+    for curve in curves:
         mean, stderr = over_runs(curve.values)
-        # Once the colours repeat, the dashes change.
-        dashes = {} if {"ls", "linestyle"} & style.keys() else {"linestyle": _DASHES[place // _COLOURS % len(_DASHES)]}
-        report.draw_band(
-            ax, curve.episodes, mean, mean - 2 * stderr, mean + 2 * stderr, label=curve.name, **dashes | style
-        )
-    ax.set_title("mean of the runs ± 2 standard errors", loc="right", fontsize="small", color="0.4")
-    return ax
+        line = picture.line(curve.episodes, mean, curve.name)
+        if has_bands:
+            draw_spread = picture.band if len(mean) > 1 else picture.bars
+            draw_spread(line, mean - 2 * stderr, mean + 2 * stderr)
+    if optimum is not None:
+        picture.reference(optimum, "optimum")
+    picture.ax.locator_params("x", integer=True, min_n_ticks=1)
+    return picture.finish("episode")

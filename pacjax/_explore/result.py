@@ -6,7 +6,7 @@ import equinox as eqx
 import numpy as np
 from jaxtyping import Array, Float, PyTree
 
-from pacjax._base import report
+from pacjax._base import drawing, report
 from pacjax._explore import curves
 from pacjax._explore.curves import over_runs, so_far
 from pacjax._explore.tabular import greedy_policy
@@ -143,15 +143,15 @@ class Exploration(report.AbstractReport):
         return report.long_table(axes, **settings, **columns)
 
     def plot(
-        self, ax: report.Axes | None = None, *, label: str | None = None, quantity: str = "returns", **style: Any
-    ) -> report.Axes:
+        self, ax: drawing.Axes | None = None, *, label: str | None = None, quantity: str = "returns", **style: Any
+    ) -> drawing.Axes:
         """Draw a mean over the runs inside a band of two standard errors, with a dotted line at the best it could be.
 
         Args:
             ax: the axes to draw on; by default those of a new figure.
             label: for the legend, which also names the settings of a sweep.
             quantity: `"returns"` or `"greedy_value"`; or for the total so far, `"regret"`, `"mistakes"` or `"cost"`.
-            style: for Matplotlib's `plot`, such as `color`.
+            **style: for Matplotlib's `plot`, such as `color`.
 
         Returns:
             The axes.
@@ -159,8 +159,10 @@ class Exploration(report.AbstractReport):
         Raises:
             ValueError: if the result has no such quantity.
         """
-        ax = curves.draw(ax, self._curves(quantity, label), **style)
-        return self._framed(ax, quantity)
+        if self._stack_shape():
+            return self._plot_stack(ax, label, quantity=quantity, **style)
+        rows = self._curves(quantity, label)
+        return curves.draw(ax, rows, label, style, self._axis_label(quantity), self._drawn_optimum(quantity))
 
     def _curves(self, quantity: str, label: str | None) -> list[curves.Curve]:
         """One for each member of the sweep."""
@@ -175,11 +177,10 @@ class Exploration(report.AbstractReport):
         names = curves.names(label, self.settings, values.shape[:-2])
         return [curves.Curve(name, episodes, values[member]) for name, member in zip(names, members, strict=True)]
 
-    def _framed(self, ax: report.Axes, quantity: str) -> report.Axes:
-        if quantity not in curves.TOTALS and self.optimal_value is not None:
-            ax.axhline(self._optimum_of(quantity), color="black", linestyle=":", linewidth=1)
-        ax.set(xlabel="episode", ylabel=self._axis_label(quantity))
-        return ax
+    def _drawn_optimum(self, quantity: str) -> float | None:
+        if quantity in curves.TOTALS or self.optimal_value is None:
+            return None
+        return self._optimum_of(quantity)
 
     def _axis_label(self, quantity: str) -> str:
         return self.quantity if quantity == "returns" and self.quantity else curves.AXIS_LABELS[quantity]

@@ -3,12 +3,13 @@
 import dataclasses
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import equinox as eqx
 import numpy as np
 from jaxtyping import Array, Float, Integer, PRNGKeyArray, PyTree
 
-from pacjax._base import report
+from pacjax._base import drawing, report
 from pacjax._base.checks import ArrayInput, Numbers, as_real, is_traced, module_of, to_device
 from pacjax._base.host import hosted
 from pacjax._guarantees import claims
@@ -182,27 +183,35 @@ class Certificate(report.AbstractReport):
     def _is_game(self) -> bool:
         return self.premises.low.ndim > self.delta.ndim
 
-    def plot(self, ax: report.Axes | None = None, *, label: str | None = None) -> report.Axes:
-        """Draw the estimates: a curve over one parameter, a heat map over two, and else a ranking.
+    def plot(self, ax: drawing.Axes | None = None, *, label: str | None = None, **style: Any) -> drawing.Axes:
+        """Draw the estimates and intervals: a curve over one parameter, a heat map over two, and else a ranking.
 
         Args:
             ax: the Matplotlib axes to draw on. The default is a new figure's.
             label: its name in the legend.
+            **style: for Matplotlib's `plot`, such as `color`.
 
         Returns:
             The axes.
         """
+        if self._stack_shape():
+            return self._plot_stack(ax, label, **style)
         return self.names.plot(
             ax,
             self.value,
             self.lower,
             self.upper,
             quantity=self.quantity,
-            band=f"and interval, δ = {claims.at_most(self.delta)}",
+            band=self._band,
             label=label,
             is_game=self._is_game,
             approximate=self.approximate,
+            style=style,
         )
+
+    @property
+    def _band(self) -> str:
+        return f"with intervals at δ = {claims.at_most(self.delta)}"
 
     def _stack_shape(self) -> tuple[int, ...]:
         return self.delta.shape

@@ -1,13 +1,14 @@
 """`error_curve`: the largest estimation error over a class of policies, against the sample size."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import equinox as eqx
 import jax
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from pacjax._base import report, schedule
+from pacjax._base import drawing, report, schedule
 from pacjax._base.backend import even_size
 from pacjax._base.checks import ArrayInput, Numbers, as_count, indexed, module_of, to_device
 from pacjax._base.compiling import one_call
@@ -32,6 +33,11 @@ _UNSEEN = 1e-3
 _MOST_ESTIMATES = 2**22
 """How many estimates are held at once."""
 _LABELLED_SIZES = 8
+_LABELLED_RATIO = 1.4
+"""The labels of sizes that are closer than this would overlap."""
+
+ERROR_AXIS = "largest |estimate − value| among the policies"
+SIZE_AXIS = "scenarios n"
 
 
 class ErrorCurve(report.AbstractReport):
@@ -106,7 +112,7 @@ class ErrorCurve(report.AbstractReport):
     def summary(self) -> str:
         """What was compared with what, and the slope."""
         if self._stack_shape():
-            return "\n".join(f"{list(at)} {self._member(at).summary()}" for at in np.ndindex(self._stack_shape()))
+            return self._whole_summary()
         among = "found by a search of all mixtures" if self.searched else f"among {self.value.size:,} values"
         return (
             f"Largest error {among} over {self.horizon:,} steps, against {self.truth}.\n"
@@ -119,33 +125,39 @@ class ErrorCurve(report.AbstractReport):
         axes = report.numbered("curve", self._stack_shape()) | {"n": np.array(self.sizes)}
         return report.long_table(axes, mean=self._mean, q10=low, median=median, q90=high)
 
-    def plot(self, ax: report.Axes | None = None, *, label: str | None = None) -> report.Axes:
+    def plot(self, ax: drawing.Axes | None = None, *, label: str | None = None, **style: Any) -> drawing.Axes:
         """Draw the median error, inside the band from its 10% to its 90% quantile.
 
         Args:
-            ax: the Matplotlib axes to draw on. Reuse them to compare curves. The default is a new figure's.
+            ax: the Matplotlib axes to draw on. The default is a new figure's.
             label: its name in the legend.
+            **style: for Matplotlib's `plot`, such as `color`.
 
         Returns:
             The axes.
         """
-        ax = report.axes(ax)
         if self._stack_shape():
-            for at in np.ndindex(self._stack_shape()):
-                self._member(at).plot(ax, label=f"{label or 'curve'} {list(at)}")
-            return ax
-        if label is None:
-            label = f"{self._noise}, slope {self.slope:.2f}"
+            return self._plot_stack(ax, label, **style)
+        picture = drawing.Picture(ax, label, style, ERROR_AXIS, "median and 10–90% band")
+        ax = picture.ax
         order = np.argsort(self.sizes)
         low, median, high = self.quantile(_BAND)[:, order]
-        report.draw_band(ax, np.array(self.sizes)[order], median, low, high, label=label, marker="o")
-        ax.set(xscale="log", xlabel="scenarios n", ylabel="sup over policies of |estimate − value|")
-        if len(self.sizes) <= _LABELLED_SIZES:
-            ax.set_xticks(self.sizes, [f"{size:,}" for size in self.sizes])
-            ax.set_xticks([], minor=True)
-        ax.set_yscale("log" if (median > 0).any() else "linear")
-        ax.set_title(f"Median and 10–90% band,\nagainst {self.truth}", fontsize="medium")
-        return ax
+        slope = "" if np.isnan(self.slope) else f", slope {self.slope:.2f}"
+        line = picture.line(np.array(self.sizes)[order], median, picture.label or self._noise + slope, marker="o")
+        draw_spread = picture.band if len(self.sizes) > 1 else picture.bars
+        draw_spread(line, low, high)
+        ax.set(xscale="log", yscale="log" if (median > 0).any() else "linear")
+        _label_sizes(ax)
+        drawing.note(ax, f"against {self.truth}", "center")
+        return picture.finish(SIZE_AXIS)
+
+
+def _label_sizes(ax: drawing.Axes) -> None:
+    """Put the ticks at the sizes of all the curves, if there is room."""
+    sizes = np.unique(np.concatenate([np.asarray(line.get_xdata(), float) for line in ax.lines]))
+    if len(sizes) <= _LABELLED_SIZES and sizes[0] >= 1 and (sizes[1:] >= _LABELLED_RATIO * sizes[:-1]).all():
+        ax.set_xticks(sizes, [f"{size:,.0f}" for size in sizes])
+        ax.set_xticks([], minor=True)
 
 
 def _log_log_slope(errors: Float[np.ndarray, " sizes"], sizes: np.ndarray) -> float:

@@ -1,11 +1,12 @@
 """`identify`: the learning problem of Jain and Varaiya."""
 
 import dataclasses
+from typing import Any
 
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from pacjax._base import report
+from pacjax._base import drawing, report
 from pacjax._base.checks import ArrayInput, Numbers, as_array, module_of, real_dtype, to_device, to_host
 from pacjax._base.compiling import one_call
 from pacjax._base.host import hosted
@@ -71,16 +72,19 @@ class Identification(report.AbstractReport):
         order = np.argsort(table["mismatch"], stable=True)
         return {name: column[order] for name, column in table.items()}
 
-    def plot(self, ax: report.Axes | None = None, *, label: str | None = None) -> report.Axes:
-        """Draw each policy's certified difference from the unknown one.
+    def plot(self, ax: drawing.Axes | None = None, *, label: str | None = None, **style: Any) -> drawing.Axes:
+        """Draw each policy's difference from the unknown one, with its interval.
 
         Args:
             ax: the Matplotlib axes to draw on. The default is a new figure's.
             label: its name in the legend.
+            **style: for Matplotlib's `plot`, such as `color`.
 
         Returns:
             The axes.
         """
+        if self._stack_shape():
+            return self._plot_stack(ax, label, **style)
         each = self.differences
         return self.names.plot(
             ax,
@@ -88,11 +92,12 @@ class Identification(report.AbstractReport):
             each.lower,
             each.upper,
             quantity="value less the unknown policy's",
-            band=f"and interval, δ = {claims.at_most(each.delta)}",
+            band=each._band,
             label=label,
             is_game=each._is_game,
             winner=int(self.index),
             approximate=each.approximate,
+            style=style,
         )
 
     def _stack_shape(self) -> tuple[int, ...]:

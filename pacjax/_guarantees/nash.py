@@ -2,12 +2,13 @@
 
 import dataclasses
 from collections.abc import Sequence
+from typing import Any
 
 import equinox as eqx
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from pacjax._base import report
+from pacjax._base import drawing, pictures, report
 from pacjax._base.checks import ArrayInput, Numbers, as_count, is_traced, namespace, real_dtype, to_device, to_host
 from pacjax._base.compiling import one_call
 from pacjax._guarantees import claims, means
@@ -92,26 +93,35 @@ class NashCertificate(report.AbstractReport):
         table = report.long_table(players, **columns, gain=self.value, lower=self.lower, upper=self.upper)
         return report.marked(table, self.approximate)
 
-    def plot(self, ax: report.Axes | None = None, *, label: str | None = None) -> report.Axes:
+    def plot(self, ax: drawing.Axes | None = None, *, label: str | None = None, **style: Any) -> drawing.Axes:
         """Draw each player's gain from its best switch, inside its interval.
 
         Args:
             ax: the Matplotlib axes to draw on. The default is a new figure's.
             label: its name in the legend.
+            **style: for Matplotlib's `plot`, such as `color`.
 
         Returns:
             The axes.
         """
-        ax = report.axes(ax)
-        names = [f"player {seat}" for seat in range(len(self.index))]
-        value, lower, upper = to_host((self.value, self.lower, self.upper))
-        errors = np.asarray([value - lower, upper - value])
-        ax.errorbar(names, value, errors, fmt="o", capsize=6, label=label and report.literal(label))
-        ylabel = "gain from the best switch" if self.approximate else "certified gain from the best switch"
-        ax.set(ylabel=ylabel, xlim=(-0.5, len(names) - 0.5))
-        if label:
-            ax.legend()
-        return report.mark(ax, self.approximate)
+        if self._stack_shape():
+            return self._plot_stack(ax, label, **style)
+        players = len(self.index)
+        points = pictures.Points(
+            value=np.asarray(self.value, float),
+            low=np.asarray(self.lower, float),
+            high=np.asarray(self.upper, float),
+            feasible=np.ones(players, bool),
+            coordinates={},
+            names=[str(seat) for seat in range(players)],
+            quantity="gain from the best switch",
+            band=self.deviations._band,
+            approximate=self.approximate,
+            label=label,
+            style=style,
+            row_name="player",
+        )
+        return pictures.draw(ax, points)
 
     def _stack_shape(self) -> tuple[int, ...]:
         return self.value.shape[:-1]

@@ -4,18 +4,19 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import numpy as np
 from jaxtyping import Float
 
-from pacjax._base import report
+from pacjax._base import drawing, report
 from pacjax._base.checks import ArrayInput, as_count, within
 from pacjax._base.compiling import one_call
 from pacjax._guarantees import claims, printed
 from pacjax._guarantees.arguments import as_delta, as_epsilon, as_method
 from pacjax._guarantees.counting import Counting, own_dimension
+from pacjax._guarantees.curve import ERROR_AXIS, SIZE_AXIS
 from pacjax._guarantees.intervals import radius_within
 from pacjax._guarantees.normal import Normal
 from pacjax._guarantees.premises import Premises
@@ -84,29 +85,34 @@ class Plan(report.AbstractReport):
         return {"bound": np.array(self.bounds), "n": self.n, "standing": np.array(self.standing)}
 
     def plot(
-        self, ax: report.Axes | None = None, *, label: str | None = None, bounds: Sequence[str] | None = None
-    ) -> report.Axes:
+        self,
+        ax: drawing.Axes | None = None,
+        *,
+        label: str | None = None,
+        bounds: Sequence[str] | None = None,
+        **style: Any,
+    ) -> drawing.Axes:
         """Draw the error that each bound allows, against n.
 
         Args:
             ax: the Matplotlib axes to draw on. On those of an error curve, the lines span that curve's sizes.
             label: put before each bound's name in the legend.
             bounds: which to draw; by default all.
+            **style: for Matplotlib's `plot`, such as `color`.
 
         Returns:
             The axes.
         """
-        ax = report.axes(ax)
+        picture = drawing.Picture(ax, label, style, ERROR_AXIS)
+        ax = picture.ax
         least, most = ax.dataLim.intervalx if ax.has_data() else (10, max(100, 10 * self.n.min()))
         sizes = np.geomspace(max(least, 1), most, 30)
         for bound in self.bounds if bounds is None else bounds:
-            name = f"{label}: {bound}" if label else bound
-            ax.plot(sizes, self.radius(bound, sizes), "--", label=report.literal(name))
-        if ax.get_xscale() != "log":
-            ax.set(xscale="log", xlabel="scenarios n", ylabel="largest error allowed")
+            picture.line(sizes, self.radius(bound, sizes), picture.part(bound), linestyle="--")
+        if ax.get_xscale() != "log":  # Setting it again would drop an error curve's ticks.
+            ax.set_xscale("log")
         ax.set_yscale("log")
-        ax.legend(fontsize="small", loc="upper left", bbox_to_anchor=(1, 1))
-        return ax
+        return picture.finish(SIZE_AXIS)
 
     def _place_of(self, bound: str) -> int:
         if bound not in self.bounds:

@@ -1,10 +1,12 @@
 """What `search` returns."""
 
+from typing import Any
+
 import equinox as eqx
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from pacjax._base import report
+from pacjax._base import drawing, report
 from pacjax._base.checks import Numbers, namespace, require
 from pacjax._guarantees import claims
 from pacjax._guarantees.certificate import Certificate
@@ -119,7 +121,7 @@ class SearchResult(report.AbstractReport):
     def summary(self) -> str:
         """What was searched, the policy, its values, how it meets each constraint, and the certified interval."""
         if self._stack_shape():
-            return "\n".join(f"{list(at)} {self._member(at).summary()}" for at in np.ndindex(self._stack_shape()))
+            return self._whole_summary()
         lines = [
             self._outcome(),
             *self._distance(),
@@ -209,44 +211,45 @@ class SearchResult(report.AbstractReport):
         table = report.long_table(axes, best=better.reduce(history, -2), median=np.median(history, -2))
         return report.marked(table, self.approximate)
 
-    def plot(self, ax: report.Axes | None = None, *, label: str | None = None) -> report.Axes:
-        """Draw the best restart in training, shaded as far as the median one, and the certified interval at the end.
+    def plot(self, ax: drawing.Axes | None = None, *, label: str | None = None, **style: Any) -> drawing.Axes:
+        """Draw the best restart in training, shaded to the median one, and at the end the value on new scenarios.
 
-        A dashed line marks the optimum, or the bound that no policy betters.
+        A dotted line marks the optimum, or the bound that no policy betters.
 
         Args:
             ax: the Matplotlib axes to draw on. The default is a new figure's.
             label: its name in the legend.
+            **style: for Matplotlib's `plot`, such as `color`.
 
         Returns:
             The axes.
         """
-        ax = report.axes(ax)
         if self._stack_shape():
-            for at in np.ndindex(self._stack_shape()):
-                self._member(at).plot(ax, label=f"{label or 'search'} {list(at)}")
-            return ax
+            return self._plot_stack(ax, label, **style)
+        band = "best restart, shaded to the median" if len(self.history) > 1 else ""
+        picture = drawing.Picture(ax, label, style, self._subject, band, self.approximate)
         table = self.table()
-        label = label or "best restart, shaded to the median"
-        report.draw_band(ax, table["step"], table["best"], table["median"], table["best"], label=label)
+        line = picture.line(table["step"], table["best"], picture.label or "in training")
+        picture.band(line, table["median"], table["best"])
+        self._draw_held_out(picture, line)
         if self.optimum is not None:
-            self._draw_optimum(ax, *np.asarray(self.optimum).tolist())
-        if self.certificate is not None:
-            lower, upper = limits_of(self.certificate)
-            value = float(np.clip(self.held_out_value, lower, upper))
-            errors = [[value - lower], [upper - value]]
-            kind = "approximate" if self.certificate.approximate else "certified"
-            ax.errorbar(len(table["step"]), value, errors, fmt="o", color="black", capsize=5, label=kind)
+            lower, upper = np.asarray(self.optimum).tolist()
+            picture.reference(lower if self.cost else upper, "optimum" if lower == upper else "bound on the optimum")
         if not self.feasible:
-            ax.set_title("no feasible policy was found", loc="left", fontsize="medium", color="tab:red")
-        ax.set(xlabel="step", ylabel=report.literal(self._subject))
-        ax.legend()
-        return report.mark(ax, self.approximate)
+            drawing.note(picture.ax, picture.part("no feasible policy was found"))
+        picture.ax.locator_params("x", integer=True)
+        return picture.finish("step of the search")
 
-    def _draw_optimum(self, ax: report.Axes, lower: float, upper: float) -> None:
-        name = "optimum" if lower == upper else "bound on the optimum"
-        is_named = name in ax.get_legend_handles_labels()[1]
-        ax.axhline(lower if self.cost else upper, color="gray", linestyle="--", label=None if is_named else name)
+    def _draw_held_out(self, picture: drawing.Picture, line: drawing.Line2D) -> None:
+        name = "on new scenarios"
+        if self.certificate is not None:
+            name += ", approximate" if self.certificate.approximate else ", certified"
+        end = self.history.shape[-1]
+        look = {"marker": "D", "linestyle": "none"}
+        dot = picture.companion(line, end, float(self.held_out_value), picture.part(name), **look)
+        picture.step_aside(dot, "x")
+        if self.certificate is not None:
+            picture.bars(dot, *limits_of(self.certificate), capsize=3)
 
 
 def _bounds_text(lower: float, upper: float) -> str:

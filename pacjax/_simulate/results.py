@@ -1,13 +1,14 @@
 """What `evaluate` returns."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import equinox as eqx
 import jax
 import numpy as np
 from jaxtyping import Float
 
-from pacjax._base import report
+from pacjax._base import drawing, report
 from pacjax._base.checks import Numbers, is_traced
 from pacjax._measures.aim import is_plain_mean
 from pacjax._measures.interface import AbstractMeasure, Constraint
@@ -128,13 +129,16 @@ class Evaluation(report.AbstractReport):
             columns[report.unused(f"{name}_stderr", columns, "metric")] = self._spread(estimate.stderr)
         return self.names.table(columns, is_game=self.is_game)
 
-    def plot(self, ax: report.Axes | None = None, *, label: str | None = None, measure: Subject = None) -> report.Axes:
+    def plot(
+        self, ax: drawing.Axes | None = None, *, label: str | None = None, measure: Subject = None, **style: Any
+    ) -> drawing.Axes:
         """Draw a curve over one parameter or a heat map over two, and else rank the policies.
 
         Args:
             ax: the axes to draw on; by default those of a new figure.
             label: the name in the legend.
             measure: what to draw in place of the mean return: one of `measures`, or a metric's name.
+            **style: for Matplotlib's `plot`, such as `color`; or for a heat map, `cmap`, `vmin` and `vmax`.
 
         Returns:
             The axes. Curves and rankings have a band of two standard errors.
@@ -153,17 +157,19 @@ class Evaluation(report.AbstractReport):
             band="± 2 standard errors",
             label=label,
             is_game=self.is_game and value.ndim == self.value.ndim,
+            style=style,
         )
 
     def plot_tradeoff(
         self,
         x: Subject | Constraint,
         y: Subject | Constraint = None,
-        ax: report.Axes | None = None,
+        ax: drawing.Axes | None = None,
         *,
         better: Sequence[str | None] = (None, None),
         label: str | None = None,
-    ) -> report.Axes:
+        **style: Any,
+    ) -> drawing.Axes:
         """Draw each policy by two measures, with the frontier of those that no other beats in both.
 
         Args:
@@ -174,6 +180,7 @@ class Evaluation(report.AbstractReport):
             better: "higher" or "lower" for each axis. By default the model tells for a return, and a constraint for
                 its measure. For a metric it is guessed from the values, and the axis says which was taken.
             label: the name in the legend.
+            **style: for Matplotlib's `plot`, such as `color`.
 
         Returns:
             The axes. Policies on the frontier have bars of two standard errors.
@@ -184,7 +191,7 @@ class Evaluation(report.AbstractReport):
         """
         signs = tradeoff.as_signs(better)
         across, up = (self._axis(subject, sign) for subject, sign in zip((x, y), signs, strict=True))
-        return tradeoff.draw(report.axes(ax), across, up, self.names, label)
+        return tradeoff.draw(ax, across, up, self.names, label, style)
 
     def _axis(self, subject: Subject | Constraint, sign: int | None) -> tradeoff.Axis:
         limit = None

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
-from pacjax._base.report import Axes, literal
+from pacjax._base.drawing import Axes, Line2D, Picture, Style, literal
 from pacjax.policies._names import Names
 
 _SIGNS = {"higher": 1, "lower": -1, None: None}
@@ -42,7 +42,7 @@ def frontier(x: Float[np.ndarray, " policies"], y: Float[np.ndarray, " policies"
     return order[y[order] > best_before]
 
 
-def draw(ax: Axes, across: Axis, up: Axis, names: Names, label: str | None) -> Axes:
+def draw(ax: Axes | None, across: Axis, up: Axis, names: Names, label: str | None, style: Style) -> Axes:
     x = across.value.ravel()
     y = up.value.ravel()
     # Where the sense of a measure is unknown, the one that conflicts most with the other measure is taken.
@@ -50,25 +50,25 @@ def draw(ax: Axes, across: Axis, up: Axis, names: Names, label: str | None) -> A
     x_sign, y_sign = max(senses, key=lambda signs: len(frontier(signs[0] * x, signs[1] * y)))
     best = frontier(x_sign * x, y_sign * y)
 
-    name = "frontier" if label is None else literal(f"{label}: frontier")
+    picture = Picture(ax, label, style, _label(up, y_sign), "± 2 standard errors")
+    ax = picture.ax
     # Steps, because a point between two policies is no policy.
-    (line,) = ax.plot(x[best], y[best], "o-", drawstyle="steps-post", markersize=4, label=name, zorder=3)
-    x_bars, y_bars = (np.nan_to_num(2 * axis.stderr.ravel()[best], posinf=0) for axis in (across, up))
-    ax.errorbar(x[best], y[best], y_bars, x_bars, fmt="none", ecolor=line.get_color(), elinewidth=0.8)
+    steps = {"marker": "o", "markersize": 4, "drawstyle": "steps-post", "zorder": 3}
+    line = picture.line(x[best], y[best], picture.label or "frontier", **steps)
     beaten = np.setdiff1d(np.arange(len(x)), best)
-    ax.scatter(x[beaten], y[beaten], s=10, color="0.6" if label is None else line.get_color(), alpha=0.5, linewidths=0)
+    ax.scatter(x[beaten], y[beaten], s=10, color=line.get_color(), alpha=0.3, linewidths=0)
 
-    for axis, sign, draw_line in (across, x_sign, ax.axvline), (up, y_sign, ax.axhline):
+    for axis, sign, along in (across, x_sign, "x"), (up, y_sign, "y"):
+        value = axis.value.ravel()[best]
+        margin = 2 * axis.stderr.ravel()[best]
+        picture.bars(line, value - margin, value + margin, along, elinewidth=0.8)
         if axis.limit is not None:
-            words = f"{axis.name} {'≥' if sign > 0 else '≤'} {axis.limit:g}"
-            draw_line(axis.limit, color="tab:red", linestyle="--", linewidth=1, label=literal(words))
+            picture.reference(axis.limit, f"{axis.name} {'≥' if sign > 0 else '≤'} {axis.limit:g}", along)
     _leave_room(ax, x[best], x_sign)
     for place in _well_spaced(ax, x, y, best):
         index = tuple(map(int, np.unravel_index(place, across.value.shape)))
-        _annotate(ax, names.name(index), x[place], y[place], x_sign, y_sign)
-    ax.set(xlabel=_label(across, x_sign), ylabel=_label(up, y_sign))
-    ax.legend()
-    return ax
+        _annotate(ax, line, names.name(index), x[place], y[place], x_sign, y_sign)
+    return picture.finish(_label(across, x_sign))
 
 
 def _likely_signs(axis: Axis) -> tuple[int, ...]:
@@ -82,7 +82,7 @@ def _likely_signs(axis: Axis) -> tuple[int, ...]:
 
 
 def _label(axis: Axis, sign: int) -> str:
-    return literal(f"{axis.name} ({'higher' if sign > 0 else 'lower'} is better)")
+    return f"{axis.name} ({'higher' if sign > 0 else 'lower'} is better)"
 
 
 def _leave_room(ax: Axes, x: Float[np.ndarray, " _"], x_sign: int) -> None:
@@ -105,7 +105,7 @@ def _well_spaced(ax: Axes, x: np.ndarray, y: np.ndarray, best: Int[np.ndarray, "
     return [int(best[kept[number]]) for number in chosen]
 
 
-def _annotate(ax: Axes, name: str, x: float, y: float, x_sign: int, y_sign: int) -> None:
+def _annotate(ax: Axes, line: Line2D, name: str, x: float, y: float, x_sign: int, y_sign: int) -> None:
     """Write on the far side of the frontier, where there are no policies."""
     ax.annotate(
         literal(name),
@@ -115,4 +115,5 @@ def _annotate(ax: Axes, name: str, x: float, y: float, x_sign: int, y_sign: int)
         ha="left" if x_sign > 0 else "right",
         va="bottom" if y_sign > 0 else "top",
         fontsize="x-small",
+        color=line.get_color(),
     )

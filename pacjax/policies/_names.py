@@ -7,7 +7,7 @@ import equinox as eqx
 import numpy as np
 from jaxtyping import ArrayLike
 
-from pacjax._base import pictures, report
+from pacjax._base import drawing, pictures, report
 from pacjax._base.checks import Numbers
 from pacjax.policies._interface import AbstractPolicy
 from pacjax.policies._parameters import FEW, parameters_of
@@ -108,7 +108,7 @@ class Names(eqx.Module):
 
     def plot(
         self,
-        ax: report.Axes | None,
+        ax: drawing.Axes | None,
         value: report.Column,
         low: report.Column | None = None,
         high: report.Column | None = None,
@@ -120,7 +120,8 @@ class Names(eqx.Module):
         winner: Index | None = None,
         feasible: report.Column | None = None,
         approximate: bool = False,
-    ) -> report.Axes:
+        style: drawing.Style | None = None,
+    ) -> drawing.Axes:
         """Draw a value for each policy: a curve over one parameter, a heat map over two, and else a ranking.
 
         Args:
@@ -130,11 +131,12 @@ class Names(eqx.Module):
             high: the upper ends.
             quantity: what the values are.
             band: what the intervals are. It follows `quantity` on the axis.
-            label: the name in the legend. It is for laying one result over another, which a heat map would hide.
+            label: the name in the legend.
             is_game: whether the last axis is for the players.
             winner: the policy to mark as selected.
             feasible: which policies meet the constraints.
             approximate: whether to mark the picture so.
+            style: the user's keywords for Matplotlib.
         """
         shape = np.shape(value)
         batch_shape = shape[: len(shape) - is_game]
@@ -144,21 +146,17 @@ class Names(eqx.Module):
             low=np.asarray(value if low is None else low, float).ravel(),
             high=np.asarray(value if high is None else high, float).ravel(),
             feasible=np.broadcast_to(True if feasible is None else np.asarray(feasible, bool), shape).ravel(),
+            coordinates={} if is_game else names._coordinates(),
+            names=names._each(shape, is_game) if math.prod(shape) <= pictures.MOST_NAMED else [],
+            quantity=quantity,
+            band=band,
+            approximate=approximate,
+            label=label,
+            style=style or {},
             winner=None if winner is None else _flat(winner, batch_shape),
             winner_name="" if winner is None else names.name(winner),
         )
-        ax = report.axes(ax)
-        ylabel = f"{quantity} {band}".strip()
-        varying = {} if is_game else names._coordinates()
-        if len(varying) == 1:
-            pictures.draw_curve(ax, points, varying, ylabel, label)
-        elif len(varying) == 2 and label is None and pictures.suits_map(varying):
-            pictures.draw_map(ax, points, varying, quantity, band)
-        elif names._columns() and len(points.value) <= pictures.MOST_NAMED:
-            pictures.draw_named(ax, points, names._each(shape, is_game), ylabel, label)
-        else:
-            pictures.draw_ranked(ax, points, ylabel, label)
-        return report.mark(ax, approximate)
+        return pictures.draw(ax, points)
 
     def _coordinates(self) -> report.Table:
         """The parameters that vary, if they give each policy a point of its own."""

@@ -26,8 +26,8 @@ class Intervals(report.AbstractReport):
     def table(self):
         return {"value": self.value, "lower": self.lower, "upper": self.upper}
 
-    def plot(self, ax=None, *, label=None):
-        return report.draw_band(ax, range(len(self.value)), self.value, self.lower, self.upper, label=label)
+    def plot(self, ax=None, *, label=None, **style):
+        raise NotImplementedError
 
     def _stack_shape(self):
         return self.value.shape[:-1]

@@ -1,12 +1,13 @@
 """What `select` returns."""
 
 import math
+from typing import Any
 
 import equinox as eqx
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from pacjax._base import report
+from pacjax._base import drawing, pictures, report
 from pacjax._guarantees import claims
 from pacjax._guarantees.premises import Premises
 from pacjax._measures.aim import is_mean_return
@@ -205,7 +206,7 @@ class Selection(report.AbstractReport):
         order = np.lexsort((-self.sign * np.ravel(self.value), -np.ravel(self.samples), lost.ravel()))
         return report.marked({name: column[order] for name, column in table.items()}, self.approximate)
 
-    def plot(self, ax: report.Axes | None = None, *, label: str | None = None) -> report.Axes:
+    def plot(self, ax: drawing.Axes | None = None, *, label: str | None = None, **style: Any) -> drawing.Axes:
         """Draw each policy's estimate over its parameters, and mark the selected one.
 
         Policies with no parameters to name them are drawn by how long each stayed in the race.
@@ -213,26 +214,31 @@ class Selection(report.AbstractReport):
         Args:
             ax: the Matplotlib axes to draw on. The default is a new figure's.
             label: its name in the legend.
+            **style: for Matplotlib's `plot`, such as `color`.
 
         Returns:
             The axes.
         """
+        ax = drawing.axes(ax)
         winner = self.nearest_index if self.feasible else None
         quantity = self.measure.describe(self.quantity)
-        if self.names.arrays:
-            ax = self.names.plot(
+        if self.names.arrays or pictures.results_on(ax):
+            self.names.plot(
                 ax,
                 self.value,
-                quantity=f"estimated {quantity}",
+                quantity=quantity,
+                band="as estimated in the race",
                 label=label,
                 winner=winner,
                 feasible=self._seems_feasible(),
                 approximate=self.approximate,
+                style=style,
             )
         else:
-            ax = report.mark(self._plot_samples(ax, winner, quantity, label), self.approximate)
+            picture = drawing.Picture(ax, label, style, f"estimated {quantity}", approximate=self.approximate)
+            self._draw_samples(picture, winner)
         if not self.feasible:
-            ax.set_title("no policy was selected", loc="left")
+            drawing.note(ax, "no policy was selected" if label is None else f"{label}: no policy was selected")
         return ax
 
     def _seems_feasible(self) -> np.ndarray:
@@ -244,20 +250,13 @@ class Selection(report.AbstractReport):
             return seems
         return np.where(np.asarray(self.standing) == 0, seems, np.asarray(self.standing) > 0)
 
-    def _plot_samples(
-        self, ax: report.Axes | None, winner: int | tuple[int, ...] | None, quantity: str, label: str | None
-    ) -> report.Axes:
-        ax = report.axes(ax)
+    def _draw_samples(self, picture: drawing.Picture, winner: int | tuple[int, ...] | None) -> None:
         value = np.asarray(self.value)
         samples = np.asarray(self.samples)
-        seems = self._seems_feasible()
-        ax.scatter(value[seems], samples[seems], s=10, alpha=0.5, label=label and report.literal(label))
-        if not seems.all():
-            ax.scatter(value[~seems], samples[~seems], s=10, marker="x", color="grey", label="not feasible")
+        out = ~self._seems_feasible()
+        dots = picture.line(value.ravel(), samples.ravel(), marker="o", markersize=4, linestyle="none", alpha=0.6)
+        picture.crosses(value[out], samples[out], size=30)
         if winner is not None:
-            name = f"selected: {self.names.name(winner)}"
-            ax.scatter(value[winner], samples[winner], marker="*", s=150, color="black", label=name)
-        ax.set(xlabel=report.literal(f"estimated {quantity}"), ylabel="scenarios run", yscale="log")
-        if ax.get_legend_handles_labels()[0]:
-            ax.legend()
-        return ax
+            picture.star(value[winner], samples[winner], self.names.name(winner), dots.get_color())
+        picture.ax.set_yscale("log")
+        picture.finish("scenarios run", values_along="x")
