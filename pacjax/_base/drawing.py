@@ -114,7 +114,7 @@ class Picture:
 
     def companion(self, line: Line2D, x: ArrayLike, y: ArrayLike, name: str, **changes: Any) -> Line2D:
         """A further line that looks like `line`, but for the `changes`."""
-        (other,) = self.ax.plot(x, y, color=line.get_color())
+        (other,) = self.ax.plot(x, y, color=line.get_color(), drawstyle=line.get_drawstyle())
         other.update_from(line)
         other.set(**changes)
         self.name(other, name)

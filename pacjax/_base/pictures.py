@@ -28,6 +28,7 @@ class Points(NamedTuple):
         quantity: what the values are.
         band: what the intervals are.
         row_name: what each value belongs to.
+        samples: for a race, the scenarios that each policy ran, if they are to be drawn.
     """
 
     value: Float[np.ndarray, " policies"]
@@ -44,13 +45,14 @@ class Points(NamedTuple):
     winner: int | None = None
     winner_name: str = ""
     row_name: str = "policy"
+    samples: Int[np.ndarray, " policies"] | None = None
 
     def picture(self, ax: Axes, style: Style) -> Picture:
         return Picture(ax, self.label, style, self.quantity, self.band, self.approximate)
 
 
 class _Layout(NamedTuple):
-    """How the axes are used: for a "map", "rows", a "ranking", or a "curve" over the `parameter`."""
+    """How the axes are used: for a "map", a "race", "rows", a "ranking", or a "curve" over the `parameter`."""
 
     kind: str
     parameter: str = ""
@@ -63,7 +65,7 @@ _DRAWN: weakref.WeakKeyDictionary[Artist, Points] = weakref.WeakKeyDictionary()
 def draw(ax: Axes | None, points: Points) -> Axes:
     """Add a result to the axes. If their layout does not suit it, the earlier ones are drawn again in one that does."""
     ax = drawing.axes(ax)
-    earlier = results_on(ax)
+    earlier = _results_on(ax)
     layout = _layout([*earlier, points])
     if earlier and layout != _layout(earlier):
         _clear(ax)
@@ -73,13 +75,15 @@ def draw(ax: Axes | None, points: Points) -> Axes:
     return ax
 
 
-def results_on(ax: Axes) -> list[Points]:
+def _results_on(ax: Axes) -> list[Points]:
     return [_DRAWN[artist] for artist in ax.get_children() if artist in _DRAWN]
 
 
 def _layout(results: list[Points]) -> _Layout:
     if len(results) == 1 and _suits_map(results[0]):
         return _Layout("map")
+    if all(result.samples is not None for result in results):
+        return _Layout("race")
     # A single policy suits any layout, as a level to compare with.
     batches = [result for result in results if len(result.value) > 1]
     parameters = {tuple(batch.coordinates) for batch in batches}
@@ -107,6 +111,7 @@ def _clear(ax: Axes) -> None:
             collection.colorbar.remove()
     titles = {side: ax.get_title(side) for side in ("left", "center")}
     ax.clear()
+    ax.relim()  # `clear` keeps the limits of the old data.
     for side, title in titles.items():
         ax.set_title(title, loc=side, fontsize="medium")  # pyright: ignore[reportArgumentType]
 
@@ -119,6 +124,8 @@ def _draw(ax: Axes, points: Points, layout: _Layout) -> None:
         picture = points.picture(ax, style)
         if layout.kind == "rows":
             artist = _draw_rows(picture, points)
+        elif layout.kind == "race":
+            artist = _draw_race(picture, points)
         elif len(points.value) == 1:
             artist = _draw_level(picture, points, layout.parameter or _RANKS)
         elif layout.kind == "curve":
@@ -135,7 +142,7 @@ def _draw_curve(picture: Picture, points: Points) -> Line2D:
     """The values against the one parameter that varies."""
     ((name, column),) = points.coordinates.items()
     line = _draw_line(picture, points, column.astype(float))
-    every = np.unique(np.concatenate([each.coordinates.get(name, []) for each in [*results_on(picture.ax), points]]))
+    every = np.unique(np.concatenate([each.coordinates.get(name, []) for each in [*_results_on(picture.ax), points]]))
     picture.ax.set_xscale("log" if _is_geometric(every) else "linear")
     if not _is_geometric(every) and np.array_equal(every, np.round(every)):
         picture.ax.locator_params("x", integer=True)
@@ -164,8 +171,9 @@ def _draw_line(picture: Picture, points: Points, x: np.ndarray) -> Line2D:
 
 def _draw_level(picture: Picture, points: Points, across: str) -> Line2D:
     """One policy, as a line from edge to edge."""
+    name = picture.label or points.names[0]
     edges = picture.ax.get_yaxis_transform()
-    line = picture.line(np.arange(2), points.value.repeat(2), linestyle="--", transform=edges)
+    line = picture.line(np.arange(2), points.value.repeat(2), name, linestyle="--", transform=edges)
     picture.band(line, points.low, points.high, transform=edges)
     picture.finish(across)
     return line
@@ -174,7 +182,7 @@ def _draw_level(picture: Picture, points: Points, across: str) -> Line2D:
 def _draw_rows(picture: Picture, points: Points) -> Line2D:
     """A row for each policy, the highest on top. Results that share the axes share the row of a name."""
     ax = picture.ax
-    highest_first = [np.array(each.names)[np.argsort(_ranks(each.value))] for each in [*results_on(ax), points]]
+    highest_first = [np.array(each.names)[np.argsort(_ranks(each.value))] for each in [*_results_on(ax), points]]
     names = list(dict.fromkeys(np.concatenate(highest_first).tolist()))
     row = np.array([names.index(name) for name in points.names])
     order = np.argsort(_ranks(points.value))
@@ -185,6 +193,16 @@ def _draw_rows(picture: Picture, points: Points) -> Line2D:
     ax.set_yticks(range(len(names)), map(fitted, names))
     ax.set_ylim(len(names) - 0.5, -0.5)
     picture.finish(points.row_name, values_along="x")
+    return dots
+
+
+def _draw_race(picture: Picture, points: Points) -> Line2D:
+    """How long each policy stayed in a race, against its value."""
+    assert points.samples is not None
+    dots = picture.line(points.value, points.samples, marker="o", markersize=4, linestyle="none", alpha=0.6)
+    _mark(picture, points, points.value, points.samples, dots.get_color())
+    picture.ax.set_yscale("log")
+    picture.finish("scenarios run", values_along="x")
     return dots
 
 

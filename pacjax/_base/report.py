@@ -150,6 +150,13 @@ class AbstractReport(eqx.Module):
             return self.summary()
         return "\n".join(f"{list(at)} {self._member(at).summary()}" for at in np.ndindex(self._stack_shape()))
 
+    def _stack_table(self) -> Table:
+        """The tables of a stack's results, one below the other."""
+        tables = [self._member(at).table() for at in np.ndindex(self._stack_shape())]
+        numbers = long_table(numbered("result", self._stack_shape()))
+        leading = {name: column.repeat(_length(tables[0])) for name, column in numbers.items()}
+        return leading | {name: np.concatenate([table[name] for table in tables]) for name in tables[0]}
+
     def _plot_stack(self, ax: drawing.Axes | None, label: str | None, **options: Any) -> drawing.Axes:
         """Lay the first few results of a stack over each other."""
         ax = drawing.axes(ax)

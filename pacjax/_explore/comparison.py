@@ -112,6 +112,8 @@ class Comparison(report.AbstractReport):
         Returns:
             The columns, with one row for each of `rows`. `return` is a mean over all the episodes.
         """
+        if self._stack_shape():
+            return self._stack_table()
         columns = {"agent": np.array(self.rows)}
         columns["return"], columns["return_stderr"] = over_runs(self._figures("returns"))
         usual = self._figures(self._usual_quantity)

@@ -67,6 +67,8 @@ class Identification(report.AbstractReport):
 
     def table(self) -> report.Table:
         """The policies, from the one that fits best."""
+        if self._stack_shape():
+            return self._stack_table()
         each = self.differences
         table = report.marked(each.names.table({"mismatch": self.mismatch}), each.approximate)
         order = np.argsort(table["mismatch"], stable=True)

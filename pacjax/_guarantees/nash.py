@@ -85,6 +85,8 @@ class NashCertificate(report.AbstractReport):
 
     def table(self) -> report.Table:
         """Each player's policy, and its gain from the best switch."""
+        if self._stack_shape():
+            return self._stack_table()
         columns = {"policy": np.array(self.index)}
         parameters = [Names.of(member).words() for member in self.policy.members]
         if any(parameters):

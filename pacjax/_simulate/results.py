@@ -183,7 +183,7 @@ class Evaluation(report.AbstractReport):
             **style: for Matplotlib's `plot`, such as `color`.
 
         Returns:
-            The axes. Policies on the frontier have bars of two standard errors.
+            The axes. The frontier has bars of two standard errors.
 
         Raises:
             KeyError: if a measure was not estimated.

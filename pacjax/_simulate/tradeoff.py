@@ -7,11 +7,12 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
-from pacjax._base.drawing import Axes, Line2D, Picture, Style, literal
+from pacjax._base.drawing import MOST_MARKED, Axes, Line2D, Picture, Style, literal
 from pacjax.policies._names import Names
 
 _SIGNS = {"higher": 1, "lower": -1, None: None}
 _MOST_NAMED = 6
+_MOST_BARS = 20
 _NAME_WIDTH = 0.16
 _NAME_HEIGHT = 0.08
 """The room for a name, as shares of the picture."""
@@ -53,14 +54,17 @@ def draw(ax: Axes | None, across: Axis, up: Axis, names: Names, label: str | Non
     picture = Picture(ax, label, style, _label(up, y_sign), "± 2 standard errors")
     ax = picture.ax
     # Steps, because a point between two policies is no policy.
-    steps = {"marker": "o", "markersize": 4, "drawstyle": "steps-post", "zorder": 3}
+    steps = {"marker": "o", "markersize": 4 if len(best) <= MOST_MARKED else 2, "drawstyle": "steps-post", "zorder": 3}
     line = picture.line(x[best], y[best], picture.label or "frontier", **steps)
     beaten = np.setdiff1d(np.arange(len(x)), best)
-    ax.scatter(x[beaten], y[beaten], s=10, color=line.get_color(), alpha=0.3, linewidths=0)
+    size = 25 if len(beaten) <= MOST_MARKED else 8
+    ax.scatter(x[beaten], y[beaten], s=size, color=line.get_color(), alpha=0.3, linewidths=0)
 
+    # On a crowded frontier only some have bars, which would otherwise merge.
+    has_bars = np.arange(len(best)) % (1 + len(best) // _MOST_BARS) == 0
     for axis, sign, along in (across, x_sign, "x"), (up, y_sign, "y"):
         value = axis.value.ravel()[best]
-        margin = 2 * axis.stderr.ravel()[best]
+        margin = np.where(has_bars, 2 * axis.stderr.ravel()[best], 0)
         picture.bars(line, value - margin, value + margin, along, elinewidth=0.8)
         if axis.limit is not None:
             picture.reference(axis.limit, f"{axis.name} {'≥' if sign > 0 else '≤'} {axis.limit:g}", along)
@@ -95,12 +99,14 @@ def _leave_room(ax: Axes, x: Float[np.ndarray, " _"], x_sign: int) -> None:
 def _well_spaced(ax: Axes, x: np.ndarray, y: np.ndarray, best: Int[np.ndarray, " _"]) -> list[int]:
     """A few places along the frontier whose names have room."""
     ax.autoscale_view()
-    points = ax.transLimits.transform(np.stack([x[best], y[best]], -1))
-    points = points / [_NAME_WIDTH, _NAME_HEIGHT]
+    written = np.array([text.xy for text in ax.texts if hasattr(text, "xy")], float).reshape(-1, 2)
+    room = np.array([_NAME_WIDTH, _NAME_HEIGHT])
+    taken = list(ax.transLimits.transform(written) / room)
     kept: list[int] = []
-    for number, point in enumerate(points):
-        if not kept or abs(point - points[kept[-1]]).max() >= 1:
+    for number, point in enumerate(ax.transLimits.transform(np.stack([x[best], y[best]], -1)) / room):
+        if all(abs(point - other).max() >= 1 for other in taken):
             kept.append(number)
+            taken.append(point)
     chosen = np.unique(np.linspace(0, len(kept) - 1, min(len(kept), _MOST_NAMED)).round().astype(int))
     return [int(best[kept[number]]) for number in chosen]
 

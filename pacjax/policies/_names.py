@@ -120,6 +120,7 @@ class Names(eqx.Module):
         winner: Index | None = None,
         feasible: report.Column | None = None,
         approximate: bool = False,
+        samples: report.Column | None = None,
         style: drawing.Style | None = None,
     ) -> drawing.Axes:
         """Draw a value for each policy: a curve over one parameter, a heat map over two, and else a ranking.
@@ -136,6 +137,7 @@ class Names(eqx.Module):
             winner: the policy to mark as selected.
             feasible: which policies meet the constraints.
             approximate: whether to mark the picture so.
+            samples: the scenarios that each ran in a race. They are drawn if the policies have no parameters.
             style: the user's keywords for Matplotlib.
         """
         shape = np.shape(value)
@@ -153,6 +155,7 @@ class Names(eqx.Module):
             approximate=approximate,
             label=label,
             style=style or {},
+            samples=None if samples is None or names.arrays else np.ravel(np.asarray(samples)),
             winner=None if winner is None else _flat(winner, batch_shape),
             winner_name="" if winner is None else names.name(winner),
         )

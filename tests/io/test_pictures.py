@@ -164,7 +164,7 @@ def test_a_heat_map_takes_a_colour_map_and_is_freed_with_its_figure():
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "name", ["certificate", "identification", "nash", "curve", "search", "exploration", "solution"]
+    "name", ["certificate", "identification", "nash", "curve", "search", "exploration", "comparison", "solution"]
 )
 def test_results_stacked_by_vmap_are_overlaid_and_tabled(name):
     stack = jax.tree.map(lambda leaf: jnp.stack([leaf, leaf]), made(name))

@@ -7,7 +7,7 @@ import equinox as eqx
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from pacjax._base import drawing, pictures, report
+from pacjax._base import drawing, report
 from pacjax._guarantees import claims
 from pacjax._guarantees.premises import Premises
 from pacjax._measures.aim import is_mean_return
@@ -219,24 +219,18 @@ class Selection(report.AbstractReport):
         Returns:
             The axes.
         """
-        ax = drawing.axes(ax)
-        winner = self.nearest_index if self.feasible else None
-        quantity = self.measure.describe(self.quantity)
-        if self.names.arrays or pictures.results_on(ax):
-            self.names.plot(
-                ax,
-                self.value,
-                quantity=quantity,
-                band="as estimated in the race",
-                label=label,
-                winner=winner,
-                feasible=self._seems_feasible(),
-                approximate=self.approximate,
-                style=style,
-            )
-        else:
-            picture = drawing.Picture(ax, label, style, f"estimated {quantity}", approximate=self.approximate)
-            self._draw_samples(picture, winner)
+        ax = self.names.plot(
+            ax,
+            self.value,
+            quantity=self.measure.describe(self.quantity),
+            band="as estimated in the race",
+            label=label,
+            winner=self.nearest_index if self.feasible else None,
+            feasible=self._seems_feasible(),
+            approximate=self.approximate,
+            samples=self.samples,
+            style=style,
+        )
         if not self.feasible:
             drawing.note(ax, "no policy was selected" if label is None else f"{label}: no policy was selected")
         return ax
@@ -249,14 +243,3 @@ class Selection(report.AbstractReport):
         if self.standing is None:
             return seems
         return np.where(np.asarray(self.standing) == 0, seems, np.asarray(self.standing) > 0)
-
-    def _draw_samples(self, picture: drawing.Picture, winner: int | tuple[int, ...] | None) -> None:
-        value = np.asarray(self.value)
-        samples = np.asarray(self.samples)
-        out = ~self._seems_feasible()
-        dots = picture.line(value.ravel(), samples.ravel(), marker="o", markersize=4, linestyle="none", alpha=0.6)
-        picture.crosses(value[out], samples[out], size=30)
-        if winner is not None:
-            picture.star(value[winner], samples[winner], self.names.name(winner), dots.get_color())
-        picture.ax.set_yscale("log")
-        picture.finish("scenarios run", values_along="x")
