@@ -142,9 +142,13 @@ def _draw_curve(picture: Picture, points: Points) -> Line2D:
     """The values against the one parameter that varies."""
     ((name, column),) = points.coordinates.items()
     line = _draw_line(picture, points, column.astype(float))
-    every = np.unique(np.concatenate([each.coordinates.get(name, []) for each in [*_results_on(picture.ax), points]]))
-    picture.ax.set_xscale("log" if _is_geometric(every) else "linear")
-    if not _is_geometric(every) and np.array_equal(every, np.round(every)):
+    columns = [each.coordinates.get(name, []) for each in [*_results_on(picture.ax), points]]
+    every = np.unique(np.concatenate(columns)).astype(float)
+    if _is_geometric(every):
+        picture.ax.set_xscale("log")
+    elif every[0] <= 0:
+        picture.ax.set_xscale("linear")  # An earlier curve may have made it logarithmic.
+    if picture.ax.get_xscale() == "linear" and np.array_equal(every, np.round(every)):
         picture.ax.locator_params("x", integer=True)
     picture.finish(name)
     return line

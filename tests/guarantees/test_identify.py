@@ -47,4 +47,4 @@ def test_an_approximate_identification_needs_no_range_and_names_its_policy(key):
     found = pj.identify(model, rules, scenarios, observed, method=pj.bounds.Normal())
     assert int(found.index) == 1 and 0.25 <= found.epsilon < 0.28
     assert str(found).startswith("Approximate") and "dose=2" in found.summary() and "approximate" in found.table()
-    assert "unknown policy" in found.plot().get_xlabel()
+    assert "unknown policy" in found.plot().get_ylabel()
