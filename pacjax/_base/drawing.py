@@ -123,7 +123,7 @@ class Picture:
     def band(self, line: Line2D, low: ArrayLike, high: ArrayLike, **options: Any) -> None:
         """Shade between two limits of a line."""
         x = np.asarray(line.get_xdata(), float)
-        ends = _beyond_view(line.get_ydata(), low, high)
+        ends = _beyond_view(np.asarray(line.get_ydata()), low, high)
         alpha = _BAND_ALPHA * (line.get_alpha() or 1)
         with _viewing_only(self.ax, low, high, "y"):
             self.ax.fill_between(x, *ends, color=line.get_color(), alpha=alpha, linewidth=0, **options)

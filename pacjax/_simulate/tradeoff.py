@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
-from pacjax._base.drawing import MOST_MARKED, Axes, Line2D, Picture, Style, literal
+from pacjax._base.drawing import MOST_MARKED, Axes, Direction, Line2D, Picture, Style, literal
 from pacjax.policies._names import Names
 
 _SIGNS = {"higher": 1, "lower": -1, None: None}
@@ -62,7 +62,8 @@ def draw(ax: Axes | None, across: Axis, up: Axis, names: Names, label: str | Non
 
     # On a crowded frontier only some have bars, which would otherwise merge.
     has_bars = np.arange(len(best)) % (1 + len(best) // _MOST_BARS) == 0
-    for axis, sign, along in (across, x_sign, "x"), (up, y_sign, "y"):
+    sides: list[tuple[Axis, int, Direction]] = [(across, x_sign, "x"), (up, y_sign, "y")]
+    for axis, sign, along in sides:
         value = axis.value.ravel()[best]
         margin = np.where(has_bars, 2 * axis.stderr.ravel()[best], 0)
         picture.bars(line, value - margin, value + margin, along, elinewidth=0.8)
@@ -97,9 +98,11 @@ def _leave_room(ax: Axes, x: Float[np.ndarray, " _"], x_sign: int) -> None:
 
 
 def _well_spaced(ax: Axes, x: np.ndarray, y: np.ndarray, best: Int[np.ndarray, " _"]) -> list[int]:
-    """A few places along the frontier whose names have room."""
+    """A few places along the frontier whose names have room, beside those of earlier frontiers too."""
+    from matplotlib.text import Annotation
+
     ax.autoscale_view()
-    written = np.array([text.xy for text in ax.texts if hasattr(text, "xy")], float).reshape(-1, 2)
+    written = np.array([text.xy for text in ax.texts if isinstance(text, Annotation)], float).reshape(-1, 2)
     room = np.array([_NAME_WIDTH, _NAME_HEIGHT])
     taken = list(ax.transLimits.transform(written) / room)
     kept: list[int] = []
