@@ -14,6 +14,8 @@ theme:
     - media: "(prefers-color-scheme: dark)"
       scheme: slate
 
+extra_css: [wide.css]
+
 validation:
   omitted_files: warn
   unrecognized_links: warn

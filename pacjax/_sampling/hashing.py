@@ -30,7 +30,8 @@ def seed_of(key: PRNGKeyArray) -> UInt32[Array, "2"]:
 def seed_on_host(key: PRNGKeyArray) -> UInt32[np.ndarray, "2"]:
     """The same for a key that is not traced. For the usual kind of key, it compiles nothing."""
     if jax.random.key_impl(key) != "threefry2x32" or not jax.threefry_partitionable.value:
-        return np.asarray(seed_of(key))
+        with jax.ensure_compile_time_eval():  # A caller's `jit` would else make a tracer of it.
+            return np.asarray(seed_of(key))
     first, second = threefry(np.asarray(jax.random.key_data(key)), np.zeros(2, np.uint32), np.arange(2))
     return np.asarray(first ^ second)
 

@@ -54,3 +54,16 @@ def test_every_horizon_takes_exactly_its_steps(key, horizon):
     totals = pj.returns(counter, lambda count: 0, pj.Scenarios(key, 2, horizon), metrics=True)
     assert totals.returns.tolist() == [horizon] * 2
     assert totals.metrics["odd"].tolist() == [horizon // 2] * 2
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["threefry2x32", "rbg"])
+def test_a_key_gives_one_result_whether_it_is_traced_or_closed_over(kind):
+    key = jax.random.key(3, impl=kind)
+    model = pj.Simulator(lambda u: 0, lambda state, action, u: (state, u), 1.0)
+
+    def returns(key):
+        return pj.returns(model, lambda state: 0, pj.Scenarios(key, 5, 1))
+
+    np.testing.assert_array_equal(jax.jit(returns)(key), returns(key))
+    np.testing.assert_array_equal(jax.jit(lambda: returns(key))(), returns(key))
