@@ -111,12 +111,12 @@ class POMDPSolution(report.AbstractReport):
         """
         picture = drawing.Picture(ax, label, style, f"{self._quantity} from the start")
         seconds, lower, upper = map(np.asarray, self.history)
-        if self.cost:
-            solid = picture.line(seconds, upper, picture.part("the policy costs at most"), drawstyle="steps-post")
-            picture.companion(solid, seconds, lower, picture.part("no policy costs less than"), linestyle="--")
-        else:
-            solid = picture.line(seconds, lower, picture.part("the policy earns at least"), drawstyle="steps-post")
-            picture.companion(solid, seconds, upper, picture.part("no policy earns more than"), linestyle="--")
+        reached, hoped = (upper, lower) if self.cost else (lower, upper)
+        promise = "the policy costs at most" if self.cost else "the policy earns at least"
+        limit = "no policy costs less than" if self.cost else "no policy earns more than"
+        solid = picture.line(seconds, reached, picture.part(promise), drawstyle="steps-post")
+        dashes = ":" if solid.get_linestyle() == "--" else "--"
+        picture.companion(solid, seconds, hoped, picture.part(limit), linestyle=dashes)
         picture.band(solid, lower, upper, step="post")
         picture.ax.set_xscale("log")
         return picture.finish("seconds")
