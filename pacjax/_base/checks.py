@@ -139,7 +139,10 @@ def _check_fit(name: str, given: np.ndarray, narrow: np.dtype) -> None:
 def as_count(name: str, value: object, *, least: int = 1, most: int = 2**31 - 1) -> int:
     """A size that fixes array shapes, as a Python integer. `1e6` is accepted."""
     if isinstance(value, Tracer):
-        raise TypeError(f"{name} fixes array shapes, so it cannot be traced: make it a static argument.")
+        raise TypeError(
+            f"{name} fixes array shapes, so it cannot be traced: make it a static argument. "
+            "Pass a Python integer, which your jit can close over or list in static_argnames."
+        )
     number = np.asarray(value).item() if getattr(value, "shape", None) == () else value
     if isinstance(number, bool) or not isinstance(number, numbers.Real) or not float(number).is_integer():
         raise TypeError(f"{name} must be a whole number, not {value!r}.")
@@ -174,8 +177,19 @@ def as_key(key: Any) -> PRNGKeyArray:
     if eqx.is_array(key) and key.dtype == np.uint32 and key.ndim == 1:
         key = jax.random.wrap_key_data(key)
     if not (is_key(key) and key.ndim == 0):
-        raise TypeError(f"key must be one JAX random key, such as jax.random.key(0), not {key!r}.")
+        raise TypeError(f"key must be one JAX random key, such as jax.random.key(0), not {_no_key(key)}")
     return key
+
+
+def _no_key(given: object) -> str:
+    """What was given for a key, and what to do about it."""
+    if is_key(given):
+        return f"keys of shape {jnp.shape(given)}. Pass one of them, or jax.vmap the call."  # pyright: ignore
+    if getattr(given, "shape", None) == () or isinstance(given, int):
+        return f"{given!r}. Make a key from a seed with jax.random.key(seed), and pass it before n."
+    if isinstance(given, eqx.Module):
+        return f"{type(given).__name__}. This call draws what it needs, so pass it the key itself."
+    return f"{given!r}."
 
 
 class Fault(eqx.Module):

@@ -22,7 +22,8 @@ from jax.core import eval_context, eval_jaxpr
 from jax.extend.core import jaxpr_as_fun
 from jaxtyping import Array, PyTree
 
-from pacjax._base import jaxprs
+from pacjax._base import advice, jaxprs
+from pacjax._base.chance import without_outside_chance
 from pacjax._base.checks import is_traced
 from pacjax._base.functions import Watch, current_watch, watching
 from pacjax._base.splitting import Body, Layout, Parts, is_ours, split
@@ -52,6 +53,10 @@ def one_call(verb: Callable[P, T]) -> Callable[P, T]:
         token = _remembered.set({})
         try:
             return verb(*arguments, **keywords)
+        except (TypeError, ValueError, IndexError) as error:
+            advice.explain_verb(error, verb, arguments, keywords)
+            advice.drop_footer(error)
+            raise
         finally:
             _remembered.reset(token)
 
@@ -154,7 +159,8 @@ def _trace(function: Callable[..., Any], parts: Parts) -> Trace:
 
     def flat(arrays: list[Array]) -> list[Array]:
         arguments, keywords = parts.layout.filled(arrays, parts.bodies)
-        result = split(function(*arguments, **keywords))
+        run = functools.partial(function, *arguments, **keywords)
+        result = split(_with_users_classes(run) if parts.is_opaque else run())
         results.append(result._replace(arrays=[]))
         return result.arrays
 
@@ -182,6 +188,15 @@ def _trace(function: Callable[..., Any], parts: Parts) -> Trace:
     if not (parts.is_opaque or keeps_users_code or is_traced(constants)):
         calls = _computations(watch, slots, parts.bodies)
     return Trace(jaxpr, program, constants, result.layout, bodies, calls)
+
+
+def _with_users_classes(run: Callable[[], T]) -> T:
+    """Their methods are called from many places, so what `Pure` does for one call is done here for the whole trace."""
+    try:
+        return without_outside_chance(run, "A method of your class", run)
+    except Exception as error:
+        advice.explain_tracing(error)
+        raise
 
 
 def _slot_or_itself(body: Body, slots: dict[int, int], given: list[Body]) -> Body | int:

@@ -3,6 +3,7 @@
 import contextlib
 import contextvars
 import dataclasses
+import functools
 import inspect
 from collections.abc import Callable, Iterator
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -12,7 +13,9 @@ import jax
 import numpy as np
 from jaxtyping import PyTree
 
-from pacjax._base.checks import as_jax
+from pacjax._base.advice import advised
+from pacjax._base.chance import refuse_fixed_key, without_outside_chance
+from pacjax._base.checks import as_jax, is_traced
 
 T = TypeVar("T")
 
@@ -27,11 +30,11 @@ def as_parameters(parameters: PyTree, name: str = "A parameter") -> PyTree:
     return jax.tree.map(convert, parameters)
 
 
-def call(function: Callable[..., T], parameters: PyTree, *arguments: PyTree) -> T:
-    """Call `function`, with `parameters` first unless they are `None`."""
-    if parameters is None:
-        return function(*arguments)
-    return function(parameters, *arguments)
+def call(name: str, function: "Pure", parameters: PyTree, **arguments: PyTree) -> Any:
+    """Call `function`, with `parameters` first unless they are `None`. All go by position: the names are for errors."""
+    if parameters is not None:
+        arguments = {"parameters": parameters} | arguments
+    return function(*arguments.values(), name=name, roles=tuple(arguments))
 
 
 class Code(NamedTuple):
@@ -61,14 +64,25 @@ class Pure(eqx.Module):
         """The function or module itself."""
         return eqx.combine(self.arrays, jax.tree.unflatten(self.code.structure, self.code.leaves))
 
-    def __call__(self, *arguments: PyTree) -> Any:
+    def __call__(self, *arguments: PyTree, name: str = "Your function", roles: tuple[str, ...] = ()) -> Any:
         watch = current_watch.get()
         if watch is None:
-            return self.value(*arguments)
+            return _guarded(name, self.value, arguments, roles)
         watch.calls.append((self, arguments))
         # What the function calls in turn is part of its own trace.
         with watching(None), jax.numpy_rank_promotion(watch.rank_promotion):
-            return self.value(*arguments)
+            return _guarded(name, self.value, arguments, roles)
+
+
+def _guarded(name: str, function: Callable[..., T], arguments: tuple[PyTree, ...], roles: tuple[str, ...]) -> T:
+    """Call a user's function, with advice on its errors, and an error where its trace would be wrong in silence."""
+    run = functools.partial(advised, name, function, arguments, roles)
+    if not is_traced(arguments):
+        return run()
+    result = without_outside_chance(run, name, function)
+    if "action" in roles:  # A first state may well be drawn once and for all.
+        refuse_fixed_key(name, function, arguments)
+    return result
 
 
 class Opaque(eqx.Module, Generic[T]):

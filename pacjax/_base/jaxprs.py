@@ -14,6 +14,7 @@ from typing import Any, TypeAlias, TypeVar
 import equinox as eqx
 import jax
 import numpy as np
+from jax.core import eval_context
 from jax.extend.core import JaxprEqn, Literal
 
 from pacjax._base.checks import is_key, is_traced
@@ -130,7 +131,10 @@ def _size(variable: Any) -> int:
 
 
 def array_bytes(array: Any) -> bytes:
-    return np.asarray(jax.random.key_data(array) if is_key(array) else array).tobytes()
+    if is_key(array):
+        with eval_context():  # A trace that is under way would take this operation for its own.
+            array = jax.random.key_data(array)
+    return np.asarray(array).tobytes()
 
 
 @_remembered

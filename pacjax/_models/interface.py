@@ -315,5 +315,7 @@ class AbstractModel(eqx.Module):
 def as_model(model: object) -> AbstractModel:
     if not isinstance(model, AbstractModel):
         hint = " Convert it with pacjax.from_gymnasium." if hasattr(model, "unwrapped") else ""
+        if callable(model) or isinstance(model, AbstractPolicy):
+            hint = " Pass the model before the policies, and make one from functions with pj.Simulator(init, step)."
         raise TypeError(f"Expected a model, such as an MDP or a Simulator, not {type(model).__name__}.{hint}")
     return model

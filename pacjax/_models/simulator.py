@@ -17,7 +17,7 @@ from pacjax._objectives.discount import Discount
 from pacjax._objectives.discounted import discounted_sum
 from pacjax._objectives.interface import AbstractObjective
 from pacjax._sampling.forms import Form, as_form, draws_of, handed
-from pacjax.policies._indices import is_index
+from pacjax.policies._indices import STACKED, is_index
 
 
 class Simulator(AbstractSummed):
@@ -149,20 +149,25 @@ class Simulator(AbstractSummed):
         return draws_of(self.init_noise)
 
     def init(self, noise: UInt32[Array, " init_draws"]) -> PyTree:
-        state = call(self.init_function, self.parameters, handed(noise, self.init_noise, bits=self.bits))
+        u = handed(noise, self.init_noise, bits=self.bits)
+        state = call("init", self.init_function, self.parameters, u=u)
         return as_parameters(state, "The first state")
 
     def step(self, state: PyTree, action: PyTree, noise: Draws) -> Step:
-        result = call(self.step_function, self.parameters, state, action, handed(noise, self.noise, bits=self.bits))
+        u = handed(noise, self.noise, bits=self.bits)
+        result = call("step", self.step_function, self.parameters, state=state, action=action, u=u)
         step = read_step(_as_step(result))
         if step.reward.ndim:
-            raise ValueError(f"The simulator's reward must be a scalar, not of shape {step.reward.shape}.")
+            raise ValueError(
+                f"The simulator's reward must be a scalar, not of shape {step.reward.shape}. "
+                f"Return (state, reward) in that order, for one episode, and sum a reward's parts. {STACKED}"
+            )
         return step
 
     def observe(self, state: PyTree) -> PyTree:
         if self.observe_function is None:
             return state
-        return as_parameters(call(self.observe_function, self.parameters, state), "The observation")
+        return as_parameters(call("observe", self.observe_function, self.parameters, state=state), "The observation")
 
     def allows(self, state: PyTree, action: PyTree) -> Bool[Array, ""] | None:
         if self.num_actions is None:
@@ -170,7 +175,7 @@ class Simulator(AbstractSummed):
         if not is_index(action):
             raise TypeError(
                 f"This model's action is one integer, not {jax.tree.map(jax.typeof, action)}. "
-                "If the policy returns logits, wrap it in policies.Categorical."
+                f"If the policy returns logits, wrap it in policies.Categorical. {STACKED}"
             )
         return in_range(action, self.num_actions)
 
@@ -178,9 +183,13 @@ class Simulator(AbstractSummed):
 def _as_step(result: object) -> Step:
     if isinstance(result, Step):
         return result
-    if not isinstance(result, tuple) or len(result) not in (2, 3, 4):
-        raise TypeError(
-            "The simulator's step must return (state, reward) or (state, reward, done), "
-            "and may add a dictionary of metrics."
-        )
-    return Step(**dict(zip(("state", "reward", "done", "metrics"), result, strict=False)))
+    if isinstance(result, tuple) and len(result) in (2, 3, 4):
+        return Step(**dict(zip(("state", "reward", "done", "metrics"), result, strict=False)))
+    if isinstance(result, tuple | list):
+        found = f"a {type(result).__name__} of {len(result)}"
+    else:
+        found = "nothing" if result is None else "one value"
+    raise TypeError(
+        "The simulator's step must return (state, reward) or (state, reward, done), and may add a dictionary of "
+        f"metrics, but it returned {found}. End it with `return state, reward`."
+    )

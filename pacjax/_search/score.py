@@ -217,7 +217,8 @@ def _(policy: Recurrent) -> bool:
 def _(policy: Recurrent, path: Path, num_actions: int | None) -> Float[Array, "1 T"]:
     # The recorded memories have no gradient, so they are computed again.
     def step(memory: PyTree, observation: PyTree) -> tuple[PyTree, Float[Array, " A"]]:
-        logits, later = call(policy.cell.held, policy.cell.parameters, memory, observation)
+        cell = policy.cell
+        logits, later = call("The policy", cell.held, cell.parameters, memory=memory, observation=observation)
         return jax.tree.map(lambda new, old: jnp.asarray(new, old.dtype), later, memory), logits
 
     first = jax.tree.map(lambda memories: memories[0], path.memory)

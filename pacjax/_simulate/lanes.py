@@ -3,6 +3,7 @@
 import enum
 from typing import NamedTuple, TypeVar
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PyTree
@@ -13,6 +14,7 @@ from pacjax._models.interface import AbstractModel, Step
 from pacjax._models.steps import NOT_A_FLAG, checked_step
 from pacjax._objectives.totals import Totals
 from pacjax._sampling.hashing import Noise
+from pacjax.policies._indices import STACKED
 from pacjax.policies._interface import AbstractPolicy
 
 T = TypeVar("T")
@@ -21,7 +23,10 @@ _UNDEFINED = (
     "It met an observation at which it is not defined: one outside its table, or with logits that are not finite."
 )
 _NO_CHOICE = "Its logits were not finite, so its action is out of range."
-_NOT_ALLOWED = "It chose an action that is out of range or masked."
+_NOT_ALLOWED = (
+    "It chose an action that is out of range or masked. Make the policy return one that the model has in that state: "
+    "actions run from 0 to num_actions - 1."
+)
 
 
 class Keep(enum.IntEnum):
@@ -135,6 +140,12 @@ def _dtypes(tree: PyTree) -> list[object]:
     return [leaf.dtype for leaf in jax.tree.leaves(tree)]
 
 
+def _outline(tree: PyTree) -> str:
+    """With each array's type and shape in its place."""
+    shapes = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), tree)
+    return eqx.tree_pformat(shapes, struct_as_array=True, width=1000)
+
+
 def _widen(name: str, first: PyTree, later: PyTree) -> PyTree:
     """`first`, in types that hold `later` too."""
     first_leaves, structure = jax.tree.flatten(first)
@@ -144,8 +155,9 @@ def _widen(name: str, first: PyTree, later: PyTree) -> PyTree:
     later_shapes = [leaf.shape for leaf in later_leaves]
     if structure != later_structure or first_shapes != later_shapes:
         raise ValueError(
-            f"init and step must give the {name} one structure and shape; got {structure} with shapes {first_shapes} "
-            f"and {later_structure} with shapes {later_shapes}."
+            f"init and step must give the {name} one structure and shape, but it starts as {_outline(first)} "
+            f"and becomes {_outline(later)}. Start it with every entry that it will have, at its full size, "
+            f"and return those at each step. {STACKED if structure == later_structure else ''}".rstrip()
         )
 
     def widen(leaf: Array, later: jax.ShapeDtypeStruct) -> Array:

@@ -6,7 +6,8 @@ from typing import Literal, TypeAlias, cast, overload
 from jaxtyping import Array, Float, PyTree
 
 from pacjax._base import schedule
-from pacjax._base.checks import as_switch
+from pacjax._base.checks import as_switch, is_key
+from pacjax._base.compiling import one_call
 from pacjax._models.interface import AbstractModel, as_model
 from pacjax._models.replay import fed_by
 from pacjax._objectives.totals import Totals
@@ -39,6 +40,7 @@ def returns(
 ) -> Totals: ...
 
 
+@one_call
 def returns(
     model: AbstractModel, policies: Policies, scenarios: Scenarios, *, metrics: bool = False, progress: bool = True
 ) -> Float[Array, "..."] | Totals:
@@ -68,6 +70,7 @@ def returns(
     return totals if metrics else cast(Array, totals.returns)
 
 
+@one_call
 def rollout(model: AbstractModel, policies: Policies, scenarios: Scenarios, *, progress: bool = True) -> Trajectories:
     """Simulate the trajectories behind `returns`. They take memory in proportion to policies * n * horizon.
 
@@ -115,7 +118,8 @@ def matched(model: object, scenarios: object) -> tuple[AbstractModel, Scenarios]
     """A user's model and scenarios, fitted to each other: it takes their data, and they have a horizon."""
     model = as_model(model)
     if not isinstance(scenarios, Scenarios):
-        raise TypeError(f"Expected Scenarios(key, n, horizon), not {type(scenarios).__name__}.")
+        found = "a key" if is_key(scenarios) else type(scenarios).__name__
+        raise TypeError(f"Expected Scenarios(key, n, horizon), not {found}. Pass pj.Scenarios(key, 1000), say.")
     if scenarios.horizon is None:
         scenarios = scenarios.like(horizon=model.objective.default_horizon())
     if scenarios.source.entry is not None:

@@ -119,7 +119,7 @@ class Function(AbstractReactivePolicy):
             return super().act(observation, noise)
         if noise is None or self.noise is None:
             return self._output(observation)
-        return self._output(observation, _handed(noise, self.noise))
+        return self._output(observation, u=_handed(noise, self.noise))
 
     def probabilities_at(self, observation: PyTree, num_actions: int | None = None) -> Float[Array, " A"]:
         if self.noise is not None:
@@ -134,10 +134,11 @@ class Function(AbstractReactivePolicy):
         actions = jax.vmap(lambda state: as_action(self._output(state)))(states)
         return checked_actions(actions, num_actions)
 
-    def _output(self, *arguments: PyTree) -> PyTree:
+    def _output(self, observation: PyTree, **noise: Array) -> PyTree:
         # Parameters that were loaded at a higher precision than JAX's are in NumPy, which a tracer cannot index.
         parameters = as_parameters(self.parameters)
-        return as_parameters(call(self.held, parameters, *arguments), "The action")
+        action = call("The policy", self.held, parameters, observation=observation, **noise)
+        return as_parameters(action, "The action")
 
 
 class Categorical(AbstractReactivePolicy):
@@ -232,8 +233,8 @@ class Recurrent(AbstractPolicy):
         return self.memory.value
 
     def step(self, memory: PyTree, observation: PyTree, noise: Noise) -> tuple[PyTree, PyTree]:
-        own_noise = () if self.cell.noise is None else (_handed(noise[1:], self.cell.noise),)
-        pair = call(self.cell.held, self.cell.parameters, memory, observation, *own_noise)
+        own = {} if self.cell.noise is None else {"u": _handed(noise[1:], self.cell.noise)}
+        pair = call("The policy", self.cell.held, self.cell.parameters, memory=memory, observation=observation, **own)
         # An array of two entries would unpack too, and its second would be taken for the memory.
         if not isinstance(pair, tuple | list) or len(pair) != 2:
             raise TypeError(f"The function must return a pair (action, memory), not {jax.tree.map(jax.typeof, pair)}.")
@@ -257,10 +258,19 @@ def as_policy(policy: object) -> AbstractPolicy:
         return replicated(policy)
     if callable(policy):
         return Function(policy)
+    if isinstance(policy, list | tuple) and policy and all(map(_acts, policy)):
+        raise TypeError(
+            f"Expected policies or a function, not {type(policy).__name__}. Join them into one batch with "
+            "pj.policies.stack(policies), or give the players of a game a policies.Profile."
+        )
     raise TypeError(
         f"Expected policies or a function, not {type(policy).__name__}. Wrap an array in policies.Tabular "
         "or policies.Deterministic, join a list with policies.stack, and give a game a policies.Profile."
     )
+
+
+def _acts(thing: object) -> bool:
+    return isinstance(thing, AbstractPolicy) or callable(thing)
 
 
 def _check_widths(policy: AbstractPolicy) -> None:

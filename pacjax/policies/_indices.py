@@ -7,6 +7,8 @@ from jaxtyping import Array, Bool, Float, Int32, PyTree
 
 from pacjax._base.checks import Numbers, in_range, namespace, real_dtype, require
 
+STACKED = "If a policy's parameters hold several policies, pass batch_ndim=1 with them."
+
 
 def is_index(value: PyTree) -> bool:
     return getattr(value, "shape", None) == () and getattr(value.dtype, "kind", "?") in "biu"
@@ -46,7 +48,7 @@ def as_action(action: PyTree) -> Array:
     if not is_index(action):
         raise TypeError(
             f"The policy must return one integer action, not {jax.tree.map(jax.typeof, action)}. "
-            "If it returns logits, wrap it in policies.Categorical."
+            f"If it returns logits, wrap it in policies.Categorical. {STACKED}"
         )
     return action
 

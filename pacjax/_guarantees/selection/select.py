@@ -89,7 +89,10 @@ def select(
     method = as_method(method)
     require_independent(method, given)
     if is_traced((model, policies, key, given, delta, minimize, maximize, subject_to)):
-        raise TypeError("A race has no fixed size, so select cannot run under jit or vmap.")
+        raise TypeError(
+            "A race has no fixed size, so select cannot run under jit or vmap. Call it outside, where it compiles "
+            "its own work. Inside, use evaluate, or certify with n."
+        )
     if not policies.batch_shape:
         raise ValueError("select needs a batch of policies to choose from, not one policy.")
     require_one_reward(model)
