@@ -187,7 +187,8 @@ class Search(eqx.Module):
 
     def _first_state(self, seed: Seed, restarts: Int[Numbers, " R"], steps: Steps) -> SearchState:
         adds_noise = self.restarts > self.form._num_starts
-        return _begun(Task(self.model, self.form, None, self.goal), self.method, seed, restarts, steps, adds_noise)
+        task = Task(self.model, self.form, None, self.goal)
+        return _begun(task, self.method, seed, jax.device_put(restarts), steps, adds_noise)
 
     @property
     def _planned(self) -> Steps:
@@ -296,7 +297,7 @@ class Search(eqx.Module):
 
 @compiled
 def _begun(
-    task: Task, method: AbstractMethod, seed: Seed, restarts: Int[Numbers, " R"], steps: Steps, adds_noise: bool
+    task: Task, method: AbstractMethod, seed: Seed, restarts: Int[Array, " R"], steps: Steps, adds_noise: bool
 ) -> SearchState:
     """The given policies in turn, with noise after the first round."""
     form = task.form

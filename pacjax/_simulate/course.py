@@ -69,12 +69,12 @@ class Course(eqx.Module):
         seeds = self._seeds(repetition, group.positions)
         return Ready(lambda indices: loop.run(Tile(policies, seeds, indices, group.wanted)), faults)
 
-    def _seeds(self, repetition: Int[Array, ""], positions: Int[Array, " P"]) -> UInt32[Array, "... 2"]:
+    def _seeds(self, repetition: Int[Array, ""], positions: Int[Numbers, " P"]) -> UInt32[Array, "... 2"]:
         """One seed for all the policies, or one each."""
         seed = jnp.asarray(self.seed)
         if self.purpose is not None:
             seed = derive(seed, self.purpose, jnp.asarray(repetition))
-        return seed if self.common else derive(seed, POLICY, positions).T
+        return seed if self.common else derive(seed, POLICY, jnp.asarray(positions)).T
 
 
 def _fastest_form(group: AbstractPolicy, fast: Specialisation, keep: Keep) -> tuple[AbstractPolicy, list[Fault]]:
