@@ -257,7 +257,7 @@ def _precision(points: Points) -> str:
     reach = np.maximum(points.high[known] - points.value[known], points.value[known] - points.low[known])
     widest = reach.max(initial=0)
     if not widest > 0:
-        return ""
+        return f"\n{points.band}".rstrip()
     return f"\n{points.band} (at most ± {float(report.rounded_up(widest, 2)):g})"
 
 
