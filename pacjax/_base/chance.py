@@ -16,6 +16,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import equinox as eqx
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PyTree
 
@@ -96,7 +97,7 @@ def _is_draw(operation: str) -> bool:
 
 
 def _holds_key(variable: Any) -> bool:
-    return jax.dtypes.issubdtype(variable.aval.dtype, jax.dtypes.prng_key)
+    return jnp.issubdtype(variable.aval.dtype, jax.dtypes.prng_key)
 
 
 def _arrays_in(tree: PyTree) -> list[object]:
