@@ -39,7 +39,7 @@ def as_readers_run_it():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", filter(EXAMPLES["has_examples"], PAGES), ids=name_of)
+@pytest.mark.parametrize("page", list(filter(EXAMPLES["has_examples"], PAGES)), ids=name_of)
 def test_examples_print_what_the_page_shows(page, as_readers_run_it):
     for example in EXAMPLES["run"](page):
         context = f"{example.place['code']}\nprinted\n{example.printed}"

@@ -34,6 +34,11 @@ def is_traced(tree: PyTree) -> bool:
     return any(isinstance(leaf, Tracer) for leaf in jax.tree.leaves(tree))
 
 
+def is_inside_jit() -> bool:
+    """Whether a caller is tracing, so that even an operation on a constant gives nothing that the host can read."""
+    return is_traced(jax.device_put(0))
+
+
 def namespace(*trees: PyTree) -> ModuleType:
     """NumPy for concrete input, where it keeps float64 and compiles nothing; else `jax.numpy`."""
     return jnp if is_traced(trees) else np
@@ -246,12 +251,12 @@ def find(bad: ArrayLike, message: str, value: ArrayLike = 0.0) -> Fault:
 
 
 @custom_vmap
-def _anywhere(flags: Bool[Array, "..."]) -> Bool[Array, ""]:
+def anywhere(flags: Bool[Array, "..."]) -> Bool[Array, ""]:
     """`any`, over `vmap` axes too, so that a `cond` on it stays a branch."""
     return flags.any()
 
 
-_anywhere.def_vmap(lambda size, batched, flags: (_anywhere(flags), False))
+anywhere.def_vmap(lambda size, batched, flags: (anywhere(flags), False))
 
 
 def _raise_on_host(faults: list[Fault]) -> np.bool_:
@@ -279,7 +284,7 @@ def raise_faults(result: T, faults: Sequence[Fault]) -> T:
 
     flag = jax.ShapeDtypeStruct((), bool)
     failed = jax.lax.cond(
-        _anywhere(jnp.stack([fault.found.any() for fault in traced])),
+        anywhere(jnp.stack([fault.found.any() for fault in traced])),
         lambda: jax.pure_callback(_raise_on_host, flag, traced, vmap_method="sequential"),
         lambda: jnp.asarray(False),
     )

@@ -13,7 +13,7 @@ from jaxtyping import PyTree
 
 from pacjax._base import checkpoint
 from pacjax._base.backend import call_work, ceil_div, cores, on_cpu
-from pacjax._base.checks import Fault, is_traced, raise_faults, real_dtype
+from pacjax._base.checks import Fault, is_inside_jit, is_traced, raise_faults, real_dtype
 from pacjax._base.compiling import compiled, one_call
 from pacjax._base.devices import Team, across_mesh
 from pacjax._base.jobs import AbstractJob, AbstractStagedJob, Plan, map_range
@@ -39,8 +39,7 @@ def run(job: AbstractJob, *, progress: bool) -> PyTree:
 
 
 def is_inside_a_trace(job: AbstractJob) -> bool:
-    # Under a caller's `jit`, even an operation on a constant gives a tracer.
-    return is_traced(job) or is_traced(jax.device_put(0))
+    return is_traced(job) or is_inside_jit()
 
 
 def _outside_a_trace(job: AbstractJob, progress: bool) -> Finished | None:

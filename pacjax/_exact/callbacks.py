@@ -6,17 +6,11 @@ from typing import Any, TypeVar
 import equinox as eqx
 import jax
 import numpy as np
-from jax.custom_batching import custom_vmap
 from jaxtyping import Array, Bool, PyTree
 
-from pacjax._base.checks import is_traced
+from pacjax._base.checks import anywhere
 
 T = TypeVar("T")
-
-
-def is_inside_jit() -> bool:
-    """Whether a caller is tracing, so that even a program on concrete arrays gives nothing that the host can read."""
-    return is_traced(jax.device_put(0))
 
 
 def on_host(function: Callable[..., PyTree], like: PyTree, *arguments: PyTree) -> PyTree:
@@ -48,14 +42,6 @@ def _from_words(array: Any, dtype: np.dtype) -> Any:
     return array.view(dtype)[..., 0] if dtype.itemsize == 8 else array
 
 
-@custom_vmap
-def _anywhere(flag: Bool[Array, "..."]) -> Bool[Array, ""]:
-    return flag.any()
-
-
-_anywhere.def_vmap(lambda size, batched, flag: (_anywhere(flag), False))
-
-
 def if_any(flags: Bool[Array, "..."], general: Callable[[], T], usual: Callable[[], T]) -> T:
     """`general()` if a flag is set, even in another member of a `vmap`, where a plain `cond` would run both."""
-    return jax.lax.cond(_anywhere(flags), general, usual)
+    return jax.lax.cond(anywhere(flags), general, usual)

@@ -6,10 +6,9 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from pacjax._base import schedule
-from pacjax._base.checks import is_traced, owned, to_host
+from pacjax._base.checks import is_inside_jit, is_traced, owned, to_host
 from pacjax._base.functions import replaced
 from pacjax._base.splitting import split
-from pacjax._exact.callbacks import is_inside_jit
 from pacjax._exact.chain import DENSE_UP_TO
 from pacjax._exact.evaluation import Evaluation
 from pacjax._exact.evaluators import Endless, Finite

@@ -13,9 +13,8 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from pacjax._base import backend
-from pacjax._base.checks import Numbers, to_host
+from pacjax._base.checks import Numbers, is_inside_jit, to_host
 from pacjax._base.compiling import compiled
-from pacjax._exact.callbacks import is_inside_jit
 from pacjax._exact.chain import action_expectation, sum_of_outcomes
 from pacjax._exact.host.tables import in_full
 from pacjax._exact.optimum import ActionValues, StateValues, best_of, of_actions

@@ -4,10 +4,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from pacjax._base.checks import Fault, Numbers, owned, raise_faults, to_host
+from pacjax._base.checks import Fault, Numbers, is_inside_jit, owned, raise_faults, to_host
 from pacjax._base.compiling import compiled
 from pacjax._exact import scales
-from pacjax._exact.callbacks import is_inside_jit
 from pacjax._exact.chain import from_start
 from pacjax._exact.finite import Count
 from pacjax._exact.host import small
