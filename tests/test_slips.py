@@ -161,6 +161,11 @@ def test_an_action_out_of_range(jitted, key):
     assert "Make the policy return" in lines[-1]
 
 
+def test_a_branch_in_the_function_of_a_grid():
+    with pytest.raises(errors.TracerBoolConversionError, match=r"jnp\.maximum"):
+        pj.policies.grid(lambda level: pj.policies.Function(below, max(level, 1)), range(3))
+
+
 def traces(step, **options):
     """Whether a simulation of this step can be traced."""
     return jax.eval_shape(stepping(step, **options), jax.random.key(0)).shape == ()

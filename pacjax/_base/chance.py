@@ -45,8 +45,8 @@ _PAUSE = 0.02
 
 _OUTSIDE = (
     "{name} draws random numbers from NumPy or Python. JAX traces it, so each would be one constant in all steps and "
-    'scenarios. Draw from its own noise, as pj.inverse_cdf.poisson(u, 6.0), or with noise="key" from jax.random. '
-    "Draw what should stay fixed outside the function."
+    "scenarios. Draw from what it is given: from u, as pj.inverse_cdf.poisson(u, 6.0), or from a key with "
+    "jax.random. Draw what should stay fixed outside the function."
 )
 _FIXED_KEY = (
     "{name} ignores u, and draws from a JAX key that never changes, so all steps and scenarios would get the same "

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PyTree
 
+from pacjax._base.advice import advised
 from pacjax._base.checks import Numbers, indexed, is_key, is_traced, owned, to_device, to_host
 from pacjax._base.functions import Pure
 from pacjax.policies._combined import NonStationary, OneOf
@@ -80,7 +81,7 @@ def batch_of(make: Callable[..., Any], *arguments: Array) -> AbstractPolicy:
     made = []
 
     def arrays_of(*values: Array) -> tuple[list[Numbers], list[Array]]:
-        policy = as_policy(make(*values))
+        policy = as_policy(advised("The function", make, values, roles=()))
         _check_repeatable(first, policy)
         made.append(True)
         _, rest = split_batched(policy)
