@@ -127,11 +127,14 @@ def ucbvi(counts, sums, squares, high, horizon, key):
 
 
 @model_based
-def psrl(counts, sums, squares, high, horizon, key, noise=0.5):
+def psrl(counts, sums, squares, high, horizon, key):
     move_key, reward_key = jax.random.split(key)
     n = counts.sum(-1) + 1
     moves = jax.random.dirichlet(move_key, counts + 1 / len(counts))
-    reward = (high / 2 + sums) / n + noise * high / jnp.sqrt(n) * jax.random.normal(reward_key, n.shape)
+    mean = (high / 2 + sums) / n
+    scatter = high**2 / 2 + squares - n * mean**2
+    u, v = jax.random.uniform(reward_key, (2, *n.shape))  # Bailey's method, since jax.random.t is far slower
+    reward = mean + jnp.sqrt(scatter / n * jnp.expm1(-2 * jnp.log1p(-u) / n)) * jnp.cos(2 * jnp.pi * v)
 
     def back(later, _):
         q = reward + moves @ later

@@ -97,14 +97,15 @@ class UCBVI(ModelBased):
 
 
 class PSRL(ModelBased):
-    noise = 0.5
-
     def plan(self, rng):
         low, high = self.reward_range
         n = self.counts.sum(-1) + 1
         weights = rng.gamma(self.counts + 1 / self.counts.shape[-1])
         moves = weights / weights.sum(-1, keepdims=True)
-        reward = rng.normal(((low + high) / 2 + self.sums) / n, self.noise * (high - low) / np.sqrt(n))
+        middle = (low + high) / 2
+        mean = (middle + self.sums) / n
+        scatter = (high - middle) ** 2 + middle**2 + self.squares - n * mean**2
+        reward = rng.normal(mean, np.sqrt(scatter / rng.chisquare(n) / n))
         later = np.zeros(len(n) + 1)
         for h in reversed(range(len(self.q))):
             self.q[h] = reward + self.discount * moves @ later

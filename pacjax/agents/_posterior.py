@@ -1,4 +1,4 @@
-"""Draw a model's transitions from their Dirichlet posterior, in time that grows with S and not with its square."""
+"""Draws from a model's posterior. Its transitions take time that grows with S, and not with its square."""
 
 import jax
 import jax.numpy as jnp
@@ -49,3 +49,10 @@ def gamma(key: PRNGKeyArray, shapes: Int[Array, "*cells"]) -> Float[Array, "*cel
 
     _, draws, _ = jax.lax.while_loop(lambda carry: carry[-1].any(), again, (key, jnp.zeros(shapes.shape), shapes > 0))
     return draws
+
+
+def student_t(key: PRNGKeyArray, degrees: Int[Array, "*cells"]) -> Float[Array, "*cells"]:
+    """Exact draws by Bailey's polar method, which rejects none. `jax.random.t` would draw a gamma for each in turn."""
+    for_radius, for_angle = jax.random.uniform(key, (2, *degrees.shape))
+    radius = jnp.sqrt(degrees * jnp.expm1(-2 * jnp.log1p(-for_radius) / degrees))
+    return radius * jnp.cos(2 * jnp.pi * for_angle)

@@ -10,7 +10,7 @@ from pacjax._base.checks import ArrayInput
 from pacjax._explore.protocol import AbstractAgent
 from pacjax.agents._common import as_pair, as_size, available, check_alone, draw, greedy, reward_ends
 from pacjax.agents._experience import Experience, expectation, plan
-from pacjax.agents._posterior import draw_transitions
+from pacjax.agents._posterior import draw_transitions, student_t
 
 
 class PSRLState(NamedTuple):
@@ -29,11 +29,11 @@ class PSRL(AbstractAgent):
     Before each episode it draws a model from its posterior, and follows that model's best policy. Its regret, on
     average over the prior, is of order √T. Transitions have a Dirichlet prior of weight 1, spread evenly over the
     states and the end of an episode. Rewards are taken to be normal, with a prior worth one sample at the middle of
-    their range.
+    their range. Their variance is learnt too, from a normal-gamma prior worth one sample of the most that it can be.
 
     Args:
-        noise: the standard deviation of a reward, as a share of its range. The default is the most that it can be.
-            An array is a sweep for `explore`.
+        noise: the standard deviation of a reward as a share of its range, if it is known and need not be learnt. An
+            array is a sweep for `explore`.
         reward_range: `(low, high)` for a reward; by default the model's.
 
     Attributes:
@@ -50,11 +50,11 @@ class PSRL(AbstractAgent):
         [[[0.5  0.75]]]
     """
 
-    noise: Float[Array, "..."]
+    noise: Float[Array, "..."] | None
     reward_range: tuple[Array, Array] | None
 
-    def __init__(self, noise: ArrayInput = 0.5, *, reward_range: ArrayInput = None) -> None:
-        self.noise = as_size("noise", noise)
+    def __init__(self, noise: ArrayInput = None, *, reward_range: ArrayInput = None) -> None:
+        self.noise = None if noise is None else as_size("noise", noise)
         self.reward_range = as_pair(reward_range)
 
     def init(
@@ -83,19 +83,26 @@ class PSRL(AbstractAgent):
 
     def start_episode(self, state: PSRLState, key: PRNGKeyArray) -> PSRLState:
         transition_key, reward_key = jax.random.split(key)
-        seen = state.experience
-        expect = expectation(*draw_transitions(seen, transition_key))
-
-        low, high = state.reward_range
-        visits = seen.counts.sum(0)
-        mean = ((low + high) / 2 + visits * seen.mean_reward) / (visits + 1)
-        spread = self.noise * (high - low) / jnp.sqrt(visits + 1)
-        reward = jnp.where(state.exists, mean + spread * jax.random.normal(reward_key, mean.shape), -jnp.inf)
+        expect = expectation(*draw_transitions(state.experience, transition_key))
+        reward = jnp.where(state.exists, self._draw_rewards(state, reward_key), -jnp.inf)
 
         def backup(later: Float[Array, " S"], step: Int[Array, ""]) -> Float[Array, "S A"]:
             return reward + state.discount * expect(later)
 
-        return state._replace(q=plan(backup, len(visits), most=jnp.full(len(state.q), jnp.inf)), step=jnp.int32(0))
+        return state._replace(q=plan(backup, len(reward), most=jnp.full(len(state.q), jnp.inf)), step=jnp.int32(0))
+
+    def _draw_rewards(self, state: PSRLState, key: PRNGKeyArray) -> Float[Array, "S A"]:
+        """Mean rewards from their posterior."""
+        seen = state.experience
+        low, high = state.reward_range
+        middle = (low + high) / 2
+        visits = seen.counts.sum(0)
+        samples = visits + 1
+        mean = (middle + visits * seen.mean_reward) / samples
+        if self.noise is not None:
+            return mean + self.noise * (high - low) / jnp.sqrt(samples) * jax.random.normal(key, mean.shape)
+        scatter = (high - middle) ** 2 + seen.scatter + visits / samples * (seen.mean_reward - middle) ** 2
+        return mean + jnp.sqrt(scatter) / samples * student_t(key, samples)
 
     def act(self, state: PSRLState, observation: ArrayInput, key: PRNGKeyArray) -> Int[Array, ""]:
         return draw(greedy(state.q[state.step, observation]), key)
