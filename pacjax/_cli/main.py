@@ -19,6 +19,7 @@ _OPTIONS = {
     "method=pj.bounds.Normal()": "--bound normal",
     "bound=pj.bounds.Normal()": "--bound normal",
     "measure=pj.measures.Quantile(0.5)": 'certify --measure "quantile(0.5)"',
+    "minimize= or maximize=": "--minimize or --maximize",
     "sobol=True": "--sobol",
     "pass horizon=, or give the model a time_limit or a discount": "give --horizon, --time-limit or a --discount",
 }

@@ -23,6 +23,8 @@ RANDOM = "random"
 SOBOL = "sobol"
 DATA = "data"
 """Where the scenarios came from."""
+LESS_BASELINE = " less the baseline's"
+"""How the subject of a comparison ends."""
 
 _DOUBTS = {
     Doubt.NONE: "",
@@ -148,8 +150,23 @@ class Certificate(report.AbstractReport):
         which = "the interval holds" if count == 1 else f"all {count:,} intervals hold"
         return (
             f"{claims.confidence(self.delta, self.approximate)}, {which} {self.subject}. {self.scope}\n"
+            f"{self._verdict()}"
             f"{claims.basis(self.premises, self.method, self.n, self.horizon)}{self._doubted()}{self._advice()}"
         )
+
+    def _verdict(self) -> str:
+        """A line on what the intervals show of a comparison with a baseline."""
+        if not self.subject.endswith(LESS_BASELINE):
+            return ""
+        above = int((np.asarray(self.lower) > 0).sum())
+        below = int((np.asarray(self.upper) < 0).sum())
+        if self.value.size > 1:
+            return f"They show a higher value than the baseline's for {above:,}, and a lower one for {below:,}.\n"
+        if above:
+            return "It lies above zero, so the policy's value is higher than the baseline's.\n"
+        if below:
+            return "It lies below zero, so the policy's value is lower than the baseline's.\n"
+        return "It includes zero, so it does not show which value is higher.\n"
 
     def _advice(self) -> str:
         """A line on what would narrow a proved interval, if its premises make most of its width."""

@@ -29,7 +29,8 @@ _CELL_OF_FLOATS = 2.0**-23
 OFFER_OF_NORMAL = "For an approximate answer that needs none, pass method=pj.bounds.Normal()."
 NEEDS_NO_RANGE = (
     "Two answers need no range: method=pj.bounds.Normal() gives an approximate one, and "
-    "measure=pj.measures.Quantile(0.5) a proved one for the median, or for another quantile."
+    "measure=pj.measures.Quantile(0.5) a proved one for the median, or for another quantile. "
+    "To select by a quantile, pass it as minimize= or maximize=."
 )
 _UNDECLARED = (
     "A certificate needs to know how large rewards can be. Give the Simulator a reward_range or a return_range; "

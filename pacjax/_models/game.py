@@ -73,6 +73,8 @@ class MarkovGame(AbstractTabular):
     payoffs: Float[Array, "S A B players"] | None
     seats: Seats = eqx.field(static=True)
 
+    __repr__ = AbstractTabular.__repr__
+
     def __init__(
         self,
         transitions: ArrayInput,

@@ -89,6 +89,8 @@ class MDP(AbstractTabular):
     state_names: tuple[str, ...] | None = eqx.field(static=True)
     action_names: tuple[str, ...] | None = eqx.field(static=True)
 
+    __repr__ = AbstractTabular.__repr__
+
     def __init__(
         self,
         transitions: ArrayInput,

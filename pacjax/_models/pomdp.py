@@ -81,6 +81,8 @@ class POMDP(AbstractTabular):
     """Where observations are certain, each outcome's successor with its observation in the spare bits."""
     observation_names: tuple[str, ...] | None = eqx.field(static=True)
 
+    __repr__ = AbstractTabular.__repr__
+
     def __init__(
         self,
         transitions: ArrayInput,

@@ -37,7 +37,8 @@ def fed_by(model: AbstractModel, source: AbstractSource) -> AbstractModel:
     if shape != tuple(model.record_shape):
         raise ValueError(
             f"Each step's entry in the data has the shape {shape}, but the model's noise has {model.record_shape}. "
-            "Records have the axes (n, horizon, *noise), and a series has (length, *noise)."
+            "Records have the axes (n, horizon, *noise), and a series has (length, *noise). All of u comes from the "
+            "data: for chance beside it, add a column of uniform numbers with np.stack([data, uniform], axis=-1)."
         )
     if isinstance(model, Replaying):
         model = model.model

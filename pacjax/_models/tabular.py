@@ -5,10 +5,12 @@ import operator
 from typing import TYPE_CHECKING, NamedTuple, Self, TypeAlias
 
 import equinox as eqx
+import jax
+import numpy as np
 from jaxtyping import Array, Float
 
 from pacjax._base.backend import on_cpu
-from pacjax._base.checks import Fault, Numbers
+from pacjax._base.checks import Fault, Numbers, is_traced
 from pacjax._models.built_in import AbstractSummed, has_own_steps
 from pacjax._models.interface import AbstractModel, Specialisation
 from pacjax._models.sensor import Sensor
@@ -52,6 +54,21 @@ class AbstractTabular(AbstractSummed):
 
     sensor: eqx.AbstractVar[Sensor]
     seats: eqx.AbstractVar[Seats]
+
+    def __repr__(self) -> str:
+        """Its sizes and its objective. A stack of models, or a traced one, shows its arrays."""
+        leaves = jax.tree.leaves(self)
+        if not leaves or not all(map(eqx.is_array, leaves)) or is_traced(leaves) or np.ndim(self.discount):
+            return eqx.tree_pformat(self)
+        facts = [f"states={self.dynamics.num_states}", f"actions={_by_player(self.seats.actions)}"]
+        if not self.shows_state:
+            facts.append(f"observations={_by_player(self.seats.observations)}")
+        facts.append(f"discount={self.discount!s}")
+        if self.time_limit is not None:
+            facts.append(f"time_limit={self.time_limit}")
+        if self.cost:
+            facts.append("cost=True")
+        return f"{type(self).__name__}({', '.join(facts)})"
 
     @property
     @abc.abstractmethod
@@ -138,3 +155,7 @@ class AbstractTabular(AbstractSummed):
 
     def _with_objective(self, objective: AbstractObjective) -> Self:
         return eqx.tree_at(lambda model: model.dynamics.own_objective, self, objective)
+
+
+def _by_player(counts: tuple[int, ...]) -> str:
+    return " × ".join(map(str, counts))

@@ -88,11 +88,15 @@ class Function(AbstractReactivePolicy):
         self.order = KeyOrder.of(parameters)
 
     def __repr__(self) -> str:
-        """With the values of its parameters, if they are few."""
+        """With the values of its parameters, if they are few, and otherwise with their number."""
         leaves = jax.tree.leaves(self.parameters)
-        if not leaves or is_traced(leaves) or sum(map(np.size, leaves)) > _MOST_PRINTED:
+        if not leaves or is_traced(leaves):
             return eqx.tree_pformat(self)
         name = getattr(self.function, "__name__", type(self.function).__name__)
+        count = sum(map(np.size, leaves))
+        if count > _MOST_PRINTED:
+            batch = f", batch_shape={self.batch_shape}" if self.batch_shape else ""
+            return f"{type(self).__name__}({name}, {count:,} parameters{batch})"
         return f"{type(self).__name__}({name}, {jax.tree.map(_printable, self.parameters)})"
 
     @property

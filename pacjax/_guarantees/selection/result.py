@@ -193,7 +193,7 @@ class Selection(report.AbstractReport):
     # Tables and pictures
 
     def table(self) -> report.Table:
-        """The selected or nearest policy, and then the others from the one that ran longest."""
+        """The selected or nearest policy, and then the others from the one that ran longest, the feasible first."""
         columns: dict[str, report.Column] = {"value": self.value}
         for raced in self.constraints:
             name = raced.constraint.measure.describe(self.quantity)
@@ -203,7 +203,8 @@ class Selection(report.AbstractReport):
         table = self.names.table(columns | {"samples": self.samples})
         lost = np.ones(self.value.shape, bool)
         lost[self.nearest_index] = False
-        order = np.lexsort((-self.sign * np.ravel(self.value), -np.ravel(self.samples), lost.ravel()))
+        misses = ~self._seems_feasible()
+        order = np.lexsort((-self.sign * np.ravel(self.value), misses.ravel(), -np.ravel(self.samples), lost.ravel()))
         return report.marked({name: column[order] for name, column in table.items()}, self.approximate)
 
     def plot(self, ax: drawing.Axes | None = None, *, label: str | None = None, **style: Any) -> drawing.Axes:
