@@ -6,6 +6,7 @@ import random
 import threading
 import traceback
 
+import beartype
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -209,3 +210,11 @@ def test_another_threads_draws_are_not_blamed_on_the_step():
 def test_a_policy_that_is_not_traced_may_draw_as_it_likes():
     policy = pj.policies.Function(lambda stock: RNG.integers(1_000_000))
     assert int(policy.act(0, None)) != int(policy.act(0, None))
+
+
+def test_a_type_checkers_draws_are_no_slip(key):
+    @beartype.beartype
+    def step(state: list[jax.Array], action, u):
+        return state, 1.0
+
+    assert value(key, shop(step, init=lambda u: [0, 0])) == 4

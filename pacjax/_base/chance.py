@@ -105,12 +105,13 @@ def _arrays_in(tree: PyTree) -> list[object]:
 
 
 def _states(sources: _Sources) -> tuple[object, ...]:
-    return random.getstate(), _state_of(np.random), *map(_state_of, sources.generators)
+    """Python's own generator counts only if the function reaches it, since type checkers draw from it too."""
+    return _state_of(np.random), *map(_state_of, sources.generators)
 
 
 def _state_of(generator: Any) -> object:
     """NumPy's states hold arrays, so they are compared as bytes."""
-    if isinstance(generator, random.Random):
+    if generator is random or isinstance(generator, random.Random):
         return generator.getstate()
     if isinstance(generator, np.random.Generator):
         return pickle.dumps(generator.bit_generator.state)
@@ -147,6 +148,8 @@ def _varies(run: Callable[[], object]) -> bool:
 
 
 def _sources(owner: object) -> _Sources:
+    while type(owner) is types.FunctionType and hasattr(owner, "__wrapped__"):  # A decorator's own draws do not count.
+        owner = vars(owner)["__wrapped__"]
     reached = {id(owner): owner}
     waiting = [owner]
     names = set[str]()
@@ -162,7 +165,7 @@ def _sources(owner: object) -> _Sources:
             if id(part) not in reached and len(reached) < _MOST_REACHED and _may_matter(part):
                 reached[id(part)] = part
                 waiting.append(part)
-    generators = [thing for thing in waiting if issubclass(type(thing), _GENERATORS)]
+    generators = [thing for thing in waiting if thing is random or issubclass(type(thing), _GENERATORS)]
     return _Sources(
         generators=[each for each in generators if not isinstance(each, random.SystemRandom)],
         jitted=[thing for thing in waiting if hasattr(type(thing), "clear_cache") and hasattr(type(thing), "lower")],
