@@ -21,7 +21,8 @@ def on_host(function: Callable[..., PyTree], like: PyTree, *arguments: PyTree) -
     wanted, result_structure = jax.tree.flatten(like)
     shapes = [jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for leaf in wanted]
 
-    # The host's thread may not have x64 on, and JAX would then narrow what passes. So wide numbers pass as words.
+    # Numbers pass as words. JAX would narrow wide ones if the host's thread lacks x64, and in a second derivative
+    # JAX 0.10 forgets a `stop_gradient` on floats.
     def run(*given: Array) -> list[np.ndarray]:
         own = [_from_words(np.asarray(leaf), dtype) for leaf, dtype in zip(given, dtypes, strict=True)]
         results = jax.tree.leaves(function(*eqx.combine(structure.unflatten(own), rest)))
@@ -35,11 +36,11 @@ def on_host(function: Callable[..., PyTree], like: PyTree, *arguments: PyTree) -
 
 
 def _as_words(array: Any) -> Any:
-    return array[..., None].copy().view(np.uint32) if array.dtype.itemsize == 8 else array
+    return array[..., None].copy().view(np.uint32) if array.dtype.itemsize >= 4 else array
 
 
 def _from_words(array: Any, dtype: np.dtype) -> Any:
-    return array.view(dtype)[..., 0] if dtype.itemsize == 8 else array
+    return array.view(dtype)[..., 0] if dtype.itemsize >= 4 else array
 
 
 def if_any(flags: Bool[Array, "..."], general: Callable[[], T], usual: Callable[[], T]) -> T:

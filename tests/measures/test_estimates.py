@@ -147,7 +147,8 @@ def test_bad_input_is_named(call, error, words):
 def test_jit_and_vmap_agree_with_eager_calls(result):
     jitted = eqx.filter_jit(pj.evaluate)(SHOP, RULES, SCENARIOS, measures=MEASURES)
     assert_same(jitted, result)
-    assert list(jitted.table()) == list(result.table())
+    # A traced discount is not known to be 1.
+    assert list(jitted.table()) == [name.replace("total cost", "discounted cost") for name in result.table()]
 
     def at(key):
         return pj.evaluate(SHOP, RULES, pj.Scenarios(key, 200, 3), measures=MEASURES)
