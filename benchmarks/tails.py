@@ -44,7 +44,7 @@ def grids(model: pj.MDP) -> dict[str, list[Grid]]:
         make = partial(pj.MedianPAC, 256 * k_m if k_m > 1 else STEPS, k_m, q_max, q_max / 1000, accumulate=True)
         return Grid(make, {"epsilon_b": reward * np.geomspace(0.03, 10, bonuses)})
 
-    epsilon, rate, initial = np.meshgrid([0.01, 0.1], [0.01, 0.03, 0.1], [reward, q_max])
+    epsilon, rate, initial = np.meshgrid([0.01, 0.1], [0.03, 0.1, 0.3], [reward, q_max])
     q_learning = {"epsilon": epsilon.ravel(), "rate": rate.ravel(), "initial": initial.ravel()}
     return {
         "Median-PAC": [median_pac(3, bonuses=6), median_pac(9, bonuses=6)],

@@ -68,13 +68,14 @@ def test_a_verb_compiles_no_more_than_evaluate_has_at_any_setting(verb, compilat
 @pytest.mark.slow
 def test_nor_do_sweeps_on_simulators_controllers_games_and_curves(compilations):
     inventory, tiger, game = pj.domains.inventory(), pj.domains.tiger(), pj.domains.fishery()
+    controllers = {count: policies.sample(tiger, KEY, count, nodes=2) for count in (4, 7)}
 
     def calls(count, n, horizon):
         rules = policies.Function(pj.domains.reorder_rule, (np.arange(count), np.arange(count) + 9), batch_ndim=1)
         always = policies.Deterministic([[0, 0, 0], [1, 1, 1]])
         results = [
             pj.certify(inventory, rules, KEY, n, horizon=horizon),
-            pj.certify(tiger, policies.sample(tiger, KEY, count, nodes=2), KEY, n, horizon=horizon),
+            pj.certify(tiger, controllers[count], KEY, n, horizon=horizon),
             pj.certify_nash(game, policies.Profile(always, always), KEY, n, horizon=horizon),
             pj.error_curve(inventory, rules, KEY, [n // 9, n], count // 2, horizon=horizon, reference_size=2 * n),
             pj.error_curve(MODEL, thresholds(count), KEY, [n], 2, horizon=horizon),
