@@ -13,7 +13,6 @@ from ._exact.solve import Solution as Solution
 from ._exact.solve import solve as solve
 from ._exact.trees import enumerate_trees as enumerate_trees
 from ._exact.value import exact_value as exact_value
-from ._explore.agent import AgentState as AgentState
 from ._explore.agents import MBIEEB as MBIEEB
 from ._explore.agents import ContinuousMedianPAC as ContinuousMedianPAC
 from ._explore.agents import MedianPAC as MedianPAC
@@ -24,6 +23,7 @@ from ._explore.explore import explore as explore
 from ._explore.protocol import AbstractAgent as AbstractAgent
 from ._explore.result import Exploration as Exploration
 from ._explore.sigma import bellman_sigma as bellman_sigma
+from ._explore.state import AgentState as AgentState
 from ._explore.theory import MedianPACParameters as MedianPACParameters
 from ._explore.theory import SampleSizes as SampleSizes
 from ._explore.theory import median_pac_parameters as median_pac_parameters

@@ -1,23 +1,18 @@
 """Agents that act greedily on optimistic values, as pure functions of an explicit state."""
 
 import abc
-import functools
 import math
-from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, Self, TypeVar, overload
+from typing import Any, Self, overload
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
+from jaxtyping import Array, Bool, Float, Int, PyTree
 
-from pacjax._base import archive
 from pacjax._base.backend import ceil_div
 from pacjax._base.checks import (
     ArrayInput,
-    Fault,
     as_array,
     as_count,
     as_key,
@@ -31,13 +26,14 @@ from pacjax._base.compiling import compiled
 from pacjax._base.functions import overrides, replaced
 from pacjax._base.jobs import AbstractStagedJob
 from pacjax._base.splitting import is_ours
-from pacjax._explore import past_values, record, transitions
+from pacjax._explore import past_values, stepwise, transitions
 from pacjax._explore.holding import Held
-from pacjax._explore.learner import AbstractSpace, Learner, Sample
+from pacjax._explore.learner import AbstractSpace, Learner
 from pacjax._explore.problem import Problem
-from pacjax._explore.protocol import AbstractAgent, word_of
+from pacjax._explore.protocol import AbstractAgent
 from pacjax._explore.rule import Rule
 from pacjax._explore.runs import Runs
+from pacjax._explore.state import AgentState
 from pacjax._explore.sweep import members
 from pacjax._explore.tabular import tabular_depth, tabular_space
 from pacjax._explore.trial import Trial
@@ -45,8 +41,6 @@ from pacjax._models.interface import AbstractModel
 from pacjax._objectives.discount import Discount
 from pacjax.policies._indices import is_index
 from pacjax.policies._interface import AbstractPolicy
-
-T = TypeVar("T")
 
 METHODS = "init", "act", "update", "fit", "plan", "backup"
 """What users call on an agent."""
@@ -64,76 +58,6 @@ _OTHER_FACTS = {
     "key",
 }
 """Those that `explore` offers to `init`, and that some or all of these agents have no use for."""
-_NO_ACTION = -1
-
-
-class AgentState(eqx.Module):
-    """All that an agent has learnt, with the settings that it had at `init`.
-
-    Attributes:
-        learner: the samples and values, in a layout that may change.
-
-    Examples:
-        >>> agent = pj.RMax(m=1, q_max=10.0)
-        >>> state = agent.update(agent.init(1, 2, 0.5), 0, 1, 3.0, 0, terminated=True)
-        >>> print(state.q, state.samples)
-        [[10.  3.]] [[0 1]]
-        >>> state.save("agent.npz")
-        >>> print(agent.init(1, 2, 0.5).load("agent.npz").q)
-        [[10.  3.]]
-    """
-
-    learner: Learner
-
-    @property
-    def q(self) -> Float[Array, "..."]:
-        """The optimistic action values, of shape `(S, A)` with `-inf` for masked actions; with units, one a unit.
-
-        With a horizon they are those of an episode's first step.
-        """
-        return self._view(lambda learner: learner.space.table(learner.q))
-
-    @property
-    def samples(self) -> Int[Array, "..."]:
-        """The number of samples behind each value."""
-        return self._view(lambda learner: learner.space.table(learner.used))
-
-    @property
-    def policy(self) -> AbstractPolicy:
-        """The greedy policy, which splits ties evenly. With a horizon it has a stage for each step."""
-        return self._view(Learner.policy)
-
-    def save(self, path: archive.FilePath) -> None:
-        """Write the state to one file, which replaces an older one only once it is complete.
-
-        Args:
-            path: the file.
-        """
-        record.write(path, self.learner)
-
-    def load(self, path: archive.FilePath) -> "AgentState":
-        """Read a saved state. Call it on `agent.init(...)`, with the agent and arguments used before.
-
-        Args:
-            path: the file.
-
-        Returns:
-            The state as it was saved. A distance is code, so it is this state's.
-
-        Raises:
-            ValueError: if the file is damaged, or was saved with other settings, sizes or precision.
-        """
-        return AgentState(record.read(path, self.learner))
-
-    def _view(self, of_lanes: Callable[[Learner], PyTree]) -> PyTree:
-        """The one lane of what `of_lanes` gives, after any axes that `vmap` has put before the state's own."""
-
-        def view(learner: Learner) -> PyTree:
-            return of_lanes(learner)[0]
-
-        for _ in self.learner.stale.shape[:-1]:
-            view = jax.vmap(view)
-        return view(self.learner)
 
 
 class AbstractOptimist(AbstractAgent):
@@ -174,10 +98,10 @@ class AbstractOptimist(AbstractAgent):
             ValueError: if it is out of range.
         """
         observation = transitions.read_observation(observation)
-        action = _act(state.learner, observation, as_key(key), transitions.read_step(state.learner, step))
+        action = stepwise.act(state.learner, observation, as_key(key), transitions.read_step(state.learner, step))
         # A call that succeeds returns one array and no faults, which is quicker.
-        if is_traced(action) or int(action) == _NO_ACTION:
-            return raise_faults(action, _observation_faults(state.learner, observation))
+        if is_traced(action) or int(action) == stepwise.NO_ACTION:
+            return raise_faults(action, stepwise.observation_faults(state.learner, observation))
         return action
 
     def update(
@@ -217,7 +141,7 @@ class AbstractOptimist(AbstractAgent):
         sample = transitions.read_sample(observation, action, reward, next_observation, terminated)
         if state.learner.held is not None:
             sample = sample._replace(step=transitions.read_step(state.learner, step))
-        return _checked(_update(state.learner, sample, bool(plan)))
+        return _checked(stepwise.update(state.learner, sample, bool(plan)))
 
     def policy(self, state: AgentState) -> AbstractPolicy:
         """Give the greedy policy.
@@ -267,7 +191,7 @@ class AbstractOptimist(AbstractAgent):
         observations = _stacked(observations)
         next_observations = _stacked(next_observations)
         samples = transitions.read_sample(observations, actions, rewards, next_observations, terminated)
-        return _checked(_fit(state.learner, samples, bool(plan)))
+        return _checked(stepwise.fit(state.learner, samples, bool(plan)))
 
     def plan(self, state: AgentState) -> AgentState:
         """Repeat the optimistic backup, in one compiled loop, until no value moves by more than `epsilon_a`.
@@ -284,7 +208,7 @@ class AbstractOptimist(AbstractAgent):
             ValueError: if that takes more than `max_iterations` sweeps.
         """
         _refuse_bypassed(self, "plan", "backup")
-        return _checked(_plan(state.learner))
+        return _checked(stepwise.plan(state.learner))
 
     def backup(self, state: AgentState, q: ArrayInput = None) -> Float[Array, "..."]:
         """Apply the optimistic backup once, through the state's samples.
@@ -299,7 +223,7 @@ class AbstractOptimist(AbstractAgent):
         Raises:
             ValueError: if `q` has another shape.
         """
-        return _backup(state.learner, None if q is None else jnp.asarray(as_array("q", q), real_dtype()))
+        return stepwise.backup(state.learner, None if q is None else jnp.asarray(as_array("q", q), real_dtype()))
 
     def _start(self, problem: Problem, horizon: ArrayInput, agents: int = 1, **other_facts: object) -> AgentState:
         for name in other_facts.keys() - _OTHER_FACTS:
@@ -455,79 +379,6 @@ def _checked(learner: Learner) -> AgentState:
     return AgentState(learner)
 
 
-def _on_learner(*static_argnums: int) -> Callable[[Callable[..., T]], Callable[..., T]]:
-    """Compile a function of a learner. A table holds no user's code to watch, so it gets `jit`'s quicker calls."""
-
-    def decorate(function: Callable[..., T]) -> Callable[..., T]:
-        @functools.partial(jax.jit, static_argnums=static_argnums)
-        def plain(*arguments: PyTree) -> T:
-            with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
-                return function(*arguments)
-
-        watched = compiled(function)
-
-        def run(learner: Learner, *arguments: PyTree) -> T:
-            return (watched if learner.space.calls_users_code else plain)(learner, *arguments)
-
-        return run
-
-    return decorate
-
-
-def _with_lane(tree: PyTree) -> PyTree:
-    return jax.tree.map(lambda x: x[None], tree)
-
-
 @compiled
 def _one_learner(agent: AbstractOptimist, problem: Problem) -> Learner:
     return agent._learners(problem, jnp.zeros(1, jnp.int32))
-
-
-@_on_learner()
-def _observation_faults(learner: Learner, observation: PyTree) -> list[Fault]:
-    observations = _with_lane(observation)
-    learner.space.check_layout(observations)
-    return learner.space.faults_at(learner, observations)
-
-
-@_on_learner()
-def _act(learner: Learner, observation: PyTree, key: PRNGKeyArray, step: Int[Array, ""] | None) -> Int[Array, ""]:
-    is_faulty = jnp.stack([fault.found for fault in _observation_faults(learner, observation)]).any()
-    action = learner.choose(_with_lane(observation), _with_lane(step), word_of(key))[0]
-    return jnp.where(is_faulty, _NO_ACTION, action)
-
-
-def _learn(learner: Learner, samples: Sample, plan: bool) -> Learner:
-    samples = transitions.as_batch(samples)
-    learner.space.check_layout(samples.observation)
-    learner.space.check_layout(samples.next_observation)
-
-    def take_in(learner: Learner, sample: Sample) -> tuple[Learner, None]:
-        return learner.record(_with_lane(sample), valid=jnp.ones(1, bool)).commit(), None
-
-    learner, _ = jax.lax.scan(take_in, learner, samples)
-    return learner.settle() if plan else learner
-
-
-_fit = _on_learner(2)(_learn)
-
-
-@_on_learner(2)
-def _update(learner: Learner, sample: Sample, plan: bool) -> Learner:
-    return _learn(learner, _with_lane(sample), plan)
-
-
-@_on_learner()
-def _plan(learner: Learner) -> Learner:
-    return learner.settle()
-
-
-@_on_learner()
-def _backup(learner: Learner, q: Float[Array, "..."] | None) -> Float[Array, "..."]:
-    if q is not None:
-        wanted = learner.space.table(learner.q).shape[1:]
-        if q.shape != wanted:
-            raise ValueError(f"q must have shape {wanted}, not {q.shape}.")
-        by_cell = q.T.reshape(-1, 1)
-        learner = replace(learner, q=jnp.where(learner.space.exists[:, None], by_cell, -jnp.inf))
-    return learner.space.table(learner.backup())[0]

@@ -22,9 +22,10 @@ from pacjax._base.checks import (
     require,
 )
 from pacjax._base.functions import Pure, replaced
-from pacjax._explore.agent import METHODS, AbstractOptimist, AbstractTabularAgent, AgentState, refuse_overrides
+from pacjax._explore.agent import METHODS, AbstractOptimist, AbstractTabularAgent, refuse_overrides
 from pacjax._explore.problem import Problem
 from pacjax._explore.rule import DEEPEST, Rule, room_for
+from pacjax._explore.state import AgentState
 from pacjax._explore.units import Centres, Units
 from pacjax._objectives.discount import Discount
 from pacjax.policies._interface import Shared

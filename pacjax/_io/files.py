@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from pacjax._base.archive import FilePath
-from pacjax._explore.agent import AgentState
+from pacjax._explore.state import AgentState
 from pacjax._io import read_model, read_policy, write_model, write_vectors
 from pacjax._io.text import format_of
 from pacjax._models.interface import AbstractModel
