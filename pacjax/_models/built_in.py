@@ -2,17 +2,18 @@
 
 import abc
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import equinox as eqx
+import jax
 from jaxtyping import Array, Bool, Float, PyTree, UInt32
 
 from pacjax._base.checks import ArrayInput
 from pacjax._base.functions import overrides
-from pacjax._base.splitting import is_ours
+from pacjax._base.splitting import is_ours, split
 from pacjax._models.interface import AbstractModel, Draws, RewardBounds, Specialisation, Step
 from pacjax._objectives.discount import Discount
-from pacjax._objectives.discounted import discounted_sum
+from pacjax._objectives.discounted import TimeLimited, discounted_sum
 from pacjax._objectives.interface import AbstractObjective
 from pacjax.policies._interface import AbstractPolicy
 
@@ -29,6 +30,20 @@ def _replaces(model: AbstractModel, *members: str) -> bool:
 def has_own_steps(model: AbstractModel) -> bool:
     """Whether a user's subclass steps otherwise than its built-in class, whose tables then do not describe it."""
     return _replaces(model, "init", "step", "observe", "allows")
+
+
+def stepping_alike(model: AbstractModel) -> AbstractModel:
+    """A model with the same steps, which is the same for any time limit. So one program of steps serves them all."""
+    if split(model).is_opaque:  # A user's class may read its limit.
+        return model
+
+    def has_limit(node: object) -> bool:
+        return isinstance(node, TimeLimited)
+
+    def endless(node: Any) -> object:
+        return discounted_sum(node.discount, cost=node.cost, time_limit=None) if has_limit(node) else node
+
+    return jax.tree.map(endless, model, is_leaf=has_limit)
 
 
 class AbstractBuiltIn(AbstractModel):

@@ -11,6 +11,7 @@ from jaxtyping import Array, Int, Integer, PyTree
 
 from pacjax._base.checks import Fault, Numbers, is_traced, to_host
 from pacjax._base.jobs import AbstractJob, OwnTasks, map_range
+from pacjax._models.built_in import stepping_alike
 from pacjax._models.interface import AbstractModel
 from pacjax._sampling.hashing import REPETITION, seed_of, seed_on_host
 from pacjax._sampling.scenarios import Scenarios
@@ -90,7 +91,7 @@ class Simulation(AbstractJob):
     def _course(self, clock: Clock, *, is_fixed: bool) -> Course:
         key = self.scenarios.key
         return Course(
-            model=self.model,
+            model=stepping_alike(self.model),
             source=self.scenarios.source,
             seed=seed_of(key) if is_traced(key) else seed_on_host(key),
             clock=clock if is_fixed or self._keep else clock.as_data(),

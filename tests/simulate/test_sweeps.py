@@ -48,6 +48,26 @@ def test_new_sizes_compile_nothing_and_change_no_return(key, compilations):
     assert not compilations
 
 
+def test_new_time_limits_of_a_table_compile_nothing(key, compilations):
+    pays_one = pj.MDP(np.ones((1, 1, 1)), np.ones((1, 1)), discount=1.0, time_limit=3)
+    policy = pj.policies.Deterministic([0])
+    pj.evaluate(pays_one, policy, pj.Scenarios(key, 10))
+    models = {limit: pays_one.with_time_limit(limit) for limit in (7, 20, 33)}
+    compilations.clear()
+    for limit, model in models.items():
+        assert float(pj.evaluate(model, policy, pj.Scenarios(key, 10, 50)).value) == limit
+    assert not compilations
+
+
+def test_a_subclass_that_reads_its_time_limit_still_finds_it(key):
+    class PaysItsLimit(pj.Simulator):
+        def step(self, state, action, noise):
+            return pj.Step(state, 1.0 * self.time_limit)
+
+    model = PaysItsLimit(lambda u: 0, lambda state, action, u: (state, 0.0), discount=1.0, time_limit=3)
+    assert pj.evaluate(model, lambda state: 0, pj.Scenarios(key, 2)).value == 9
+
+
 @pytest.mark.parametrize("horizon", [1, 15, 16, 17, 33, 20_000])
 def test_every_horizon_takes_exactly_its_steps(key, horizon):
     counter = pj.Simulator(lambda u: 0, lambda count, action, u: (count + 1, 1.0, {"odd": count % 2}), 1.0)
