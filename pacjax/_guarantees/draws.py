@@ -9,7 +9,8 @@ from pacjax._models.interface import AbstractModel
 from pacjax._objectives.totals import Totals
 from pacjax._sampling.scenarios import Scenarios
 from pacjax._simulate.job import Simulation
-from pacjax._simulate.rows import Reduce, Table, entries_held, over_rows, reduced
+from pacjax._simulate.outputs import Table
+from pacjax._simulate.rows import Reduce, entries_held, over_rows, reduced
 from pacjax._simulate.series import Series
 from pacjax.policies._interface import AbstractPolicy
 

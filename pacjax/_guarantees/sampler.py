@@ -63,7 +63,7 @@ class Sampler:
         series = Series()
 
         def returns(first: int, count: int) -> Float[Numbers, "count *players"]:
-            output = Everything(n=count, records=Keep.NOTHING, metrics=False)
+            output = Everything(n=count, records=Keep.NOTHING, metrics=())
             totals, _ = series.run(Simulation(self.model, baseline, self.scenarios.like(n=count), output, first=first))
             return audit.checked_returns(to_host(totals.returns), self.declared, "The baseline")
 

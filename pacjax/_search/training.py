@@ -57,7 +57,7 @@ class _InBatches(MeanReturn):
 
     def _mean(self, model: AbstractModel, policies: AbstractPolicy, scenarios: Scenarios | None) -> Array:
         assert scenarios is not None
-        output = Everything(n=scenarios.n, records=Keep.NOTHING, metrics=False)
+        output = Everything(n=scenarios.n, records=Keep.NOTHING, metrics=())
 
         def add(batch: Int[Array, ""], mean: Array) -> Array:
             first = batch * scenarios.n

@@ -14,8 +14,9 @@ from pacjax._sampling.scenarios import Scenarios
 from pacjax._simulate.estimates import Found, Means, Measuring
 from pacjax._simulate.job import Simulation
 from pacjax._simulate.load import metric_names
+from pacjax._simulate.outputs import Table
 from pacjax._simulate.results import Estimates, Evaluation
-from pacjax._simulate.rows import Table, over_rows
+from pacjax._simulate.rows import over_rows
 from pacjax._simulate.verbs import Policies, matched
 from pacjax.policies._functions import as_policy
 from pacjax.policies._interface import AbstractPolicy

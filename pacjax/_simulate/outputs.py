@@ -213,33 +213,55 @@ def _aligned(flags: Bool[Array, "N ..."], returns: Float[Array, "P N ..."]) -> B
     return flags.reshape(1, *flags.shape, *(1,) * (returns.ndim - 1 - flags.ndim))
 
 
-class Everything(AbstractOutput):
-    """The totals on `n` scenarios, and their records if wanted, with the last state and memory appended."""
+class AbstractUnreduced(AbstractOutput):
+    """Keeps each of `n` scenarios, with the totals of some `metrics`, or with `None` of all."""
 
-    n: int = eqx.field(static=True)
-    records: int = eqx.field(static=True)
-    metrics: bool = eqx.field(static=True, default=True)
+    n: eqx.AbstractVar[int]
+    metrics: eqx.AbstractVar[tuple[str, ...] | None]
 
     @property
     def summary_size(self) -> None:
         return None
 
     def reads(self, metrics: tuple[str, ...]) -> tuple[str, ...]:
-        return metrics if self.metrics else ()
+        return metrics if self.metrics is None else self.metrics
+
+    def _wanted(self, totals: Totals) -> Totals:
+        return totals._replace(metrics={name: totals.metrics[name] for name in self.reads(tuple(totals.metrics))})
+
+    def join(self, parts: PyTree) -> PyTree:
+        return jax.tree.map(lambda x: x.reshape(len(x), x.shape[1] * x.shape[2], *x.shape[3:]), parts)
+
+
+class Table(AbstractUnreduced):
+    """The totals, with the scenarios as their last axis."""
+
+    records: ClassVar[int] = Keep.NOTHING
+    n: int = eqx.field(static=True)
+    metrics: tuple[str, ...] | None = eqx.field(static=True, default=None)
+
+    def of_tile(self, totals: Totals, records: None, indices: Array, positions: Array) -> Totals:
+        return self._wanted(totals)
+
+    def final(self, whole: Totals) -> Totals:
+        return jax.tree.map(lambda x: module_of(x).moveaxis(x[:, : self.n], 1, -1), whole)
+
+
+class Everything(AbstractUnreduced):
+    """The totals, and their records if wanted, with the last state and memory appended."""
+
+    n: int = eqx.field(static=True)
+    records: int = eqx.field(static=True)
+    metrics: tuple[str, ...] | None = eqx.field(static=True, default=None)
 
     def of_tile(self, totals: Totals, records: Record | None, indices: Array, positions: Array) -> PyTree:
-        if not self.metrics:
-            totals = totals._replace(metrics={})
         if records is not None:
             first = records.state, records.memory
             state, memory = jax.tree.map(
                 lambda x, y: module_of(x, y).concatenate([x[:, :, :1], y], 2), first, records.after
             )
             records = records._replace(state=state, memory=memory, after=None)
-        return totals, records
-
-    def join(self, parts: PyTree) -> PyTree:
-        return jax.tree.map(lambda x: x.reshape(len(x), x.shape[1] * x.shape[2], *x.shape[3:]), parts)
+        return self._wanted(totals), records
 
     def final(self, whole: PyTree) -> PyTree:
         return jax.tree.map(lambda x: x[:, : self.n], whole)

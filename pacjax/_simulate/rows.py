@@ -1,9 +1,8 @@
 """Reduce each policy's whole row of totals, as a quantile needs, while holding only a few rows at a time."""
 
 from collections.abc import Callable
-from typing import ClassVar, TypeAlias
+from typing import TypeAlias
 
-import equinox as eqx
 import jax
 import numpy as np
 from jaxtyping import Array, Int, Integer, PyTree
@@ -17,8 +16,6 @@ from pacjax._base.jobs import map_range
 from pacjax._base.progress import bar
 from pacjax._objectives.totals import Totals
 from pacjax._simulate.job import Simulation
-from pacjax._simulate.lanes import Keep
-from pacjax._simulate.outputs import AbstractOutput
 
 Reduce: TypeAlias = Callable[[Totals], PyTree]
 """A pytree that takes the totals of some policies, with axes (policies, *players, scenarios), in NumPy or JAX.
@@ -32,32 +29,6 @@ _CACHE_ENTRIES = 2**17
 def entries_held() -> int:
     """How many totals of one kind are held at once, unless a single row is longer."""
     return 2**23 if on_cpu() else 2**27
-
-
-class Table(AbstractOutput):
-    """The returns on `n` scenarios, and the totals of some `metrics`, or of all."""
-
-    records: ClassVar[int] = Keep.NOTHING
-    n: int = eqx.field(static=True)
-    metrics: tuple[str, ...] | None = eqx.field(static=True, default=None)
-
-    @property
-    def summary_size(self) -> None:
-        return None
-
-    def reads(self, metrics: tuple[str, ...]) -> tuple[str, ...]:
-        return metrics if self.metrics is None else self.metrics
-
-    def of_tile(self, totals: Totals, records: None, indices: Array, positions: Array) -> Totals:
-        if self.metrics is None:
-            return totals
-        return totals._replace(metrics={name: totals.metrics[name] for name in self.metrics})
-
-    def join(self, parts: Totals) -> Totals:
-        return jax.tree.map(lambda x: jax.lax.collapse(x, 1, 3), parts)
-
-    def final(self, whole: Totals) -> Totals:
-        return jax.tree.map(lambda x: module_of(x).moveaxis(x[:, : self.n], 1, -1), whole)
 
 
 def over_rows(reduce: Reduce, simulation: Simulation, *, progress: bool) -> PyTree:

@@ -110,7 +110,7 @@ def everything(
 ) -> tuple[Totals, PyTree]:
     """The totals of every policy on every scenario, and the `Record` of their steps if any is kept."""
     model, scenarios = matched(model, scenarios)
-    output = Everything(n=scenarios.n, records=keep, metrics=metrics)
+    output = Everything(n=scenarios.n, records=keep, metrics=None if metrics else ())
     return schedule.run(Simulation(model, as_policy(policies), scenarios, output), progress=progress)
 
 

@@ -16,7 +16,7 @@ from pacjax._guarantees import intervals, paths, truth
 from pacjax._guarantees.keys import Purpose, fold_in, key_for
 from pacjax._guarantees.premises import derive
 from pacjax._simulate.job import Simulation
-from pacjax._simulate.rows import Table
+from pacjax._simulate.outputs import Table
 from pacjax._simulate.series import Series
 from pacjax._stats import bounded
 from pacjax._stats.summary import of_segment
