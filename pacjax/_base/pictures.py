@@ -29,6 +29,7 @@ class Points(NamedTuple):
         band: what the intervals are.
         row_name: what each value belongs to.
         samples: for a race, the scenarios that each policy ran, if they are to be drawn.
+        zero: what a value of zero means, if it is to be marked.
     """
 
     value: Float[np.ndarray, " policies"]
@@ -46,6 +47,7 @@ class Points(NamedTuple):
     winner_name: str = ""
     row_name: str = "policy"
     samples: Int[np.ndarray, " policies"] | None = None
+    zero: str = ""
 
     def picture(self, ax: Axes, style: Style) -> Picture:
         return Picture(ax, self.label, style, self.quantity, self.band, self.approximate)
@@ -122,6 +124,8 @@ def _draw(ax: Axes, points: Points, layout: _Layout) -> None:
     else:
         style = {name: value for name, value in points.style.items() if name not in _MAP_STYLES}
         picture = points.picture(ax, style)
+        if points.zero:
+            picture.reference(0, points.zero, along="x" if layout.kind in ("rows", "race") else "y")
         if layout.kind == "rows":
             artist = _draw_rows(picture, points)
         elif layout.kind == "race":

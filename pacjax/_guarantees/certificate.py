@@ -154,9 +154,13 @@ class Certificate(report.AbstractReport):
             f"{claims.basis(self.premises, self.method, self.n, self.horizon)}{self._doubted()}{self._advice()}"
         )
 
+    @property
+    def _has_baseline(self) -> bool:
+        return self.subject.endswith(LESS_BASELINE)
+
     def _verdict(self) -> str:
         """A line on what the intervals show of a comparison with a baseline."""
-        if not self.subject.endswith(LESS_BASELINE):
+        if not self._has_baseline:
             return ""
         above = int((np.asarray(self.lower) > 0).sum())
         below = int((np.asarray(self.upper) < 0).sum())
@@ -223,6 +227,7 @@ class Certificate(report.AbstractReport):
             label=label,
             is_game=self._is_game,
             approximate=self.approximate,
+            zero="the baseline" if self._has_baseline else "",
             style=style,
         )
 

@@ -121,6 +121,7 @@ class Names(eqx.Module):
         feasible: report.Column | None = None,
         approximate: bool = False,
         samples: report.Column | None = None,
+        zero: str = "",
         style: drawing.Style | None = None,
     ) -> drawing.Axes:
         """Draw a value for each policy: a curve over one parameter, a heat map over two, and else a ranking.
@@ -138,6 +139,7 @@ class Names(eqx.Module):
             feasible: which policies meet the constraints.
             approximate: whether to mark the picture so.
             samples: the scenarios that each ran in a race. They are drawn if the policies have no parameters.
+            zero: what a value of zero means, if it is to be marked.
             style: the user's keywords for Matplotlib.
         """
         shape = np.shape(value)
@@ -155,6 +157,7 @@ class Names(eqx.Module):
             approximate=approximate,
             label=label,
             style=style or {},
+            zero=zero,
             samples=None if samples is None or names.arrays else np.ravel(np.asarray(samples)),
             winner=None if winner is None else _flat(winner, batch_shape),
             winner_name="" if winner is None else names.name(winner),

@@ -170,3 +170,12 @@ def test_results_stacked_by_vmap_are_overlaid_and_tabled(name):
     stack = jax.tree.map(lambda leaf: jnp.stack([leaf, leaf]), made(name))
     assert len(colours(stack.plot(new_axes()))[0]) == 2 * len(colours(made(name).plot(new_axes()))[0])
     assert len(stack.to_pandas()) == 2 * len(made(name).to_pandas())
+
+
+@pytest.mark.parametrize(("count", "values_of"), [(3, "get_xdata"), (30, "get_ydata")])
+def test_gains_over_a_baseline_are_drawn_beside_zero(key, count, values_of):
+    bandit = pj.MDP(np.ones((1, 2, 1)), [[0.0, 1.0]], discount=0.0)
+    policies = pj.policies.sample(bandit, key, count)
+    ax = pj.certify(bandit, policies, key, 100, baseline=policies[0]).plot(Figure().subplots())
+    (zero,) = [line for line in ax.lines if line.get_label() == "the baseline"]
+    assert list(getattr(zero, values_of)()) == [0, 0]
