@@ -144,7 +144,7 @@ def over_outcomes(
     return mdp.map_rows(of_rows)
 
 
-def sum_of_outcomes(terms: Float[Array, "R A B"]) -> Float[Array, "R A"]:
+def sum_of_outcomes(terms: Float[Array, "*rows B"]) -> Float[Array, "*rows"]:
     """The sum over each row."""
     width = terms.shape[-1]
     if width > _UNROLLED_WIDTH:

@@ -12,10 +12,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
+from pacjax._base.backend import stage
 from pacjax._base.checks import Numbers, owned
 from pacjax._base.compiling import compiled
-from pacjax._exact.chain import action_expectation, sum_of_outcomes
-from pacjax._exact.optimum import ActionValues, StateValues, best_of, of_actions
+from pacjax._exact.chain import action_expectation
+from pacjax._exact.columns import ByAction, Columns, chosen
+from pacjax._exact.optimum import ActionValues, StateValues, of_actions
 from pacjax._exact.sweeps import proved_levels
 from pacjax._models.mdp import MDP
 
@@ -46,8 +48,8 @@ def descend(mdp: MDP, sign: int) -> Proved | None:
     eps = float(np.finfo(dtype).eps)
     factor = np.asarray(sign, dtype)
     with jax.enable_x64(True):
-        reward, free = _rewards(mdp, factor)
-        found = None if free > _MOST_FREE else _settle(mdp, reward, np.zeros(mdp.num_states), eps)
+        columns, reward, free = _prepared(mdp, factor)
+        found = None if free > _MOST_FREE else _settle(columns, reward, np.zeros(mdp.num_states), eps)
         if found is None:
             return None
         actions = owned(found.actions)
@@ -57,7 +59,7 @@ def descend(mdp: MDP, sign: int) -> Proved | None:
         check = _check(mdp, factor, actions, guess, excess)
         if not check.passes:
             # The least excess that passes is the optimum of the gains. With a margin on those, it may be rough.
-            least = _settle(mdp, check.gains, check.margin / 2, 0.0)
+            least = _settle(columns, check.gains, check.margin / 2, 0.0)
             if least is None:
                 return None
             excess = np.asarray(least.values)
@@ -66,11 +68,19 @@ def descend(mdp: MDP, sign: int) -> Proved | None:
         return Proved(np.asarray(found.actions), values, np.asarray(check.q), excess) if is_accurate else None
 
 
+class _Prepared(NamedTuple):
+    columns: Columns
+    reward: ByAction
+    free: Float[Array, ""]
+    """The share of the available actions that pay nothing."""
+
+
 @compiled
-def _rewards(mdp: MDP, sign: Float[Numbers, ""]) -> tuple[ActionValues, Float[Array, ""]]:
-    """In float64, with the share of the available ones that are zero."""
-    reward = mdp.map_rows(lambda rows: proved_levels(rows, None, sign)[0])
-    return jnp.where(mdp.available, reward, -jnp.inf), (reward == 0).mean(where=mdp.available)
+def _prepared(mdp: MDP, sign: Float[Numbers, ""]) -> _Prepared:
+    """In float64."""
+    reward = stage(mdp.map_rows(lambda rows: proved_levels(rows, None, sign)[0]))
+    free = (reward == 0).mean(where=mdp.available)
+    return _Prepared(Columns.of(mdp, jnp.float64), jnp.where(mdp.available, reward, -jnp.inf).T, free)
 
 
 class _Round(NamedTuple):
@@ -83,28 +93,33 @@ class _Round(NamedTuple):
     is_slow: Bool[Numbers, ""]
 
 
-def _settle(mdp: MDP, reward: ActionValues, allowed: Float[Numbers, " S"], share: float) -> _Round | None:
+def _settle(columns: Columns, reward: ByAction, allowed: Float[Numbers, " S"], share: float) -> _Round | None:
     """Sweep until no value moves by more than is allowed, plus this share of about a reward."""
-    rounds = max(1, _LOOKUPS_IN_A_CALL // (mdp.successor.size + _SWEEPS * mdp.successor.size // mdp.num_actions))
-    zero = np.zeros(mdp.num_states)
+    actions, states = reward.shape
+    outcomes = columns.main.targets.size
+    rounds = max(1, _LOOKUPS_IN_A_CALL // (outcomes + _SWEEPS * outcomes // actions))
+    zero = np.zeros(states)
     no = np.zeros((), bool)
     state = _Round(np.zeros((), np.int32), zero.astype(np.int32), zero, np.zeros(()), no, no)
     while not (state.is_settled or state.is_slow):
-        state = _advance(mdp, reward, allowed, np.asarray(share), state, rounds)
+        state = _advance(columns, reward, allowed, np.asarray(share), state, rounds)
     return state if state.is_settled else None
 
 
 @compiled
 def _advance(
-    mdp: MDP, reward: ActionValues, allowed: Float[Numbers, " S"], share: Float[Numbers, ""], start: _Round, rounds: int
+    columns: Columns,
+    reward: ByAction,
+    allowed: Float[Numbers, " S"],
+    share: Float[Numbers, ""],
+    start: _Round,
+    rounds: int,
 ) -> _Round:
-    most_rounds = _USUAL_ROUNDS + 5 * math.sqrt(mdp.num_states) / _SWEEPS
-    # Over a long episode it would count that rounded chances do not quite sum to 1.
-    scale = 1 / mdp.map_rows(lambda rows: sum_of_outcomes(rows.probability.astype(jnp.float64)))
+    most_rounds = _USUAL_ROUNDS + 5 * math.sqrt(len(allowed)) / _SWEEPS
 
     def advance(state: _Round) -> _Round:
-        best, actions = best_of(reward + scale * action_expectation(mdp, jnp.asarray(state.values)[:, None])[..., 0])
-        paid = of_actions(reward, actions)
+        best, actions = columns.greedy(reward, jnp.asarray(state.values))
+        paid = stage(chosen(reward, actions))
         change = jnp.abs(best - state.values)
         rounding = 8 * jnp.finfo(best.dtype).eps * jnp.abs(best)
         is_settled = (change <= allowed + share * (jnp.abs(paid) + jnp.abs(best) / 64) + rounding).all()
@@ -114,14 +129,9 @@ def _advance(
         spreads = (change <= 1e-3 * jnp.abs(paid)).mean() >= (state.number / most_rounds) ** 2
         is_on_time = (shrinks | spreads) & (state.number < most_rounds)
 
-        chain = mdp.restricted_to(actions)
-        own_scale = of_actions(scale, actions)
-        values = jax.lax.fori_loop(
-            0,
-            _SWEEPS * ~is_settled,
-            lambda _, values: paid + own_scale * action_expectation(chain, values[:, None])[:, 0, 0],
-            jnp.where(is_settled, state.values, best),
-        )
+        policy = columns.under(actions)
+        swept = policy.swept(paid, best, pairs=_SWEEPS // 2 * ~is_settled)
+        values = jnp.where(is_settled, state.values, _extrapolated(policy, paid, swept))
         return _Round(state.number + 1, actions, values, peak, is_settled, (state.number >= _GRACE) & ~is_on_time)
 
     def goes_on(state: _Round) -> Numbers:
@@ -130,10 +140,24 @@ def _advance(
     return jax.lax.while_loop(goes_on, advance, start)
 
 
+def _extrapolated(policy: Columns, paid: StateValues, values: StateValues) -> StateValues:
+    """One more sweep of a policy's values; or all the rest at once, if each is a fixed share of the one before.
+
+    That is so where states mix faster than episodes end. This is Aitken's method.
+    """
+    step = stage(paid + policy.expect(values) - values)
+    next_step = stage(policy.expect(step))
+    ratio = (step @ next_step) / (step @ step)
+    # After the leap, what is left of a step is the misfit over `1 - ratio`.
+    misfit = jnp.abs(next_step - ratio * step).max()
+    is_geometric = misfit < (1 - ratio) * jnp.abs(next_step).max()
+    return values + step + next_step / jnp.where(is_geometric, 1 - ratio, 1)
+
+
 class _Check(NamedTuple):
     passes: Bool[Array, ""]
     q: ActionValues
-    gains: ActionValues
+    gains: ByAction
     """What the excess must fall by after each action, and a margin."""
     margin: StateValues
     """The least of those margins in each state."""
@@ -158,6 +182,6 @@ def _check(
     return _Check(
         passes=passes.all(),
         q=jnp.where(mdp.available, q, -jnp.inf),
-        gains=jnp.where(mdp.available, gains + margin[:, None], -jnp.inf),
+        gains=jnp.where(mdp.available, gains + margin[:, None], -jnp.inf).T,
         margin=margin,
     )

@@ -13,11 +13,13 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from pacjax._base import backend
+from pacjax._base.backend import stage
 from pacjax._base.checks import Numbers, is_inside_jit, to_host
 from pacjax._base.compiling import compiled
-from pacjax._exact.chain import action_expectation, sum_of_outcomes
+from pacjax._exact.chain import sum_of_outcomes
+from pacjax._exact.columns import Columns, chosen
 from pacjax._exact.host.tables import in_full
-from pacjax._exact.optimum import ActionValues, StateValues, best_of, of_actions
+from pacjax._exact.optimum import StateValues, of_actions
 from pacjax._models.mdp import MDP, Rows
 from pacjax._objectives.discount import Discount
 
@@ -74,29 +76,25 @@ class _Round(NamedTuple):
 
 @compiled
 def _settle(mdp: MDP, sign: Float[Numbers, ""], discount: Discount | None) -> Settled:
-    reward = jnp.where(mdp.available, sign * mdp.expected_reward, -jnp.inf)
+    expected = stage(sum_of_outcomes(mdp.probability * mdp.outcome_reward))
+    reward = stage(jnp.where(mdp.available, sign * expected, -jnp.inf).T)
+    columns = Columns.of(mdp, reward.dtype)
     weight = 1 if discount is None else discount.value
     eps = jnp.finfo(reward.dtype).eps
 
-    def expect(model: MDP, values: StateValues) -> ActionValues:
-        return action_expectation(model, values[:, None])[..., 0]
-
     def advance(state: _Round) -> _Round:
-        best, actions = best_of(reward + weight * expect(mdp, state.relative))
+        best, actions = columns.greedy(reward, state.relative, weight)
         levels = best - state.relative
         width = levels.max() - levels.min()
         # Less their mean, the values stay near zero, where they have the most digits.
-        paid = of_actions(reward, actions) - levels.mean()
-        chain = mdp.restricted_to(actions)
+        paid = stage(chosen(reward, actions) - levels.mean())
         is_settled = width <= _FLOOR * eps * jnp.abs(best).max()
         makes_way = (state.number < _GRACE) | (3 * width < 2 * state.width)
         goes_on = ~is_settled & makes_way & (state.number < _MOST_ROUNDS)
-        relative = jax.lax.fori_loop(
-            0, _SWEEPS * goes_on, lambda _, values: paid + weight * expect(chain, values)[:, 0], best - best.mean()
-        )
+        relative = columns.under(actions).swept(paid, best - best.mean(), _SWEEPS // 2 * goes_on, weight)
         return _Round(state.number + 1, actions, relative, width, goes_on)
 
-    zero = jnp.zeros_like(reward[:, 0])
+    zero = jnp.zeros_like(reward[0])
     start = _Round(jnp.int32(0), zero.astype(jnp.int32), zero, jnp.asarray(jnp.inf, zero.dtype), jnp.asarray(True))
     end = jax.lax.while_loop(lambda state: state.goes_on, advance, start)
     relative = end.relative.astype(jnp.float64)
@@ -104,7 +102,7 @@ def _settle(mdp: MDP, sign: Float[Numbers, ""], discount: Discount | None) -> Se
     levels, room = mdp.map_rows(lambda rows: proved_levels(rows, relative, sign, discount))
     levels = jnp.where(mdp.available, levels, -jnp.inf)
     if discount is None:
-        relative -= _long_run_mean(mdp.restricted_to(end.actions), end.relative)
+        relative -= _long_run_mean(columns.under(end.actions), end.relative)
     lower = of_actions(levels - room, end.actions).min() + 0 * relative[0]  # With no mean, nothing is accepted.
     return Settled(end.actions, relative, levels, lower, (levels + room).max())
 
@@ -129,7 +127,7 @@ def proved_levels(
     return levels, rounding * sum_of_outcomes(chances * (jnp.abs(reward) + jnp.abs(change)))
 
 
-def _long_run_mean(chain: MDP, values: StateValues) -> Float[Array, ""]:
+def _long_run_mean(policy: Columns, values: StateValues) -> Float[Array, ""]:
     """The limit of the expected values; NaN unless that is soon the same from every state."""
     allowed = 4 * _FLOOR * jnp.finfo(values.dtype).eps * jnp.abs(values).max()
 
@@ -138,7 +136,7 @@ def _long_run_mean(chain: MDP, values: StateValues) -> Float[Array, ""]:
 
     def advance(state: tuple[Array, StateValues]) -> tuple[Array, StateValues]:
         count, later = state
-        return count + 1, action_expectation(chain, later[:, None])[:, 0, 0]
+        return count + _SWEEPS, policy.swept(jnp.zeros_like(later), later, _SWEEPS // 2)
 
     def goes_on(state: tuple[Array, StateValues]) -> Array:
         count, later = state

@@ -9,7 +9,7 @@ import pytest
 from exact.badly_scaled import ACTIONS, FAMILIES, LARGE, assert_accurate, badly_scaled, optimal_q
 from exact.undiscounted import Case, assert_bounded, grid_moves, random_case, ruin, total, total_by_program
 from reference import Problem, assert_refused, problem, random_policies
-from scipy import sparse, special
+from scipy import optimize, sparse, special
 from scipy.sparse import csgraph
 
 import pacjax as pj
@@ -295,6 +295,29 @@ def test_sweeps_agree_with_the_general_solver(ends, x64):
     wanted = total(*case.chain(found.actions))
     np.testing.assert_allclose(wanted, -np.asarray(pj.solve(case.model()).state_values), rtol=1e-6, atol=1e-9)
     assert (np.abs(found.values - wanted) <= found.excess + 1e-10).all()
+
+
+@slow
+@pytest.mark.parametrize(("actions", "width", "hub"), [(2, 3, False), (10, 3, False), (2, 12, False), (2, 2, True)])
+def test_sweeps_match_a_linear_program_in_every_layout(actions, width, hub, monkeypatch):
+    """Episodes are long beside the mixing, so the sweeps leap. A hub's row is kept apart from the others."""
+    monkeypatch.setattr("pacjax._io.sparse._PADDING_ALLOWED", 0)
+    size = 400
+    rng = np.random.default_rng(0)
+    moves = np.zeros((actions, size, size))
+    for row in moves.reshape(-1, size):
+        row[rng.choice(size, width, replace=False)] = rng.dirichlet(np.ones(width))
+    moves[0, 0] = 1 / size if hub else moves[0, 0]
+    costs = 1 + rng.random((size, actions))
+    goal = np.arange(size) >= size - 8
+    model = pj.from_sparse(list(map(sparse.csr_array, moves)), costs, 1.0, terminal=goal, cost=True)
+    assert (model.wide is not None) == hub
+
+    going_on = (np.eye(size) - moves)[:, ~goal][:, :, ~goal].reshape(-1, size - 8)
+    wanted = optimize.linprog(-np.ones(size - 8), going_on, costs[~goal].T.ravel()).x
+    found = descent.descend(model, -1)
+    assert (np.abs(-found.values[~goal] - wanted) <= found.excess[~goal] + 1e-7).all()
+    np.testing.assert_allclose(-found.values[~goal], wanted, rtol=1e-5)
 
 
 @slow

@@ -181,7 +181,7 @@ def _broadcast(equation: JaxprEqn, operand: Value) -> Sequence[Value]:
     shape = equation.params["shape"]
     if not is_few(shape):
         return [spread(operand, shape, equation.params["broadcast_dimensions"])]
-    new_axes = [axis for axis in range(len(shape)) if axis not in equation.params["broadcast_dimensions"]]
+    new_axes = tuple(axis for axis in range(len(shape)) if axis not in equation.params["broadcast_dimensions"])
     return [picked(operand, np.broadcast_to(np.expand_dims(places_of(operand), new_axes), shape))]
 
 

@@ -76,7 +76,7 @@ def as_array(value: Value) -> Shaped[Array, "... p n"]:
 def spread(value: Value, shape: Shape, axes: Sequence[int]) -> Value:
     """Broadcast to `shape`, in which these are the value's own axes."""
     if isinstance(value, Entries) and is_few(shape):
-        new_axes = [axis for axis in range(len(shape)) if axis not in axes]
+        new_axes = tuple(axis for axis in range(len(shape)) if axis not in axes)
         return picked(value, np.broadcast_to(np.expand_dims(places_of(value), new_axes), shape))
     array = as_array(value)
     return jax.lax.broadcast_in_dim(array, (*shape, *array.shape[-2:]), (*axes, len(shape), len(shape) + 1))
