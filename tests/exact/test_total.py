@@ -102,7 +102,7 @@ def test_shortest_paths():
     lengths = np.random.default_rng(0).uniform(0.1, 3, after.shape[:2])
     goal = np.arange(side**2) == side**2 - 1
     solution = pj.solve(pj.MDP.from_successors(after, chances, lengths, 1.0, terminal=goal, cost=True))
-    graph = sparse.csr_array((lengths.ravel(), (after[..., 0].ravel(), np.arange(side**2).repeat(4))))
+    graph = sparse.csr_array((lengths.ravel(), np.int32([after[..., 0].ravel(), np.arange(side**2).repeat(4)])))
     assert_bounded(solution, csgraph.dijkstra(graph, indices=side**2 - 1), np.eye(side**2)[0], width=1e-5)
     assert "Optimal total cost" in solution.summary()
 
