@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
+from pacjax._base.backend import fold_rows, stage, take
 from pacjax._base.checks import ArrayInput
 
 _PRODUCTS_FOR_A_LOOKUP = 4
@@ -51,7 +52,7 @@ def expectation(
     """A function from the states' values to their mean after each action. The end of an episode is worth 0."""
     width, states, actions = successors.shape
     if states > _PRODUCTS_FOR_A_LOOKUP * width:
-        return lambda values: (probabilities * jnp.append(values, 0)[successors]).sum(0)
+        return lambda values: fold_rows(jnp.add, probabilities * take(stage(jnp.append(values, 0)), successors))
     _, state, action = jnp.indices(successors.shape)
     matrix = jnp.zeros((states, actions, states)).at[state, action, successors].add(probabilities, mode="drop")
     return lambda values: jnp.matmul(matrix, values, precision="highest")
