@@ -141,7 +141,7 @@ def speeds() -> None:
     rows = []
     for problem, tables, horizon in cases:
         rlberry = rlberry_speeds(tables, horizon)
-        for name in ("Q-learning", "UCBVI") if HEADLINE else METHODS:
+        for name in METHODS:
             steps = 10_000 if "Q-learning" in name else 24_000 // len(tables.start)
             figures = speed_row(name, tables, steps // horizon, horizon, rlberry.get(name))
             rows.append({"agent": name, "model": problem, **figures})

@@ -10,7 +10,7 @@ from jaxtyping import Array, Float, Int
 from pacjax._base.backend import fold_rows, stage, take
 from pacjax._base.checks import ArrayInput
 
-_PRODUCTS_FOR_A_LOOKUP = 4
+_PRODUCTS_FOR_A_LOOKUP = 2
 """About how many terms of a matrix product cost as much as one lookup of a successor's value."""
 
 
@@ -51,11 +51,20 @@ def expectation(
 ) -> Callable[[Float[Array, " S"]], Float[Array, "S A"]]:
     """A function from the states' values to their mean after each action. The end of an episode is worth 0."""
     width, states, actions = successors.shape
-    if states > _PRODUCTS_FOR_A_LOOKUP * width:
-        return lambda values: fold_rows(jnp.add, probabilities * take(stage(jnp.append(values, 0)), successors))
-    _, state, action = jnp.indices(successors.shape)
-    matrix = jnp.zeros((states, actions, states)).at[state, action, successors].add(probabilities, mode="drop")
-    return lambda values: jnp.matmul(matrix, values, precision="highest")
+    if states <= _PRODUCTS_FOR_A_LOOKUP * width:
+        _, state, action = jnp.indices(successors.shape)
+        matrix = jnp.zeros((states, actions, states)).at[state, action, successors].add(probabilities, mode="drop")
+        return lambda values: jnp.matmul(matrix, values, precision="highest")
+
+    # Under `vmap`, XLA:CPU vectorises only along the last axis, so that is made long.
+    targets = stage(jax.lax.collapse(successors, 1))
+    chances = stage(jax.lax.collapse(probabilities, 1))
+
+    def by_lookups(values: Float[Array, " S"]) -> Float[Array, "S A"]:
+        later = take(stage(jnp.append(values, 0)), targets)
+        return stage(fold_rows(jnp.add, chances * later)).reshape(states, actions)
+
+    return by_lookups
 
 
 def plan(
