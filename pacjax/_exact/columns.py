@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, DTypeLike, Float, Int, Shaped, UInt32
+from jaxtyping import Array, ArrayLike, Float, Int, Shaped, UInt32
 
 from pacjax._base.backend import rows, stage, take
 from pacjax._exact.chain import sum_of_outcomes
@@ -51,11 +51,13 @@ class _Long(NamedTuple):
         return _Long(*(rows(jax.lax.collapse(table, 0, 2), places) for table in self))
 
 
-def _outcomes(successor: Int[Array, "*rows B"], chances: Float[Array, "*rows B"], dtype: DTypeLike) -> _Short | _Long:
+def _outcomes(
+    successor: Int[Array, "*rows B"], chances: Float[Array, "*rows B"], discount: Float[Array, ""]
+) -> _Short | _Long:
     """An outcome that ends the episode gets no chance."""
-    chances = chances.astype(dtype)
+    chances = chances.astype(discount.dtype)
     # Over a long episode it would count that rounded chances do not quite sum to 1.
-    chances = jnp.where(successor < 0, 0, chances / sum_of_outcomes(chances)[..., None])
+    chances = jnp.where(successor < 0, 0, chances * (discount / sum_of_outcomes(chances))[..., None])
     targets = (successor & STATE_BITS).astype(jnp.uint32)
     if successor.shape[-1] > _MOST_UNROLLED:
         return _Long(targets, chances)
@@ -77,29 +79,32 @@ class Columns(NamedTuple):
     """The rows that the model keeps apart. An outcome leads to one as if it were a state after the last."""
 
     @classmethod
-    def of(cls, mdp: MDP, dtype: DTypeLike) -> "Columns":
-        wide = None if mdp.wide is None else _outcomes(mdp.wide.successor, mdp.wide.moves.probability, dtype)
-        return stage(cls(_outcomes(mdp.successor, mdp.probability, dtype), wide))
+    def of(cls, mdp: MDP, discount: Float[Array, ""]) -> "Columns":
+        """With chances that are discounted, and of the discount's type."""
+        main = _outcomes(mdp.successor, mdp.probability, discount)
+        if mdp.wide is None:
+            return stage(cls(main, None))
+        return stage(cls(main, _outcomes(mdp.wide.successor, mdp.wide.moves.probability, jnp.ones_like(discount))))
 
     def expect(self, values: StateValues) -> Float[Array, "*A S"]:
-        """The expectation of `values` one step on."""
+        """The discounted expectation of `values` one step on."""
         if self.wide is not None:
             values = stage(jnp.concatenate([values, self.wide.expect(values)]))
         return self.main.expect(values)
 
-    def greedy(self, reward: ByAction, later: StateValues, discount: ArrayLike = 1) -> Greedy:
-        q = stage(reward + discount * self.expect(later))
+    def greedy(self, reward: ByAction, later: StateValues) -> Greedy:
+        q = stage(reward + self.expect(later))
         return stage(Greedy(*best_of(q.T)))
 
     def under(self, actions: Int[Array, " S"]) -> "Columns":
         """The moves of one policy."""
         return self._replace(main=stage(self.main.under(actions)))
 
-    def swept(self, paid: StateValues, values: StateValues, pairs: ArrayLike, discount: ArrayLike = 1) -> StateValues:
+    def swept(self, paid: StateValues, values: StateValues, pairs: ArrayLike) -> StateValues:
         """A policy's values after so many pairs of sweeps. A pair ends in the array that it began in: no copy."""
 
         def sweep(values: StateValues) -> StateValues:
-            return stage(paid + discount * self.expect(values))
+            return stage(paid + self.expect(values))
 
         return jax.lax.fori_loop(0, pairs, lambda _, values: sweep(sweep(values)), values)
 

@@ -1,4 +1,4 @@
-"""Modified policy iteration for the total reward, where episodes are short and idling is not free.
+"""Modified policy iteration for a discounted sum, or for the total where episodes are short and idling is not free.
 
 Sweeps in a program are faster than the host's general solver, but their settling proves nothing. So the answer is a
 guess, which `host.bounds` explains how to check. If the sweeps are slow or the check fails, there is no answer.
@@ -17,15 +17,18 @@ from pacjax._base.checks import Numbers, owned
 from pacjax._base.compiling import compiled
 from pacjax._exact.chain import action_expectation
 from pacjax._exact.columns import ByAction, Columns, chosen
+from pacjax._exact.host.tables import in_full
 from pacjax._exact.optimum import ActionValues, StateValues, of_actions
 from pacjax._exact.sweeps import proved_levels
 from pacjax._models.mdp import MDP
+from pacjax._objectives.discount import Discount
 
 _SWEEPS = 20
 _LOOKUPS_IN_A_CALL = 2**28
 """Ctrl-C is heard between calls."""
 _USUAL_ROUNDS = 96
 _GRACE = 8
+_LEAST_STEPS = 64
 _FIRST_EXCESS = 64
 """The share of a value that is first tried as its error, in units of the tables' epsilon, as is the next."""
 _MOST_EXCESS = 512
@@ -42,28 +45,32 @@ class Proved(NamedTuple):
     excess: Float[np.ndarray, " S"]
 
 
-def descend(mdp: MDP, sign: int) -> Proved | None:
-    """The optimum; `None` if the sweeps do not suffice."""
+def descend(mdp: MDP, sign: int, discount: Discount | None = None) -> Proved | None:
+    """The optimum, for the total if there is no discount; `None` if the sweeps do not suffice."""
     dtype = mdp.probability.dtype
     eps = float(np.finfo(dtype).eps)
     factor = np.asarray(sign, dtype)
     with jax.enable_x64(True):
-        columns, reward, free = _prepared(mdp, factor)
-        found = None if free > _MOST_FREE else _settle(columns, reward, np.zeros(mdp.num_states), eps)
+        columns, reward, free = _prepared(mdp, factor, discount)
+        if discount is None and free > _MOST_FREE:
+            return None
+        # An error is a sum of the changes that are left, over the steps of an episode.
+        steps = _LEAST_STEPS if discount is None else max(_LEAST_STEPS, 1 / in_full(discount)[1])
+        found = _settle(columns, reward, _Tolerance(np.zeros(mdp.num_states), np.array(eps), np.array(eps / steps)))
         if found is None:
             return None
         actions = owned(found.actions)
         guess = owned(found.values)
         values = np.asarray(guess)
         excess = _FIRST_EXCESS * eps * np.abs(values)
-        check = _check(mdp, factor, actions, guess, excess)
+        check = _check(mdp, factor, discount, actions, guess, excess)
         if not check.passes:
             # The least excess that passes is the optimum of the gains. With a margin on those, it may be rough.
-            least = _settle(columns, check.gains, check.margin / 2, 0.0)
+            least = _settle(columns, check.gains, _Tolerance(check.margin / 2, np.zeros(()), np.zeros(())))
             if least is None:
                 return None
             excess = np.asarray(least.values)
-            check = _check(mdp, factor, actions, guess, excess)
+            check = _check(mdp, factor, discount, actions, guess, excess)
         is_accurate = check.passes and (excess <= _MOST_EXCESS * eps * np.abs(values)).all()
         return Proved(np.asarray(found.actions), values, np.asarray(check.q), excess) if is_accurate else None
 
@@ -76,11 +83,24 @@ class _Prepared(NamedTuple):
 
 
 @compiled
-def _prepared(mdp: MDP, sign: Float[Numbers, ""]) -> _Prepared:
+def _prepared(mdp: MDP, sign: Float[Numbers, ""], discount: Discount | None) -> _Prepared:
     """In float64."""
     reward = stage(mdp.map_rows(lambda rows: proved_levels(rows, None, sign)[0]))
     free = (reward == 0).mean(where=mdp.available)
-    return _Prepared(Columns.of(mdp, jnp.float64), jnp.where(mdp.available, reward, -jnp.inf).T, free)
+    return _Prepared(Columns.of(mdp, _weight(discount)), jnp.where(mdp.available, reward, -jnp.inf).T, free)
+
+
+def _weight(discount: Discount | None) -> Float[Array, ""]:
+    """The discount in float64. Its complement has the digits that matter."""
+    return 1 - jnp.asarray(0 if discount is None else discount.complement, jnp.float64)
+
+
+class _Tolerance(NamedTuple):
+    """By how much a settled value may still move: this much, plus these shares of its reward and of itself."""
+
+    fixed: Float[Numbers, " S"]
+    of_reward: Float[Numbers, ""]
+    of_value: Float[Numbers, ""]
 
 
 class _Round(NamedTuple):
@@ -93,8 +113,8 @@ class _Round(NamedTuple):
     is_slow: Bool[Numbers, ""]
 
 
-def _settle(columns: Columns, reward: ByAction, allowed: Float[Numbers, " S"], share: float) -> _Round | None:
-    """Sweep until no value moves by more than is allowed, plus this share of about a reward."""
+def _settle(columns: Columns, reward: ByAction, tolerance: _Tolerance) -> _Round | None:
+    """Sweep until the values settle; `None` if they are slow to."""
     actions, states = reward.shape
     outcomes = columns.main.targets.size
     rounds = max(1, _LOOKUPS_IN_A_CALL // (outcomes + _SWEEPS * outcomes // actions))
@@ -102,27 +122,21 @@ def _settle(columns: Columns, reward: ByAction, allowed: Float[Numbers, " S"], s
     no = np.zeros((), bool)
     state = _Round(np.zeros((), np.int32), zero.astype(np.int32), zero, np.zeros(()), no, no)
     while not (state.is_settled or state.is_slow):
-        state = _advance(columns, reward, allowed, np.asarray(share), state, rounds)
+        state = _advance(columns, reward, tolerance, state, rounds)
     return state if state.is_settled else None
 
 
 @compiled
-def _advance(
-    columns: Columns,
-    reward: ByAction,
-    allowed: Float[Numbers, " S"],
-    share: Float[Numbers, ""],
-    start: _Round,
-    rounds: int,
-) -> _Round:
-    most_rounds = _USUAL_ROUNDS + 5 * math.sqrt(len(allowed)) / _SWEEPS
+def _advance(columns: Columns, reward: ByAction, tolerance: _Tolerance, start: _Round, rounds: int) -> _Round:
+    most_rounds = _USUAL_ROUNDS + 5 * math.sqrt(len(start.values)) / _SWEEPS
 
     def advance(state: _Round) -> _Round:
         best, actions = columns.greedy(reward, jnp.asarray(state.values))
         paid = stage(chosen(reward, actions))
         change = jnp.abs(best - state.values)
         rounding = 8 * jnp.finfo(best.dtype).eps * jnp.abs(best)
-        is_settled = (change <= allowed + share * (jnp.abs(paid) + jnp.abs(best) / 64) + rounding).all()
+        allowed = tolerance.fixed + tolerance.of_reward * jnp.abs(paid) + tolerance.of_value * jnp.abs(best)
+        is_settled = (change <= allowed + rounding).all()
         # Either all changes shrink together, or the settled region spreads from the end, as it does on a grid.
         peak = jnp.maximum(state.peak, change.mean())
         shrinks = change.mean() <= peak * 1e-5 ** (state.number / _USUAL_ROUNDS)
@@ -165,11 +179,16 @@ class _Check(NamedTuple):
 
 @compiled
 def _check(
-    mdp: MDP, sign: Float[Numbers, ""], actions: Int[Array, " S"], values: StateValues, excess: Float[Numbers, " S"]
+    mdp: MDP,
+    sign: Float[Numbers, ""],
+    discount: Discount | None,
+    actions: Int[Array, " S"],
+    values: StateValues,
+    excess: Float[Numbers, " S"],
 ) -> _Check:
     """Whether `values + excess` is above the optimum, and `values - excess` below the policy's values."""
-    advantages, room = mdp.map_rows(lambda rows: proved_levels(rows, values, sign))
-    drift, own_room = mdp.map_rows(lambda rows: proved_levels(rows, excess, None))
+    advantages, room = mdp.map_rows(lambda rows: proved_levels(rows, values, sign, discount))
+    drift, own_room = mdp.map_rows(lambda rows: proved_levels(rows, excess, None, discount))
     is_own = jnp.arange(mdp.num_actions) == actions[:, None]
     gains = jnp.where(is_own, jnp.abs(advantages), advantages) + room
     left = gains + drift + own_room
@@ -178,7 +197,8 @@ def _check(
     passes = (left < 0) | ((left == 0) & may_rest[:, None]) | ~mdp.available
 
     margin = 4 * of_actions(room, actions)
-    q = mdp.map_rows(lambda rows: proved_levels(rows, None, sign)[0]) + action_expectation(mdp, values[:, None])[..., 0]
+    reward, _ = mdp.map_rows(lambda rows: proved_levels(rows, None, sign))
+    q = reward + _weight(discount) * action_expectation(mdp, values[:, None])[..., 0]
     return _Check(
         passes=passes.all(),
         q=jnp.where(mdp.available, q, -jnp.inf),

@@ -78,12 +78,11 @@ class _Round(NamedTuple):
 def _settle(mdp: MDP, sign: Float[Numbers, ""], discount: Discount | None) -> Settled:
     expected = stage(sum_of_outcomes(mdp.probability * mdp.outcome_reward))
     reward = stage(jnp.where(mdp.available, sign * expected, -jnp.inf).T)
-    columns = Columns.of(mdp, reward.dtype)
-    weight = 1 if discount is None else discount.value
+    columns = Columns.of(mdp, jnp.asarray(1 if discount is None else discount.value, reward.dtype))
     eps = jnp.finfo(reward.dtype).eps
 
     def advance(state: _Round) -> _Round:
-        best, actions = columns.greedy(reward, state.relative, weight)
+        best, actions = columns.greedy(reward, state.relative)
         levels = best - state.relative
         width = levels.max() - levels.min()
         # Less their mean, the values stay near zero, where they have the most digits.
@@ -91,7 +90,7 @@ def _settle(mdp: MDP, sign: Float[Numbers, ""], discount: Discount | None) -> Se
         is_settled = width <= _FLOOR * eps * jnp.abs(best).max()
         makes_way = (state.number < _GRACE) | (3 * width < 2 * state.width)
         goes_on = ~is_settled & makes_way & (state.number < _MOST_ROUNDS)
-        relative = columns.under(actions).swept(paid, best - best.mean(), _SWEEPS // 2 * goes_on, weight)
+        relative = columns.under(actions).swept(paid, best - best.mean(), _SWEEPS // 2 * goes_on)
         return _Round(state.number + 1, actions, relative, width, goes_on)
 
     zero = jnp.zeros_like(reward[0])

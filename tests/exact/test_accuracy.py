@@ -84,15 +84,31 @@ def test_a_discount_within_rounding_of_one(states):
 
 
 @slow
-@pytest.mark.parametrize("states", [SMALL, LARGE])
-def test_the_programs_that_run_under_jit(states, monkeypatch):
+@pytest.mark.parametrize(("states", "sweeps_first"), [(SMALL, False), (LARGE, False), (LARGE, True)])
+def test_the_programs_for_jit_and_for_large_models(states, sweeps_first, monkeypatch):
     """Outside jit, models of these sizes are solved on the host."""
+    monkeypatch.setattr(endless, "_if_far_sighted", lambda task: None)
+    if not sweeps_first:
+        monkeypatch.setattr(endless, "_if_settling", lambda task: None)
     monkeypatch.setattr(small, "suits", lambda *arguments: False)
     monkeypatch.setattr(endless, "MOST_ON_HOST", 0)
     for seed, (family, discount) in enumerate(itertools.product(FAMILIES, DISCOUNTS)):
         check_endless(badly_scaled(family, states, discount, unit=[1.0, -1e-20, 1e15, -1.0][seed % 4], seed=seed % 4))
     for family in walk, cascade, islands, spikes:
         check_endless(badly_scaled(family, states, NEAREST))
+
+
+@slow
+@pytest.mark.parametrize("discount", [0.9, 0.999, 0.99999])
+def test_a_large_corridor_has_its_closed_form(discount):
+    size = 40_000
+    cell = np.arange(size)
+    after = np.stack([np.maximum(cell - 1, 0), np.minimum(cell + 1, size - 1)], 1)[..., None]
+    corridor = pj.MDP.from_successors(
+        after, np.ones(after.shape), np.ones(size), discount, terminal=cell == 0, cost=True
+    )
+    assert corridor.successor.size > endless.MOST_ON_HOST
+    np.testing.assert_allclose(pj.solve(corridor).state_values, (1 - discount**cell) / (1 - discount), rtol=1e-5)
 
 
 def test_a_discount_near_one_keeps_its_digits():

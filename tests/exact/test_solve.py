@@ -110,10 +110,10 @@ def test_what_has_no_optimum_is_reported():
     with pytest.raises(ValueError, match=r"discount of 1.*give a horizon"):
         pj.solve(ring(SMALL, 1.0))
     with pytest.raises(ValueError, match="did not converge"):
-        pj.solve(ring(12_000, 0.99), max_iterations=50)
+        pj.solve(ring(12_000, 0.98), max_iterations=50)
 
 
 @slow
 def test_what_has_no_optimum_is_reported_under_jit():
     assert_refused("discount of 1.*give a horizon", pj.solve, ring(5, 1.0))
-    assert_refused("did not converge", lambda model: pj.solve(model, max_iterations=50), ring(12_000, 0.99))
+    assert_refused("did not converge", lambda model: pj.solve(model, max_iterations=50), ring(12_000, 0.98))

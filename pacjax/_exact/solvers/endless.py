@@ -1,7 +1,7 @@
 """The optimum of the discounted sum of all rewards.
 
 Policy iteration in one program solves any such problem, but takes a second to compile. So on concrete models the
-methods that compile little or nothing are asked first.
+methods that compile little or nothing are asked first, as are those that a discount near 1 does not slow.
 """
 
 from typing import NamedTuple
@@ -12,7 +12,7 @@ from jaxtyping import Array, Bool, Float
 
 from pacjax._base.checks import Numbers, find, is_traced, raise_faults, to_host
 from pacjax._base.compiling import compiled
-from pacjax._exact import discounted, scales, sweeps
+from pacjax._exact import descent, discounted, scales, sweeps
 from pacjax._exact.chain import DENSE_UP_TO
 from pacjax._exact.host import small
 from pacjax._exact.host.failures import unconverged
@@ -22,7 +22,8 @@ from pacjax._exact.solution import Solution
 from pacjax._exact.task import Answer, Task, Units, answer_on_host
 
 MOST_ON_HOST = 2**16
-"""The most outcomes of a model for the sparse solver on the host."""
+"""The most outcomes of a model for which the sparse solver on the host comes first."""
+_MOST_STEPS_IN_A_PROGRAM = 64
 
 
 class Endless(NamedTuple):
@@ -39,7 +40,7 @@ def solve(task: Task) -> Solution:
 
 def with_shortfalls(task: Task) -> Endless:
     """The optimum, with the digits that `|state_values - q|` would lose."""
-    methods = () if task.is_traced else (_if_small, _if_mixing, _if_modest)
+    methods = () if task.is_traced else (_if_small, _if_mixing, _if_modest, _if_settling, _if_far_sighted)
     for method in methods:
         found = method(task)
         if found is not None:
@@ -69,8 +70,23 @@ def _if_mixing(task: Task) -> Endless | None:
 
 
 def _if_modest(task: Task) -> Endless | None:
-    if task.mdp.successor.size > MOST_ON_HOST:
+    return None if task.mdp.successor.size > MOST_ON_HOST else _by_sparse_solver(task)
+
+
+def _if_settling(task: Task) -> Endless | None:
+    if task.mdp.num_states <= DENSE_UP_TO or not sweeps.may_run(task.max_iterations):
         return None
+    found = descent.descend(task.mdp, task.objective.sign, task.objective.discount)
+    return None if found is None else _on_host(to_host(task), found.actions, found.values, found.q, found.q)
+
+
+def _if_far_sighted(task: Task) -> Endless | None:
+    """Policy iteration in a program may need as many sweeps as the discount counts steps, in every round."""
+    _, complement = in_full(task.objective.discount)
+    return _by_sparse_solver(task) if complement < 1 / _MOST_STEPS_IN_A_PROGRAM else None
+
+
+def _by_sparse_solver(task: Task) -> Endless:
     from pacjax._exact.host import total  # SciPy's sparse solvers are slow to import.
 
     task = to_host(task)
