@@ -98,10 +98,10 @@ class PolicyChain(AbstractChain):
         return self.mdp.terminates
 
     def expect(self, values: Values) -> Values:
-        return (self.probabilities * action_expectation(self.mdp, values)).sum(1)
+        return short_sum(self.probabilities * action_expectation(self.mdp, values), axis=1)
 
     def drift(self, values: Values) -> Values:
-        return (self.probabilities * action_drift(self.mdp, values)).sum(1)
+        return short_sum(self.probabilities * action_drift(self.mdp, values), axis=1)
 
     def transitions(self) -> Float[Array, "P N N"]:
         by_action = action_expectation(self.mdp, jnp.eye(self.mdp.num_states, dtype=self.reward.dtype))
@@ -144,12 +144,11 @@ def over_outcomes(
     return mdp.map_rows(of_rows)
 
 
-def sum_of_outcomes(terms: Float[Array, "*rows B"]) -> Float[Array, "*rows"]:
-    """The sum over each row."""
-    width = terms.shape[-1]
-    if width > _UNROLLED_WIDTH:
-        return terms.sum(-1)
-    return functools.reduce(jnp.add, [terms[..., column] for column in range(width)])
+def short_sum(terms: Float[Array, "..."], axis: int = -1) -> Float[Array, "..."]:
+    """The sum along an axis that is often short, such as the outcomes or the actions."""
+    if terms.shape[axis] > _UNROLLED_WIDTH:
+        return terms.sum(axis)
+    return functools.reduce(jnp.add, jnp.unstack(terms, axis=axis))
 
 
 def from_start(mdp: MDP, values: Float[Array, "S *columns"]) -> Float[Array, "*columns"]:

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int, Shaped, UInt32
 
 from pacjax._base.backend import rows, stage, take
-from pacjax._exact.chain import sum_of_outcomes
+from pacjax._exact.chain import short_sum
 from pacjax._exact.optimum import StateValues, best_of
 from pacjax._models.mdp import MDP
 from pacjax._models.tables import STATE_BITS
@@ -57,7 +57,7 @@ def _outcomes(
     """An outcome that ends the episode gets no chance."""
     chances = chances.astype(discount.dtype)
     # Over a long episode it would count that rounded chances do not quite sum to 1.
-    chances = jnp.where(successor < 0, 0, chances * (discount / sum_of_outcomes(chances))[..., None])
+    chances = jnp.where(successor < 0, 0, chances * (discount / short_sum(chances))[..., None])
     targets = (successor & STATE_BITS).astype(jnp.uint32)
     if successor.shape[-1] > _MOST_UNROLLED:
         return _Long(targets, chances)

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int
 
 from pacjax._exact.finite import Count, Span, is_leap
-from pacjax._exact.optimum import ActionValues, Optimum, Problem, StateValues, greedy
+from pacjax._exact.optimum import ActionValues, Optimum, Problem, StateValues, best_of
 from pacjax._exact.precise import Precise
 
 _SETTLED = 64
@@ -35,7 +35,8 @@ def backward_induction(
     def back(done: Count, state: tuple[_Stage, Array]) -> tuple[_Stage, Array]:
         stage, actions = state
         values, scores = _step_back(at(stop - 1 - done), stage.values, span)
-        actions = jax.lax.dynamic_update_index_in_dim(actions, greedy(scores), steps - 1 - done, 0)
+        _, best = best_of(scores)
+        actions = jax.lax.dynamic_update_index_in_dim(actions, best, steps - 1 - done, 0)
         return _Stage(values, later=stage.values.rounded), actions
 
     blank = jnp.zeros((length, len(later.rounded)), jnp.int32)

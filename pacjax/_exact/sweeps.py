@@ -16,7 +16,7 @@ from pacjax._base import backend
 from pacjax._base.backend import stage
 from pacjax._base.checks import Numbers, is_inside_jit, to_host
 from pacjax._base.compiling import compiled
-from pacjax._exact.chain import sum_of_outcomes
+from pacjax._exact.chain import short_sum
 from pacjax._exact.columns import Columns, chosen
 from pacjax._exact.host.tables import in_full
 from pacjax._exact.optimum import StateValues, of_actions
@@ -76,7 +76,7 @@ class _Round(NamedTuple):
 
 @compiled
 def _settle(mdp: MDP, sign: Float[Numbers, ""], discount: Discount | None) -> Settled:
-    expected = stage(sum_of_outcomes(mdp.probability * mdp.outcome_reward))
+    expected = stage(short_sum(mdp.probability * mdp.outcome_reward))
     reward = stage(jnp.where(mdp.available, sign * expected, -jnp.inf).T)
     columns = Columns.of(mdp, jnp.asarray(1 if discount is None else discount.value, reward.dtype))
     eps = jnp.finfo(reward.dtype).eps
@@ -121,9 +121,9 @@ def proved_levels(
         change = later - backend.rows(jnp.asarray(values), rows.state)[:, None, None]
         if discount is not None:
             change -= discount.complement * later
-    levels = sum_of_outcomes(chances * (reward + change)) / sum_of_outcomes(chances)
+    levels = short_sum(chances * (reward + change)) / short_sum(chances)
     rounding = 3 * jnp.finfo(rows.probability.dtype).eps + (chances.shape[-1] + 4) * jnp.finfo(jnp.float64).eps
-    return levels, rounding * sum_of_outcomes(chances * (jnp.abs(reward) + jnp.abs(change)))
+    return levels, rounding * short_sum(chances * (jnp.abs(reward) + jnp.abs(change)))
 
 
 def _long_run_mean(policy: Columns, values: StateValues) -> Float[Array, ""]:
