@@ -25,7 +25,7 @@ from jaxtyping import Array, PyTree
 from pacjax._base import advice, jaxprs
 from pacjax._base.chance import without_outside_chance
 from pacjax._base.checks import is_traced
-from pacjax._base.functions import Watch, current_watch, watching
+from pacjax._base.functions import Code, Pure, Watch, current_watch, watching
 from pacjax._base.splitting import Body, Layout, Parts, is_ours, split
 
 P = ParamSpec("P")
@@ -33,12 +33,16 @@ T = TypeVar("T")
 
 
 def compiled(function: Callable[P, T]) -> Callable[P, T]:
-    """Compile a function of pytrees. Their arrays are traced, and their other leaves are static."""
+    """Compile a function of pytrees. Their arrays are traced, and their other leaves are static.
+
+    `jax.disable_jit` is set aside: a program is known by its trace, so users' functions never see values.
+    """
 
     @functools.wraps(function)
     def run(*arguments: P.args, **keywords: P.kwargs) -> T:
         parts = split((arguments, keywords))
-        return prepare(function, parts).run(parts)
+        with jax.disable_jit(False):
+            return prepare(function, parts).run(parts)
 
     return run
 
@@ -52,7 +56,8 @@ def one_call(verb: Callable[P, T]) -> Callable[P, T]:
             return verb(*arguments, **keywords)
         token = _remembered.set({})
         try:
-            return verb(*arguments, **keywords)
+            with jax.disable_jit(False):
+                return verb(*arguments, **keywords)
         except (TypeError, ValueError, IndexError) as error:
             advice.explain_verb(error, verb, arguments, keywords)
             advice.drop_footer(error)
@@ -71,6 +76,22 @@ class _Call(NamedTuple):
     layout: Layout
     shapes: tuple[jax.ShapeDtypeStruct, ...]
     """Of the function's own arrays, and then of its arguments."""
+
+
+class _Noted(NamedTuple):
+    """A call as it is made. It keeps no traced value, which JAX would take for a leak."""
+
+    code: Code
+    is_ours: bool
+    takes_functions: bool
+    layout: Layout
+    shapes: tuple[jax.ShapeDtypeStruct, ...]
+
+    @classmethod
+    def of(cls, function: Pure, arguments: tuple[PyTree, ...]) -> "_Noted":
+        parts = split((jax.tree.leaves(function.arrays), arguments))
+        shapes = tuple(map(_shape_of, parts.arrays))
+        return cls(function.code, is_ours(function.value), bool(parts.bodies), parts.layout, shapes)
 
 
 class _Computation(NamedTuple):
@@ -166,11 +187,16 @@ def _trace(function: Callable[..., Any], parts: Parts) -> Trace:
 
     outer = current_watch.get()
     users_promotion = outer.rank_promotion if outer else jax.numpy_rank_promotion.value
-    watch = Watch(users_promotion)
+    noted: list[_Noted] = []
+
+    def note(called: Pure, arguments: tuple[PyTree, ...]) -> None:
+        noted.append(_Noted.of(called, arguments))
+        if outer:
+            outer.note(called, arguments)
+
+    watch = Watch(users_promotion, note)
     with watching(watch), jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
         jaxpr = jax.make_jaxpr(flat)(parts.arrays)
-    if outer:
-        outer.calls.extend(watch.calls)
 
     (result,) = results
     slots = _slots(parts.bodies)
@@ -186,7 +212,7 @@ def _trace(function: Callable[..., Any], parts: Parts) -> Trace:
     constants = [_snapshot(constant) for constant in jaxpr.consts if constant.size]
     calls = None
     if not (parts.is_opaque or keeps_users_code or is_traced(constants)):
-        calls = _computations(watch, slots, parts.bodies)
+        calls = _computations(noted, slots, parts.bodies)
     return Trace(jaxpr, program, constants, result.layout, bodies, calls)
 
 
@@ -211,18 +237,16 @@ def _snapshot(constant: Any) -> Any:
     return constant if isinstance(constant, jax.Array) else np.array(constant)
 
 
-def _computations(watch: Watch, slots: dict[int, int], bodies: list[Body]) -> dict[_Call, _Computation] | None:
+def _computations(noted: list[_Noted], slots: dict[int, int], bodies: list[Body]) -> dict[_Call, _Computation] | None:
     """What each distinct call computed, in their order; `None` if some call cannot be made again."""
     calls = {}
-    for function, arguments in watch.calls:
-        if id(function.code) not in slots:
-            if is_ours(function.value):
-                continue
+    for made in noted:
+        slot = slots.get(id(made.code))
+        if slot is None and made.is_ours:
+            continue
+        if slot is None or made.takes_functions:
             return None
-        parts = split((jax.tree.leaves(function.arrays), arguments))
-        if parts.bodies:
-            return None
-        call = _Call(slots[id(function.code)], parts.layout, tuple(map(_shape_of, parts.arrays)))
+        call = _Call(slot, made.layout, made.shapes)
         if call not in calls:
             calls[call] = _computation(call, bodies)
     # The trace may have used up such a rule, and the call does not show whether it has changed.

@@ -68,7 +68,7 @@ class Pure(eqx.Module):
         watch = current_watch.get()
         if watch is None:
             return _guarded(name, self.value, arguments, roles)
-        watch.calls.append((self, arguments))
+        watch.note(self, arguments)
         # What the function calls in turn is part of its own trace.
         with watching(None), jax.numpy_rank_promotion(watch.rank_promotion):
             return _guarded(name, self.value, arguments, roles)
@@ -91,12 +91,11 @@ class Opaque(eqx.Module, Generic[T]):
     value: T = eqx.field(static=True)
 
 
-@dataclasses.dataclass
-class Watch:
-    """The calls of users' functions that one trace has made, and the user's setting to make them under."""
+class Watch(NamedTuple):
+    """Who is told of the calls of users' functions in one trace, and the user's setting to make them under."""
 
     rank_promotion: str
-    calls: list[tuple[Pure, tuple[PyTree, ...]]] = dataclasses.field(default_factory=list)
+    note: Callable[[Pure, tuple[PyTree, ...]], None]
 
 
 current_watch: contextvars.ContextVar[Watch | None] = contextvars.ContextVar("watch", default=None)

@@ -184,7 +184,7 @@ def seeds_of(key: PRNGKeyArray) -> UInt32[Array, "4 2"]:
 
 def example_state(model: AbstractModel, action: PyTree = _FIRST_ACTION) -> PyTree:
     """A first state, with types wide enough for those that such actions lead to."""
-    always = Function(lambda observation: jax.tree.map(jnp.asarray, action))
+    always = Function(lambda fixed, observation: fixed["action"], {"action": action})
     return start(model, checked=True, policy=always, noise=blank_noise(0, model.init_draws)).state
 
 

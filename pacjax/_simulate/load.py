@@ -39,6 +39,8 @@ class Traits(NamedTuple):
     players: tuple[int, ...]
     """The shape of a reward."""
     can_end: bool
+    has_effects: bool
+    """Whether a step does something besides returning, as `jax.debug.print` does."""
     draws_from_tables: bool
     looks_up: bool
     """Whether the policies act by table lookups."""
@@ -106,6 +108,7 @@ def _traits(model: AbstractModel, given: AbstractPolicy, keep: Keep) -> Traits:
         metrics=tuple(sorted(lane.metrics)),
         players=lane.reward.shape,
         can_end=lane.alive is not None,
+        has_effects=step.has_effects,
         draws_from_tables=fast.draws_from_tables,
         looks_up=looks_up,
         least_crowd=min(crowds, default=None),
@@ -116,6 +119,7 @@ class _Step(NamedTuple):
     work: int = 1
     record_bytes: int = 0
     operations: int | None = None
+    has_effects: bool = False
 
 
 def _measured(model: AbstractModel, policy: AbstractPolicy, lane: Lane, keep: Keep, *, may_rewrite: bool) -> _Step:
@@ -127,7 +131,8 @@ def _measured(model: AbstractModel, policy: AbstractPolicy, lane: Lane, keep: Ke
     if may_rewrite and not keep and isinstance(way, stepping.Lanewise) and way.is_one_kernel:
         # Some eight policies are taken to share the noise.
         return _Step(1 + (way.operations + early // 8) // KERNEL_OPERATIONS, 0, way.operations)
-    return _Step(1 + (early + late) // _OPERATIONS_IN_A_TRANSITION, nbytes(record))
+    has_effects = any(equation.effects for equation in way.cut.late.eqns)
+    return _Step(1 + (early + late) // _OPERATIONS_IN_A_TRANSITION, nbytes(record), has_effects=has_effects)
 
 
 def first_lane(model: AbstractModel, policies: AbstractPolicy) -> tuple[AbstractPolicy, Lane]:

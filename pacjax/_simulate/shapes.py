@@ -75,6 +75,8 @@ def budget() -> Budget:
 def reusable(load: Load) -> Shape:
     """The first standard shape that wastes little on this job, or else one that is fitted to it."""
     own = fitted(load)
+    if load.lane.has_effects:  # The lanes that pad a tile would have them too.
+        return own
     slack = call_work() // 4
     allowed = _TOLERANCE * work(load, own) + slack
     candidates = _standard(load)

@@ -229,9 +229,9 @@ def behaves_as(policy: object, *kinds: type) -> bool:
 
 def no_tables(policy: AbstractPolicy) -> TypeError:
     return TypeError(
-        f"A {type(policy).__name__} policy cannot be tabulated, because it has its own noise or memory, or overrides "
-        "act, step or init. So it has no exact value: use evaluate or certify. A policy without memory can have one "
-        "if it overrides probabilities_at alone."
+        f"This {type(policy).__name__} policy cannot be tabulated, because it has its own noise or memory, or "
+        "overrides act, step or init. So it has no exact value: use evaluate or certify. A policy without memory can "
+        "have one if it overrides probabilities_at alone."
     )
 
 
