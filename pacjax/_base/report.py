@@ -174,8 +174,13 @@ class AbstractReport(eqx.Module):
 # Numbers as text
 
 
+def plural(count: int, noun: str) -> str:
+    """Such as "1 run" or "1,000 runs"."""
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
 def in_steps(count: int) -> str:
-    return "1 step" if count == 1 else f"{count:,} steps"
+    return plural(count, "step")
 
 
 def rounded_down(x: SupportsFloat, digits: int = _DIGITS) -> str:
@@ -214,7 +219,7 @@ def distinct_texts(column: np.ndarray, rows: Sequence[int]) -> list[str]:
 
 
 def _rounded(x: SupportsFloat, digits: int, rounding: Rounding | None) -> str:
-    number = float(x)
+    number = float(x) + 0.0  # This takes the sign off a zero.
     digits = min(digits, _MOST_DIGITS)
     if rounding is not None:
         # From `repr`, so that 0.1 stays 0.1: that text reads back as the very same float.

@@ -86,7 +86,7 @@ class POMDPSolution(report.AbstractReport):
         steps = "" if self.horizon is None else f" of {report.in_steps(self.horizon)}"
         promise = f"costs at most {upper}" if self.cost else f"earns at least {lower}"
         rounds = len(self.history.seconds) - 1
-        effort = f"{rounds:,} round{'' if rounds == 1 else 's'} and {self.history.seconds[-1]:.1f} s"
+        effort = f"{report.plural(rounds, 'round')} and {self.history.seconds[-1]:.1f} s"
         return (
             f"The optimal {self._quantity}{steps} from the start is between {lower} and {upper}.\n"
             f"The policy {promise}, within {report.rounded_up(self.gap, 2)} of the optimum. "

@@ -93,15 +93,15 @@ class Exploration(report.AbstractReport):
 
     def summary(self) -> str:
         runs, episodes = self.returns.shape[-2:]
-        length = "" if self.episode_length is None else f" of at most {self.episode_length:,} steps"
-        text = f"Means over {runs:,} runs of {episodes:,} episodes{length}."
+        length = "" if self.episode_length is None else f" of at most {report.in_steps(self.episode_length)}"
+        text = f"Means over {report.plural(runs, 'run')} of {report.plural(episodes, 'episode')}{length}."
         if self.quantity is not None:
             optimum = "" if self.optimal_value is None else f" The optimal value is {self.optimal_value:.6g}."
             learnt = "Agents learn discounted values, and any cost of exploration is against that optimum."
             return f"{text}\nA return is the {self.quantity}.{optimum}\n{learnt}"
         if self.optimal_value is None:
             return text
-        limit = "" if self.time_limit is None else f" up to the time limit of {self.time_limit:,} steps"
+        limit = "" if self.time_limit is None else f" up to the time limit of {report.in_steps(self.time_limit)}"
         lines = [f"{text} The optimal value{limit} is {self.optimal_value:.6g}."]
         best = self._optimum_of("returns")
         if not np.isclose(best, float(self.optimal_value), rtol=NEGLIGIBLE_SHARE, atol=0):

@@ -38,8 +38,9 @@ def basis(known: Premises, method: str, n: int, horizon: int) -> str:
     """Two lines on how a statement was reached, and what it assumes."""
     known = to_host(known)
     assumed = f"It assumes that {'; '.join(known.assumptions)}."
+    source = f"By {method}, from {report.plural(n, 'scenario')} of {report.in_steps(horizon)}"
     if not np.isfinite(known.low).all():
-        return f"By {method}, from {n:,} scenarios of {report.in_steps(horizon)}, with no range declared.\n{assumed}"
+        return f"{source}, with no range declared.\n{assumed}"
     if known.bounded:
         low = np.min(known.low)
         high = np.max(known.high)
@@ -47,7 +48,7 @@ def basis(known: Premises, method: str, n: int, horizon: int) -> str:
         spread = f"in [{report.rounded_down(low, digits)}, {report.rounded_up(high, digits)}]"
     else:
         spread = f"of standard deviation at most {report.rounded_up(np.max(known.std), 4)}"
-    sample = f"By {method}, from {n:,} scenarios of {report.in_steps(horizon)} and samples {spread}."
+    sample = f"{source} and samples {spread}."
     bias = np.max(known.bias)
     if bias == 0:
         return f"{sample}\n{assumed}"

@@ -139,7 +139,7 @@ class SearchResult(report.AbstractReport):
     def _outcome(self) -> str:
         restarts, steps = self.history.shape
         which = f"The best of {restarts} restarts" if restarts > 1 else "One search"
-        sentences = [f"{which} of {steps:,} steps, by {self.method}."]
+        sentences = [f"{which} of {report.in_steps(steps)}, by {self.method}."]
         name = Names.of(self.nearest).words()
         if not self.feasible:
             sentences.insert(0, "No feasible policy was found.")
@@ -148,7 +148,7 @@ class SearchResult(report.AbstractReport):
             sentences.append("It found nothing better than its start, and returns that.")
         if name and self.feasible:
             sentences.append(f"The policy has {name}.")
-        counted = "" if self.horizon is None else f" over {self.horizon:,} steps"
+        counted = "" if self.horizon is None else f" over {report.in_steps(self.horizon)}"
         sentences.append(
             f"Its {self._subject}{counted} is {self.training_value:.6g} in training "
             f"and {self.held_out_value:.6g} on new scenarios."

@@ -110,7 +110,7 @@ class Evaluation(report.AbstractReport):
 
     def summary(self) -> str:
         """What the numbers are."""
-        text = f"Mean {self.quantity} over {self.n:,} scenarios of {self.horizon:,} steps."
+        text = f"Mean {self.quantity} over {report.plural(self.n, 'scenario')} of {report.in_steps(self.horizon)}."
         if self.metrics:
             text += " Metrics are summed over the same steps, with the same weights."
         if self.replicates is not None:
