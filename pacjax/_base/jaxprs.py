@@ -26,6 +26,7 @@ AnyJaxpr: TypeAlias = Any
 
 _DERIVATIVE_RULES = {"jvp_jaxpr_fun", "fwd_jaxpr_thunk", "bwd", "out_trees"}
 _LIBRARIES = (sysconfig.get_path("purelib"), str(Path(jax.__file__).parent), str(Path(__file__).parents[1]))
+_OUR_ERRORS = "pacjax._base.checks"
 _GUESSED_TURNS = 16
 _LOOKUP_OPERATIONS = 4
 _CALLBACK_OPERATIONS = 2**18
@@ -95,13 +96,22 @@ def has_own_derivative(jaxpr: AnyJaxpr) -> bool:
 
 def asks_the_host(jaxpr: AnyJaxpr) -> bool:
     """Whether a result comes from a user's Python callback. Those that only raise errors do not count."""
+    return any(callback.outvars and not _only_raises(callback) for callback in users_callbacks(jaxpr))
+
+
+def users_callbacks(jaxpr: AnyJaxpr) -> list[JaxprEqn]:
+    """Its calls of Python, except for those that raise our own errors."""
     callbacks = [part for part in equations_in(jaxpr) if part.primitive.name in ("pure_callback", "io_callback")]
-    return any(callback.outvars and not _only_raises(callback) for callback in callbacks)
+    return [callback for callback in callbacks if _home(callback) != _OUR_ERRORS]
 
 
 def _only_raises(callback: JaxprEqn) -> bool:
+    return _home(callback) in (_OUR_ERRORS, "equinox._errors")
+
+
+def _home(callback: JaxprEqn) -> str | None:
     function = getattr(callback.params.get("callback"), "callback_func", None)
-    return getattr(function, "__module__", None) in ("pacjax._base.checks", "equinox._errors")
+    return getattr(function, "__module__", None)
 
 
 def operations(jaxpr: AnyJaxpr) -> int:

@@ -67,8 +67,8 @@ def factorise(chain: AbstractChain) -> Factors:
     leaving = jnp.broadcast_to(chain.discount.complement, chain.reward.shape)
     if chain.terminates:
         leaving = chain.system(jnp.ones_like(chain.reward))
-    start = _Table(moves=chain.discount.value * chain.transitions(), leaving=leaving.T)
-    moves, pivots = jax.lax.fori_loop(0, len(index), eliminate, start)
+    moves = chain.discount.value * chain.transitions()
+    moves, pivots = jax.lax.fori_loop(0, len(index), eliminate, _Table(moves, leaving.T.astype(moves.dtype)))
     factors = moves / pivots[:, None]
     return Factors(lower=jnp.tril(factors, -1), upper=jnp.triu(factors, 1), pivots=pivots.T)
 

@@ -122,6 +122,8 @@ class Simulation(AbstractJob):
         shape = shapes.fitted(load) if streams else shapes.for_one_stream(load)
         if self._may_be_differentiated and not self._keep:
             shape = dataclasses.replace(shape, block=even_length(load.steps))
+        if self._may_be_differentiated or self._keep:
+            shape = shapes.in_whole_blocks(load, shape)
         return cover(load, shape, streams, self.output.summary_size)
 
     def item(self, plan: Tiling, index: Int[Array, ""]) -> tuple[PyTree, list[Fault]]:

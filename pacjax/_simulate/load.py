@@ -41,6 +41,8 @@ class Traits(NamedTuple):
     can_end: bool
     has_effects: bool
     """Whether a step does something besides returning, as `jax.debug.print` does."""
+    calls_python: bool
+    """Whether it has effects, or a callback such as that of `eqx.error_if`."""
     draws_from_tables: bool
     looks_up: bool
     """Whether the policies act by table lookups."""
@@ -109,6 +111,7 @@ def _traits(model: AbstractModel, given: AbstractPolicy, keep: Keep) -> Traits:
         players=lane.reward.shape,
         can_end=lane.alive is not None,
         has_effects=step.has_effects,
+        calls_python=step.calls_python,
         draws_from_tables=fast.draws_from_tables,
         looks_up=looks_up,
         least_crowd=min(crowds, default=None),
@@ -120,6 +123,7 @@ class _Step(NamedTuple):
     record_bytes: int = 0
     operations: int | None = None
     has_effects: bool = False
+    calls_python: bool = False
 
 
 def _measured(model: AbstractModel, policy: AbstractPolicy, lane: Lane, keep: Keep, *, may_rewrite: bool) -> _Step:
@@ -128,11 +132,13 @@ def _measured(model: AbstractModel, policy: AbstractPolicy, lane: Lane, keep: Ke
     way = stepping.of_simulator(step, policy, lane, blank_noise(policy.draws, model.draws), tick)
     _, record = way.result
     early, late = map(jaxprs.operations, way.cut)
+    has_effects = any(equation.effects for equation in way.cut.late.eqns)
+    measured = _Step(has_effects=has_effects, calls_python=has_effects or any(map(jaxprs.users_callbacks, way.cut)))
     if may_rewrite and not keep and isinstance(way, stepping.Lanewise) and way.is_one_kernel:
         # Some eight policies are taken to share the noise.
-        return _Step(1 + (way.operations + early // 8) // KERNEL_OPERATIONS, 0, way.operations)
-    has_effects = any(equation.effects for equation in way.cut.late.eqns)
-    return _Step(1 + (early + late) // _OPERATIONS_IN_A_TRANSITION, nbytes(record), has_effects=has_effects)
+        work = 1 + (way.operations + early // 8) // KERNEL_OPERATIONS
+        return measured._replace(work=work, operations=way.operations)
+    return measured._replace(work=1 + (early + late) // _OPERATIONS_IN_A_TRANSITION, record_bytes=nbytes(record))
 
 
 def first_lane(model: AbstractModel, policies: AbstractPolicy) -> tuple[AbstractPolicy, Lane]:

@@ -88,7 +88,8 @@ class Relay(AbstractTasks):
         self._load = load
         self._output = to_host(output)
         self._scope = scope
-        self._shape = scope.shape or shapes.reusable(load)
+        shape = scope.shape or shapes.reusable(load)
+        self._shape = shapes.in_whole_blocks(load, shape) if course.clock.is_fixed else shape
         self._reduces_on_device = output.summary_size is not None and not on_cpu()
 
         rows = _rows_held(load, self._shape)

@@ -121,6 +121,14 @@ def for_one_stream(load: Load) -> Shape:
     return _packed(load, dataclasses.replace(shape, policies=members, scenarios=width, strip=members, crowd=crowd))
 
 
+def in_whole_blocks(load: Load, shape: Shape) -> Shape:
+    """For a loop that cannot stop inside a block. A step that may print or raise must not run past the horizon."""
+    if not load.lane.calls_python:
+        return shape
+    divisors = [block for block in range(1, shape.block + 1) if load.steps % block == 0]
+    return dataclasses.replace(shape, block=max(divisors))
+
+
 def _standard(load: Load) -> list[Shape]:
     """Shapes that depend on no size of the job, from the most useful."""
     limits = budget()

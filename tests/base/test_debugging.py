@@ -1,5 +1,6 @@
 """JAX's aids to debugging work around and inside pacjax's calls."""
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -68,3 +69,20 @@ def test_a_small_call_prints_each_step_once(verb, capsys):
     jax.effects_barrier()
     expected = 2 * [f"{level} {time}" for level in range(3) for time in range(5)]
     assert sorted(capsys.readouterr().out.splitlines()) == sorted(expected)
+
+
+@pytest.mark.parametrize("horizon", [4, pytest.param(37, marks=pytest.mark.slow)])
+def test_a_step_that_checks_its_state_is_not_run_past_the_horizon(horizon):
+    def step(time, action, u):
+        time = eqx.error_if(time, time >= horizon, "too late")
+        return time + 1, 1.0 * time
+
+    def total(key, steps=horizon):
+        return pj.evaluate(model, lambda time: 0, pj.Scenarios(key, 2, steps)).value
+
+    model = pj.Simulator(lambda u: 0, step, discount=1.0)
+    rewards = pj.rollout(model, lambda time: 0, pj.Scenarios(KEY, 2, horizon)).rewards
+    np.testing.assert_array_equal(rewards, 2 * [range(horizon)])
+    assert total(KEY) == jax.jit(total)(KEY) == sum(range(horizon))
+    with pytest.raises(Exception, match="too late"):
+        total(KEY, horizon + 1)
