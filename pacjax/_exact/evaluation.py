@@ -176,4 +176,4 @@ def gross_values(job: Evaluation, spread: scales.Spread, like: Array) -> Array:
 
 @compiled
 def _run_if(needed: Array, job: Evaluation, otherwise: Array) -> Array:
-    return jax.lax.cond(needed, lambda: schedule.run(job, progress=False), lambda: otherwise)
+    return jax.lax.cond(needed, lambda: schedule.run(job, progress=False).astype(otherwise.dtype), lambda: otherwise)

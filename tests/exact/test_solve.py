@@ -117,3 +117,13 @@ def test_what_has_no_optimum_is_reported():
 def test_what_has_no_optimum_is_reported_under_jit():
     assert_refused("discount of 1.*give a horizon", pj.solve, ring(5, 1.0))
     assert_refused("did not converge", lambda model: pj.solve(model, max_iterations=50), ring(12_000, 0.98))
+
+
+@slow
+def test_a_model_built_before_x64_was_enabled():
+    model = pj.domains.river_swim()
+    best = pj.solve(model)
+    with jax.enable_x64():
+        policy = pj.policies.Tabular(np.eye(2)[best.policy.actions])
+        values = [jax.jit(pj.solve)(model).value, jax.jit(pj.exact_value)(model, policy)]
+    np.testing.assert_allclose(values, float(best.value), rtol=1e-5)
