@@ -24,7 +24,7 @@ def as_parameters(parameters: PyTree, name: str = "A parameter") -> PyTree:
     """Every number in a pytree as a JAX array."""
 
     def convert(leaf: object) -> object:
-        is_number = isinstance(leaf, bool | int | float | np.generic | np.ndarray)
+        is_number = isinstance(leaf, bool | int | float | complex | np.generic | np.ndarray)
         return as_jax(name, leaf) if is_number else leaf
 
     return jax.tree.map(convert, parameters)

@@ -51,7 +51,16 @@ class Caller(eqx.Module):
             return self.function(method, self.settings, arguments, offered)
         except Exception as error:
             error.add_note(f"This was raised in {self.name}.{method}.")
+            if isinstance(error, TypeError) and "list" in str(error):
+                _note_lists(error, self.function.value.agent)
             raise
+
+
+def _note_lists(error: Exception, agent: AbstractAgent) -> None:
+    """The built-in agents sweep a list, but one of a user's may hold anything, such as the sizes of layers."""
+    for field in dataclasses.fields(agent):
+        if isinstance(getattr(agent, field.name), list):
+            error.add_note(f"Its {field.name} is a list. To sweep it, pass an array, as jnp.array([...]).")
 
 
 class _Methods(eqx.Module):

@@ -498,3 +498,20 @@ def test_an_update_takes_effect_only_where_it_is_wanted(change):
     (results, has_nan), wanted = jax.jit(lambda arrays: (both(arrays), change(*arrays)))(arrays)
     np.testing.assert_array_equal(np.stack(results, 1), [np.stack(wanted), np.stack(arrays)])
     assert not np.asarray(has_nan).any()
+
+
+def test_a_list_in_place_of_a_sweep_is_pointed_out(key):
+    class Coin(pj.AbstractAgent):
+        chance: float
+
+        def init(self, num_states, num_actions, discount, **facts):
+            return ()
+
+        def act(self, state, observation, key):
+            return (jax.random.uniform(key) < self.chance).astype(int)
+
+        def update(self, state, observation, action, reward, next_observation, terminated=False):
+            return state
+
+    with pytest.raises(TypeError, match="Its chance is a list"):
+        pj.explore(pj.domains.river_swim(), Coin([0.1, 0.2]), key, episodes=1, episode_length=2)

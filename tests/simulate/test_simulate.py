@@ -247,3 +247,8 @@ def test_packing_the_last_episodes_changes_no_return(key, monkeypatch, pack, com
         )
     jax.clear_caches()
     np.testing.assert_allclose(*results, atol=1e-5)
+
+
+def test_a_state_may_start_as_a_complex_number(key):
+    turning = pj.Simulator(lambda u: 1j, lambda z, action, u: (z * 1j, z.imag), 0.5)
+    assert pj.evaluate(turning, lambda z: 0, pj.Scenarios(key, 2, 3)).value == pytest.approx(1 - 0.25)
