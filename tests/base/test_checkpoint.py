@@ -1,5 +1,6 @@
 import logging
 import shutil
+import threading
 from concurrent import futures
 
 import jax
@@ -36,19 +37,30 @@ def values(policies=POLICIES):
     return pj.evaluate(MODEL, policies, pj.Scenarios(jax.random.key(0), 2001, 10)).value
 
 
-def test_a_sweep_resumes_and_recomputes_only_what_is_missing(tmp_path, before_task):
-    def interrupt(number):
-        if number == 1:
-            raise KeyboardInterrupt
+def test_a_sweep_resumes_and_recomputes_only_what_is_missing(tmp_path, before_task, monkeypatch):
+    run = Relay.run
+    first_is_done = threading.Event()
 
-    whole = values()
+    def interrupted_after_the_first(self, number):
+        if number > 0:
+            # Tasks run on several threads, and an interrupt would drop a first task that had not begun.
+            first_is_done.wait(timeout=60)
+            raise KeyboardInterrupt
+        run(self, number)
+        first_is_done.set()
+
     computed = []
+    before_task.append(computed.append)
+    whole = values()
+    all_but_the_first = sorted(computed)[1:]
+    assert all_but_the_first
     with pj.checkpoint(tmp_path):
-        before_task[:] = [interrupt]
-        with pytest.raises(KeyboardInterrupt):
+        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+            patch.setattr(Relay, "run", interrupted_after_the_first)
             values()
-        before_task[:] = [computed.append]
-        assert (values() == whole).all() and 1 in computed and 0 not in computed
+        computed.clear()
+        assert (values() == whole).all()
+        assert sorted(computed) == all_but_the_first
         computed.clear()
         assert (values() == whole).all() and not computed
         np.testing.assert_allclose(values(POLICIES[::-1]), whole[::-1], rtol=1e-5)
