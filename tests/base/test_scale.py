@@ -63,17 +63,36 @@ def test_one_device_three_devices_and_two_hosts_agree(tmp_path):
             np.testing.assert_allclose(other[rounded], alone[rounded], rtol=1e-3)
 
 
+# The run hangs after its third stage, so that it cannot end before it is killed. Saving goes on.
+HANGING = """
+import itertools, threading
+from pacjax._base.tasks import StagedTasks
+stages = itertools.count(1)
+StagedTasks._next_rounds = lambda *_, seconds: 50 if next(stages) < 3 else threading.Event().wait()
+"""
+
+
+def holds_a_run_under_way(path):
+    with np.load(path) as contents:
+        return contents["states"].size > 0
+
+
 def wait_for_a_checkpoint(process, folder):
-    while not list(folder.glob("*.npz")):
+    # A save that comes before the end of the first stage holds nothing.
+    deadline = time.monotonic() + 200
+    while not any(map(holds_a_run_under_way, folder.glob("*.npz"))):
         assert process.poll() is None, process.stderr.read()
+        assert time.monotonic() < deadline, "no run under way was saved"
         time.sleep(0.01)
 
 
 def test_a_killed_exploration_resumes_within_its_one_run(tmp_path):
-    cut, whole = start(LONG, tmp_path / "cut", 1500), start(LONG, tmp_path / "whole", 1500)
-    wait_for_a_checkpoint(cut, tmp_path / "cut")
-    cut.kill()
-    cut.communicate()
+    cut, whole = start(HANGING + LONG, tmp_path / "cut", 1500), start(LONG, tmp_path / "whole", 1500)
+    try:
+        wait_for_a_checkpoint(cut, tmp_path / "cut")
+    finally:
+        cut.kill()
+        cut.communicate()
     (saved,) = (tmp_path / "cut").glob("*.npz")
     with np.load(saved) as contents:
         assert contents["states"].tolist() == [0] and not contents["results"].size
