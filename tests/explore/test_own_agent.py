@@ -1,5 +1,6 @@
 """A user's agent in `explore`: what it is told, what is measured of it, and what it is refused."""
 
+import itertools
 import math
 from typing import NamedTuple
 
@@ -381,11 +382,10 @@ def test_a_killed_call_resumes_from_its_checkpoint(key, tmp_path, monkeypatch):
         return pj.explore(ENDING.model(), Diarist(), key, 300, 9, 8, progress=False, keep_state=True)
 
     whole = run()
-    calls = []
+    calls = itertools.count(1)  # Each thread draws a number of its own, so one of them gets 200.
 
     def interrupted(self, rounds, seconds):
-        calls.append(rounds)
-        if len(calls) == 200:
+        if next(calls) == 200:
             raise KeyboardInterrupt
         return 1
 
