@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
@@ -34,6 +35,11 @@ class Task(NamedTuple):
     @property
     def is_traced(self) -> bool:
         return is_traced(self)
+
+    @property
+    def dtype(self) -> np.dtype:
+        """That of the answer: narrower than the model's if the model was built with x64 and x64 is now off."""
+        return jax.dtypes.canonicalize_dtype(self.mdp.probability.dtype)
 
 
 class Answer(NamedTuple):
@@ -89,7 +95,7 @@ def answer_on_host(
     """From findings of which more is better. The task's arrays must be NumPy's."""
     sign = task.objective.sign
     start = np.asarray(task.mdp.initial_probability, np.float64)
-    dtype = task.mdp.probability.dtype
+    dtype = task.dtype
 
     def narrowed(numbers: Numbers | float) -> np.ndarray:
         with np.errstate(over="ignore"):

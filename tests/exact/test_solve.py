@@ -127,3 +127,35 @@ def test_a_model_built_before_x64_was_enabled():
         policy = pj.policies.Tabular(np.eye(2)[best.policy.actions])
         values = [jax.jit(pj.solve)(model).value, jax.jit(pj.exact_value)(model, policy)]
     np.testing.assert_allclose(values, float(best.value), rtol=1e-5)
+
+
+def coin_with_x64(chance, *, ends):
+    """Heads pays 1 and is tossed again. Tails ends the episode, or is tossed again too. Also gives the true value."""
+    toss = [chance, 1 - chance]
+    with jax.enable_x64():
+        if ends:
+            return pj.MDP([[toss], [[0, 1]]], [[chance], [0]], discount=1.0, initial=0), chance / (1 - chance)
+        return pj.AverageReward(pj.MDP([[toss], [toss]], [[1], [0]])), chance
+
+
+def assert_brackets(best, truth):
+    assert float(best.lower) <= truth <= float(best.upper)
+    assert float(best.state_lower[0]) <= truth <= float(best.state_upper[0])
+    np.testing.assert_allclose([best.lower, best.value, best.upper], truth, rtol=1e-5)
+
+
+@pytest.mark.parametrize("ends", [False, True])
+@pytest.mark.parametrize("chance", [0.1, 0.3, 0.7])
+def test_bounds_hold_without_x64_for_a_model_built_with_it(chance, ends):
+    model, truth = coin_with_x64(chance, ends=ends)
+    assert_brackets(pj.solve(model), truth)
+
+
+@slow
+@pytest.mark.filterwarnings("ignore:Explicitly requested dtype")  # JAX's own, for wide arguments of a program.
+@pytest.mark.parametrize("chance", [0.1, 0.3, 0.7])
+def test_a_program_without_x64_solves_a_model_built_with_it(chance):
+    model, gain = coin_with_x64(chance, ends=False)
+    assert_brackets(jax.jit(pj.solve)(model), gain)
+    model, total = coin_with_x64(chance, ends=True)
+    np.testing.assert_allclose(jax.jit(pj.solve)(model).value, total, rtol=1e-5)
