@@ -124,7 +124,7 @@ def _run_tasks(tasks: AbstractTasks, progress: bool) -> None:
 
     pool = futures.ThreadPoolExecutor(tasks.team.threads)
     try:
-        workers = {pool.submit(_with_these_settings(work)) for _ in range(tasks.team.threads)}
+        workers = {pool.submit(with_these_settings(work)) for _ in range(tasks.team.threads)}
         with bar(progress, steady=True) as meter:
             _watch(workers, tasks, meter, log)
     finally:
@@ -139,10 +139,10 @@ def on_threads(function: Callable[[int], T], numbers: range) -> list[T]:
     if len(numbers) == 1:
         return [function(numbers[0])]
     with futures.ThreadPoolExecutor(cores()) as pool:
-        return list(pool.map(_with_these_settings(function), numbers))
+        return list(pool.map(with_these_settings(function), numbers))
 
 
-def _with_these_settings(function: Callable[..., T]) -> Callable[..., T]:
+def with_these_settings(function: Callable[..., T]) -> Callable[..., T]:
     """For another thread, which inherits no settings. Without `enable_x64` it would narrow the arrays given to JAX."""
     has_x64 = real_dtype() == np.float64
 

@@ -8,7 +8,8 @@ import jax
 import numpy as np
 from jaxtyping import Array, Bool, PyTree
 
-from pacjax._base.checks import anywhere, real_dtype
+from pacjax._base.checks import anywhere
+from pacjax._base.schedule import with_these_settings
 
 T = TypeVar("T")
 
@@ -20,14 +21,13 @@ def on_host(function: Callable[..., PyTree], like: PyTree, *arguments: PyTree) -
     dtypes = [leaf.dtype for leaf in leaves]
     wanted, result_structure = jax.tree.flatten(like)
     shapes = [jax.ShapeDtypeStruct(leaf.shape, jax.dtypes.canonicalize_dtype(leaf.dtype)) for leaf in wanted]
-    has_x64 = bool(real_dtype() == np.float64)
+    call = with_these_settings(function)
 
     # Numbers pass as words. JAX would narrow wide ones if the host's thread lacks x64, and in a second derivative
     # JAX 0.10 forgets a `stop_gradient` on floats.
     def run(*given: Array) -> list[np.ndarray]:
         own = [_from_words(np.asarray(leaf), dtype) for leaf, dtype in zip(given, dtypes, strict=True)]
-        with jax.enable_x64(has_x64):  # As the caller has it, who may be on another thread.
-            results = jax.tree.leaves(function(*eqx.combine(structure.unflatten(own), rest)))
+        results = jax.tree.leaves(call(*eqx.combine(structure.unflatten(own), rest)))
         return [_as_words(np.asarray(leaf, shape.dtype)) for leaf, shape in zip(results, shapes, strict=True)]
 
     word_shapes = [jax.eval_shape(_as_words, shape) for shape in shapes]

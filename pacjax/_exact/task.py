@@ -36,11 +36,6 @@ class Task(NamedTuple):
     def is_traced(self) -> bool:
         return is_traced(self)
 
-    @property
-    def dtype(self) -> np.dtype:
-        """That of the answer: narrower than the model's if the model was built with x64 and x64 is now off."""
-        return jax.dtypes.canonicalize_dtype(self.mdp.probability.dtype)
-
 
 class Answer(NamedTuple):
     """The arrays of a `Solution`."""
@@ -95,7 +90,8 @@ def answer_on_host(
     """From findings of which more is better. The task's arrays must be NumPy's."""
     sign = task.objective.sign
     start = np.asarray(task.mdp.initial_probability, np.float64)
-    dtype = task.dtype
+    # Bounds must be rounded outward in the type that the caller gets, which is narrower if x64 is now off.
+    dtype = jax.dtypes.canonicalize_dtype(task.mdp.probability.dtype)
 
     def narrowed(numbers: Numbers | float) -> np.ndarray:
         with np.errstate(over="ignore"):

@@ -100,7 +100,7 @@ def _from_a_program(solver: Callable[[Task], Answer], task: Task, *, has_bias: b
     states = task.mdp.num_states
 
     def floats(*shape: int) -> jax.ShapeDtypeStruct:
-        return jax.ShapeDtypeStruct(shape, task.dtype)
+        return jax.ShapeDtypeStruct(shape, task.mdp.probability.dtype)
 
     like = Answer(
         actions=jax.ShapeDtypeStruct((states,), np.int32),
